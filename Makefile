@@ -1,0 +1,22 @@
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint install
+
+demo: $(READY)
+	$(BIN)/lyamap demo --overwrite
+
+test: lint
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(READY)
+
+$(READY): pyproject.toml
+	python3 -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Boxes, grids, sightlines, cosmology and errors."""

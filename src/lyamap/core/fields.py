@@ -1,0 +1,73 @@
+"""The fields that a grid can hold: their units and the values that they may take."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from lyamap.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A kind of field. The statistics of a `relative` one are those of value / mean - 1."""
+
+    units: str
+    lowest: float = -math.inf
+    highest: float = math.inf
+    remedy: str = ""
+    relative: bool = False
+
+
+DENSITY = Quantity("mean", 0, remedy="Store rho over its mean; add 1 to an overdensity.", relative=True)
+VELOCITY = Quantity("km/s", -2e4, 2e4, "Store peculiar velocities in km/s.")
+FLUX = Quantity("1", -1e-4, 1 + 1e-4, "Store transmitted flux, from 0 to 1.", relative=True)
+CONTRAST = Quantity("1")
+
+QUANTITIES = {
+    "flux_redshift": FLUX,
+    "flux_real": FLUX,
+    "delta_flux": CONTRAST,
+    "dm_density": DENSITY,
+    "hii_density": DENSITY,
+    "hi_density": DENSITY,
+    "dm_density_redshift": DENSITY,
+    "hi_density_redshift": DENSITY,
+    "linear_overdensity": CONTRAST,
+    "temperature": Quantity("K", 0, remedy="Store temperatures in K.", relative=True),
+    "dm_velocity_x": VELOCITY,
+    "dm_velocity_y": VELOCITY,
+    "dm_velocity_z": VELOCITY,
+    "delta_flux_sigma": Quantity("1", 0, remedy="Store a standard deviation."),
+    "web_class": Quantity("1", 0, 3, "Store 0 void, 1 sheet, 2 filament, 3 node."),
+}
+"""In the order in which a command picks a field when none is named."""
+
+
+def quantity(name: str) -> Quantity:
+    """The kind of the named field. Any finite values will do in a field of the user's own."""
+    return QUANTITIES.get(name, Quantity("unknown"))
+
+
+def checked(name: str, values: ArrayLike, kind: Quantity, dtype: type = np.float32) -> NDArray[Any]:
+    """The values as a C-ordered array of `dtype`, once they are known to be finite and in range."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} holds {array.dtype} values. Store real numbers.")
+    if array.size == 0:
+        raise InputError(f"{name} is empty. Store at least one value.")
+    with np.errstate(over="ignore"):
+        array = np.ascontiguousarray(array, dtype)
+    lowest, highest = float(array.min()), float(array.max())
+    if not (math.isfinite(lowest) and math.isfinite(highest)):
+        bad = ~np.isfinite(array)
+        first = [int(index) for index in np.unravel_index(bad.argmax(), bad.shape)]
+        raise InputError(
+            f"{name} has {bad.sum()} NaN or infinite value(s), the first at {first}.\nReplace them with real values."
+        )
+    if lowest < kind.lowest or highest > kind.highest:
+        value = lowest if lowest < kind.lowest else highest
+        raise InputError(f"{name} has the {'negative ' * (value < 0)}value {value:.4g}.\n{kind.remedy}")
+    return array

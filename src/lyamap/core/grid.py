@@ -1,0 +1,84 @@
+"""Named 3D fields on one mesh."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import Box
+from lyamap.core.cosmology import Cosmology
+from lyamap.core.errors import InputError, require_positive
+from lyamap.core.fields import QUANTITIES, checked, quantity
+
+
+def require_fields(source: str, present: Iterable[str], needed: Iterable[str]) -> None:
+    """Refuse a grid or file that lacks any of the needed datasets."""
+    present = list(present)
+    if missing := [name for name in needed if name not in present]:
+        raise InputError(
+            f"{source} has no {', '.join(missing)}; it holds {', '.join(present) or 'nothing'}.\n"
+            "Add what is missing, or use a file that has it."
+        )
+
+
+def main_field(present: Iterable[str]) -> str:
+    """The field that is meant when none is named: flux, else a map, else dark matter, and so on."""
+    present = list(present)
+    return next(name for name in [*QUANTITIES, *present] if name in present)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Fields on a box, as float32 arrays looked up by name: `grid["flux_redshift"]`.
+
+    `attributes` holds the settings and seed that made it, and `source` is what error messages call it.
+    """
+
+    box: Box
+    fields: Mapping[str, FloatArray] = field(repr=False)
+    redshift: float
+    cosmology: Cosmology
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    source: str = "The grid"
+
+    def __post_init__(self) -> None:
+        require_positive("redshift", self.redshift, or_zero=True)
+        if not self.fields:
+            raise InputError("There are no fields. A grid needs at least one 3D array.")
+        for name, values in self.fields.items():
+            if np.shape(values) != self.box.shape:
+                raise InputError(
+                    f"{name} has the shape {np.shape(values)}, but the box has {self.box.shape}.\n"
+                    "Give every field the same shape."
+                )
+        fields = {name: checked(name, values, quantity(name)) for name, values in self.fields.items()}
+        object.__setattr__(self, "fields", fields)
+
+    def __getitem__(self, name: str) -> FloatArray:
+        require_fields(self.source, self.fields, [name])
+        return self.fields[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.fields
+
+    def mean(self, name: str) -> float:
+        """The mean of a field, in its own units."""
+        return float(self[name].sum(axis=-1).sum(dtype=np.float64)) / self.box.cells
+
+    def unit(self, name: str) -> float:
+        """What a field is divided by in its statistics: its mean for flux and densities, otherwise 1."""
+        unit = self.mean(name) if quantity(name).relative else 1.0
+        if unit <= 0:
+            raise InputError(f"{self.source}: {name} is 0 everywhere, so it has no contrast. Use another field.")
+        return unit
+
+    def contrast(self, name: str) -> FloatArray:
+        """Value / mean - 1 for flux and densities; any other field as it is."""
+        return self[name] / self.unit(name) - 1 if quantity(name).relative else self[name]
+
+    def fingerprint(self, name: str) -> str:
+        """A short hash of a field, by which a training box can be recognised later."""
+        return hashlib.blake2b(self[name][0].tobytes() + self[name][:, 0].tobytes(), digest_size=8).hexdigest()

@@ -1,0 +1,36 @@
+"""The `lyamap-sightlines` format."""
+
+from pathlib import Path
+
+from lyamap.core.grid import require_fields
+from lyamap.core.sightlines import Sightlines
+from lyamap.io import hdf5
+
+PIXEL_ARRAYS = ("position", "delta", "sigma", "sightline")
+SCALARS = ("box_size", "mean_flux", "resolution_sigma")
+
+
+def read_sightlines(path: str | Path) -> Sightlines:
+    """Read sightlines. Datasets other than the pixels' become `columns`."""
+    with hdf5.opened(Path(path), "sightlines") as file:
+        arrays = hdf5.load(hdf5.datasets(file))
+        require_fields(str(path), arrays, PIXEL_ARRAYS)
+        position, delta, sigma, sightline = (arrays.pop(name) for name in PIXEL_ARRAYS)
+        return Sightlines(
+            position,
+            delta,
+            sigma,
+            sightline,
+            box_size=hdf5.attribute(file, "box_size"),
+            mean_flux=hdf5.number(file, "mean_flux"),
+            resolution_sigma=hdf5.number(file, "resolution_sigma"),
+            columns=arrays,
+            **hdf5.read_header(file, SCALARS),
+        )
+
+
+def write_sightlines(sightlines: Sightlines, path: Path, overwrite: bool) -> None:
+    """Write sightlines."""
+    attributes = {**sightlines.attributes, **{name: getattr(sightlines, name) for name in SCALARS}}
+    with hdf5.created(path, "sightlines", sightlines.redshift, sightlines.cosmology, attributes, overwrite) as file:
+        file.update({**sightlines.columns, **{name: getattr(sightlines, name) for name in PIXEL_ARRAYS}})

@@ -1,0 +1,1 @@
+"""Learn how gas and flux follow dark matter, and paint them on new boxes."""

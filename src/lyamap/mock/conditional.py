@@ -1,0 +1,147 @@
+"""P(target | properties): bin the properties, keep each bin's values, and draw from them."""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.errors import InputError
+from lyamap.numerics.threads import compiled, over_range
+
+KEPT_VALUES = 512  # in each bin
+CELLS_PER_BIN = 12  # counting empty bins, which are most of them when properties are correlated
+MOST_BINS = 256  # of one property
+TAIL_STRETCH = 1.4
+NORMAL_RANGE, NORMAL_STEPS = 5.0, 2**14
+
+
+def bin_counts(shares: Sequence[float], cells: int) -> list[int]:
+    """How many bins each property gets, in proportion to its share, for a reference of this many cells."""
+    factor = (cells / CELLS_PER_BIN / math.prod(shares)) ** (1 / len(shares))
+    return [int(np.clip(share * factor, 2, MOST_BINS * share / max(shares))) for share in shares]
+
+
+def rank_edges(sample: FloatArray, bins: int) -> FloatArray:
+    """Inner edges at fixed ranks, which suit any sign or range. Bins narrow in the tails, where values thin out."""
+    ranks = ndtr(TAIL_STRETCH * ndtri(np.arange(1, bins) / bins))
+    ordered = np.sort(sample)
+    return np.unique(ordered[(ranks * len(ordered)).astype(int)])
+
+
+def bin_index(properties: Iterable[FloatArray], edges: Iterable[FloatArray], shape: tuple[int, ...]) -> IntArray:
+    """Each cell's flat bin number. Properties are taken one at a time, so a generator need hold only one."""
+    index = np.zeros(shape, np.int32)
+    remaining = iter(edges)
+    for values in properties:
+        inner = next(remaining)
+        tree = np.full(2 ** len(inner).bit_length(), np.inf, np.float32)
+        tree[: len(inner)] = inner
+        rows = (array.reshape(-1, shape[-1]) for array in (values, index))
+        over_range(_add_property, math.prod(shape[:-1]), tree, len(inner) + 1, *rows)
+        del values
+    return index
+
+
+@compiled
+def _add_property(start: int, stop: int, tree: FloatArray, bins: int, values: FloatArray, index: IntArray) -> None:
+    """A binary search without branches, over a whole row at each depth."""
+    found = np.empty(values.shape[1], np.uint32)
+    for row in range(start, stop):
+        found[:] = 0
+        step = np.uint32(len(tree) // 2)
+        while step:
+            for k in range(len(found)):
+                found[k] += step * np.uint32(tree[found[k] + step - np.uint32(1)] < values[row, k])
+            step >>= np.uint32(1)
+        for k in range(len(found)):
+            index[row, k] = index[row, k] * bins + found[k]
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """For each bin of the properties, `count` rising quantiles of the target, starting at `values[first]`.
+
+    A bin that was empty in training points to the distribution given fewer properties.
+    """
+
+    edges: tuple[FloatArray, ...]
+    first: IntArray
+    count: IntArray
+    values: FloatArray
+
+    def __post_init__(self) -> None:
+        shape = (math.prod(len(inner) + 1 for inner in self.edges),)
+        whole = self.first.shape == self.count.shape == shape and self.first.dtype == self.count.dtype == np.int32
+        if not (whole and self.first.min() >= 0 and self.count.min() > 0 and self._end() <= len(self.values)):
+            raise InputError("A bias table's bins do not match its values. Train the model again.")
+
+    def _end(self) -> int:
+        return int((self.first.astype(np.int64) + self.count).max())
+
+    @classmethod
+    def measure(cls, edges: Sequence[FloatArray], index: IntArray, values: FloatArray) -> "Conditional":
+        """The table for cells in order of rising `values`, whose bins are `index`."""
+        sizes = [len(inner) + 1 for inner in edges]
+        bins = np.arange(math.prod(sizes))
+        first, count, kept = _group(index, values, len(bins))
+        for properties in reversed(range(len(sizes))):
+            if not np.any(empty := count == 0):
+                break
+            merged, thinned = math.prod(sizes[properties:]), slice(None, None, max(1, len(values) // 100_000))
+            coarse_first, coarse_count, coarse = _group(index[thinned] // merged, values[thinned], len(bins) // merged)
+            first[empty] = len(kept) + coarse_first[bins[empty] // merged]
+            count[empty] = coarse_count[bins[empty] // merged]
+            kept = np.concatenate([kept, coarse])
+        return cls(tuple(edges), first, count, kept)
+
+    def draw(self, index: IntArray, normal: FloatArray) -> FloatArray:
+        """Replace each standard normal value by the same quantile of its cell's distribution."""
+        over_range(
+            _draw, index.size, self.first, self.count, self.values, _normal_ranks(), index.ravel(), normal.ravel()
+        )
+        return normal
+
+    def means(self, values: FloatArray) -> FloatArray:
+        """Each bin's mean of `values`, which stand for the table's own on some other scale."""
+        total = np.append(0, np.cumsum(values, dtype=float))
+        return ((total[self.first + self.count] - total[self.first]) / self.count).astype(np.float32)
+
+
+@compiled
+def _group(index: IntArray, values: FloatArray, bins: int) -> tuple[IntArray, IntArray, FloatArray]:
+    """A counting sort by bin, which keeps the values rising, then evenly spaced quantiles of the fuller bins."""
+    starts = np.zeros(bins + 1, np.int64)
+    for cell in range(len(index)):
+        starts[index[cell] + 1] += 1
+    cells, starts = starts[1:], np.cumsum(starts)
+    grouped, cursor = np.empty_like(values), starts.copy()
+    for cell in range(len(index)):
+        grouped[cursor[index[cell]]] = values[cell]
+        cursor[index[cell]] += 1
+    first, count, kept, end = np.empty(bins, np.int32), np.empty(bins, np.int32), np.empty_like(values), 0
+    for b in range(bins):
+        first[b], count[b] = end, min(cells[b], KEPT_VALUES)
+        for n in range(count[b]):
+            kept[end + n] = grouped[starts[b] + (2 * n + 1) * cells[b] // (2 * count[b])]
+        end += count[b]
+    return first, count, kept[:end].copy()
+
+
+@functools.cache
+def _normal_ranks() -> FloatArray:
+    return ndtr(((np.arange(NORMAL_STEPS) + 0.5) / NORMAL_STEPS * 2 - 1) * NORMAL_RANGE).astype(np.float32)
+
+
+@compiled
+def _draw(
+    start: int, stop: int, first: IntArray, count: IntArray, values: FloatArray, ranks: FloatArray, index: IntArray,
+    field: FloatArray,
+) -> None:  # fmt: skip
+    for cell in range(start, stop):
+        entry = int((field[cell] + NORMAL_RANGE) * (NORMAL_STEPS / (2 * NORMAL_RANGE)))
+        rank, size = ranks[min(max(entry, 0), NORMAL_STEPS - 1)], count[index[cell]]
+        field[cell] = values[first[index[cell]] + min(int(rank * size), size - 1)]

@@ -1,0 +1,94 @@
+"""A step's last touch: a filter that restores the true power, then a fixed monotone map back to the true PDF."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.errors import InputError
+from lyamap.mock.response import SHELLS, Response, monopole_error, pooled_power
+from lyamap.mock.scale import Scale
+from lyamap.numerics import fourier
+from lyamap.numerics.filters import CompactFilter
+from lyamap.numerics.threads import compiled, over_range
+from lyamap.stats.power import Wedges
+
+ROUNDS = 4
+STIFFNESS = 20.0
+RANKS = ndtr(np.linspace(-5.5, 5.5, 1001))
+TABLE_SIZE = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class MonotoneMap:
+    """Linear interpolation in `table`, whose entries are evenly spaced from `lowest` to `highest`; flat beyond."""
+
+    lowest: float
+    highest: float
+    table: FloatArray
+
+    def __post_init__(self) -> None:
+        if not (self.lowest < self.highest and self.table.ndim == 1 and len(self.table) > 1):
+            raise InputError("A PDF map is empty. Train the model again.")
+
+    @classmethod
+    def between(cls, found: FloatArray, true: FloatArray) -> "MonotoneMap":
+        """The map that takes one set of quantiles to another."""
+        highest = max(float(found[-1]), float(found[0]) + 1e-6)
+        table = np.interp(np.linspace(found[0], highest, TABLE_SIZE), found, true)
+        return cls(float(found[0]), highest, table.astype(np.float32))
+
+    def __call__(self, field: FloatArray) -> FloatArray:
+        """Map the field in place."""
+        per_unit = (len(self.table) - 1) / (self.highest - self.lowest)
+        over_range(_look_up, field.size, self.lowest, per_unit, self.table, field.ravel())
+        return field
+
+
+@compiled
+def _look_up(start: int, stop: int, lowest: float, per_unit: float, table: FloatArray, field: FloatArray) -> None:
+    for cell in range(start, stop):
+        at = min(max((field[cell] - lowest) * per_unit, 0.0), len(table) - 1.0)
+        entry = max(min(int(at), len(table) - 2), 0)
+        field[cell] = table[entry] + (at - entry) * (table[entry + 1] - table[entry])
+
+
+@dataclass(frozen=True, eq=False)
+class Finish:
+    """Filter a drawn field on its `scale`, and map the result to the target's values."""
+
+    scale: Scale
+    transfer: CompactFilter
+    pdf_map: MonotoneMap
+
+    def __call__(self, drawn: FloatArray) -> FloatArray:
+        """The finished field. `drawn` is overwritten."""
+        return self.pdf_map(self.transfer(self.scale(drawn, out=drawn)))
+
+
+def fit_finish(drawn: Sequence[FloatArray], truths: Sequence[FloatArray], scale: Scale) -> tuple[Finish, float]:
+    """The finish that gives drawn fields the power and PDF of their truths, and the monopole error that remains."""
+    modes = [fourier.forward(scale(field)) for field in drawn]
+    true_power, true_quantiles = pooled_power(map(scale, truths)), _quantiles(truths)
+    response = Response.flat()
+    for _ in range(ROUNDS):
+        transfer = response.filter()
+        filtered = [transfer.from_modes(own, field.shape) for own, field in zip(modes, drawn, strict=True)]
+        pdf_map = MonotoneMap.between(_quantiles(filtered), true_quantiles)
+        power = pooled_power(scale(pdf_map(field), out=field) for field in filtered)
+        response = response.improved(power, true_power, STIFFNESS, _weights(power, true_power))
+    return Finish(scale, transfer, pdf_map), monopole_error(power, true_power)
+
+
+def _quantiles(fields: Sequence[FloatArray]) -> FloatArray:
+    ordered = np.concatenate(fields, axis=None)
+    ordered.sort()
+    return ordered[(RANKS * len(ordered)).astype(int)]
+
+
+def _weights(mock: Wedges, truth: Wedges) -> FloatArray:
+    """Mock and truth share their phases, so within a shell the stronger modes give the surer ratio."""
+    weights, shell = truth.modes * np.sqrt(mock.power * truth.power), np.searchsorted(SHELLS, truth.k)
+    return weights * np.bincount(shell, truth.modes)[shell] / np.bincount(shell, weights)[shell]

@@ -1,0 +1,90 @@
+"""A trained model, and painting with it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lyamap.core import progress
+from lyamap.core.box import by
+from lyamap.core.cosmology import Cosmology
+from lyamap.core.errors import InputError, require_memory
+from lyamap.core.fields import DENSITY, quantity
+from lyamap.core.grid import Grid, require_fields
+from lyamap.mock.bias import BiasStep
+from lyamap.mock.canvas import Canvas
+from lyamap.mock.fgpa import FgpaStep
+from lyamap.mock.redshift_space import ShiftStep
+from lyamap.numerics.random import settle_seed
+from lyamap.numerics.threads import serial_blas
+
+Step = BiasStep | ShiftStep | FgpaStep
+
+CELL_TOLERANCE, REDSHIFT_TOLERANCE = 0.01, 0.02
+BYTES_PER_CELL = 56
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """How gas and flux follow dark matter, at one `cell_size` (Mpc/h) and `redshift`.
+
+    `needs` names the fields that `paint` reads. `fitted_error` and `held_out_error` are the rms differences between
+    painted and true flux in the part of the references that the fit used and in the part that it did not.
+    `references` holds the fingerprints of the boxes that it was trained on.
+    """
+
+    steps: tuple[Step, ...] = field(repr=False)
+    needs: tuple[str, ...]
+    cell_size: tuple[float, ...]
+    fitted_error: float
+    held_out_error: float
+    references: tuple[str, ...]
+    redshift: float
+    cosmology: Cosmology
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    source: str = "The model"
+
+    @serial_blas()
+    def paint(self, grid: Grid, *, seed: int | None = None) -> Grid:
+        """Paint gas and flux on the dark matter of a box of any size that has this model's cell size and redshift."""
+        seed = settle_seed(seed)
+        require_like(grid, self.needs, self.cell_size, self.redshift, "the model was trained")
+        require_memory(f"Painting {grid.source}", BYTES_PER_CELL * grid.box.cells, "Paint a smaller box.")
+        canvas = Canvas.of(grid, self.needs, seed)
+        for done, step in enumerate(self.steps):
+            progress.report("Painting", done / len(self.steps))
+            canvas.fields[step.target] = step.paint(canvas)
+        progress.report("Painting", 1)
+        attributes = {
+            "seed": seed,
+            "settings": {"model": {**self.attributes.get("settings", {}), "seed": self.attributes.get("seed")}},
+            "trained_on": " ".join(self.references),
+        }
+        painted = {step.target: canvas.fields[step.target][canvas.inner] for step in self.steps}
+        return Grid(grid.box, painted, grid.redshift, grid.cosmology, attributes, "The mock")
+
+
+def require_like(grid: Grid, needs: Sequence[str], cell_size: tuple[float, ...], redshift: float, other: str) -> None:
+    """Refuse a grid that lacks a field, has densities in other units, or differs from `other` in cells or redshift."""
+    require_fields(grid.source, grid.fields, needs)
+    if not np.allclose(grid.box.cell_size, cell_size, rtol=CELL_TOLERANCE):
+        cells = [max(1, round(side / cell)) for side, cell in zip(grid.box.size, cell_size, strict=True)]
+        raise InputError(
+            f"{grid.source} has cells of {_sides(grid.box.cell_size)} Mpc/h, but {other} on {_sides(cell_size)} Mpc/h.\n"
+            f"Make the grid with {by(cells)} cells, or train a model at this cell size."
+        )
+    if abs(grid.redshift - redshift) > REDSHIFT_TOLERANCE:
+        raise InputError(
+            f"{grid.source} is at redshift {grid.redshift:g}, but {other} at redshift {redshift:g}.\n"
+            f"Use a grid at redshift {redshift:g}, or train a model at this redshift."
+        )
+    # A box cut from a larger one need not have the mean density.
+    limit = 1.1 if grid.box.periodic else 5.0
+    for name in needs:
+        if quantity(name) is DENSITY and not 1 / limit < (mean := grid.mean(name)) < limit:
+            raise InputError(f"{grid.source}: {name} has a mean of {mean:.4g}, not 1.\nDivide it by the cosmic mean.")
+
+
+def _sides(cell_size: tuple[float, ...]) -> str:
+    return by(cell_size[:1] if len(set(cell_size)) == 1 else cell_size)

@@ -1,0 +1,84 @@
+"""A small neural network that predicts a value and the size of its own error."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.errors import InputError
+
+HIDDEN = (32, 16)
+STEPS, BATCH, LEARNING_RATE = 6000, 512, 0.01
+WHITENING_FLOOR = 0.02
+ERROR_WEIGHT = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Dense layers with rectifiers between them. A layer's last column is its bias."""
+
+    layers: tuple[FloatArray, ...]
+
+    def __post_init__(self) -> None:
+        if any(after.shape[1] != len(before) + 1 for before, after in pairwise(self.layers)):
+            raise InputError("A network's layers do not fit together. Train the model again.")
+
+    def workspace(self, cells: int) -> list[FloatArray]:
+        """Room for each layer's input, with a last row of ones, and for the output."""
+        return [np.ones((rows, cells), np.float32) for rows in (*(layer.shape[1] for layer in self.layers), 2)]
+
+    def run(self, workspace: list[FloatArray]) -> FloatArray:
+        """The prediction and its expected absolute error, for the features in `workspace[0][:-1]`."""
+        for layer, (inputs, outputs) in zip(self.layers[:-1], pairwise(workspace), strict=False):
+            np.maximum(np.matmul(layer, inputs, out=outputs[:-1]), 0, out=outputs[:-1])
+        return np.matmul(self.layers[-1], workspace[-2], out=workspace[-1])
+
+
+def fit_network(features: FloatArray, target: FloatArray, rng: np.random.Generator) -> Network:
+    """Least squares by Adam, for `features` of shape (inputs, cells). The outputs are in units of the target's rms."""
+    whitening = _whitening(features[:, :: max(1, len(target) // 50_000)])
+    examples = np.ascontiguousarray(features.T) @ whitening[:, :-1].T + whitening[:, -1]
+    target = (target - target.mean()) / (target.std() or 1)
+    shapes = [(outputs, inputs + 1) for inputs, outputs in pairwise((len(features), *HIDDEN, 2))]
+    weights = np.concatenate([rng.normal(0, shape[1] ** -0.5, shape) for shape in shapes], axis=None, dtype=np.float32)
+    gradient, momentum, power = np.zeros((3, len(weights)), np.float32)
+    network, slopes = Network(_split(weights, shapes)), _split(gradient, shapes)
+    workspace = network.workspace(BATCH)
+    for step in range(STEPS):
+        batch = rng.integers(len(target), size=BATCH)
+        workspace[0][:-1] = examples.take(batch, axis=0).T
+        _backpropagate(network, workspace, target[batch], slopes)
+        momentum += 0.1 * (gradient - momentum)
+        power += 0.01 * (gradient**2 - power)
+        weights -= LEARNING_RATE * min(1, (step + 1) / 100) * (1 - step / STEPS) * momentum / (np.sqrt(power) + 1e-6)
+    first = network.layers[0] @ np.vstack([whitening, np.eye(len(features) + 1, dtype=np.float32)[-1]])
+    return Network((first, *network.layers[1:]))
+
+
+def _backpropagate(
+    network: Network, workspace: list[FloatArray], target: FloatArray, slopes: tuple[FloatArray, ...]
+) -> None:
+    """Fill `slopes` with the gradient of half the squared error. The second output's target is the first's error."""
+    error = network.run(workspace)
+    error[0] -= target
+    error[1] = ERROR_WEIGHT * (error[1] - abs(error[0]))
+    for depth in reversed(range(len(slopes))):
+        np.matmul(error, workspace[depth].T, out=slopes[depth])
+        if depth:
+            error = (network.layers[depth][:, :-1].T @ error) * (workspace[depth][:-1] > 0)
+
+
+def _whitening(features: FloatArray) -> FloatArray:
+    """A layer that centres the features and removes most of their correlation, which speeds up the fit."""
+    mean, spread = features.mean(axis=1, dtype=float), features.std(axis=1, dtype=float)
+    spread[spread < 1e-6] = 1
+    standard = (features - mean[:, None]) / spread[:, None]
+    variances, axes = np.linalg.eigh(standard @ standard.T / standard.shape[1])
+    matrix = axes / np.sqrt(variances + WHITENING_FLOOR) @ axes.T / spread
+    return np.column_stack([matrix, -matrix @ mean]).astype(np.float32)
+
+
+def _split(flat: FloatArray, shapes: list[tuple[int, int]]) -> tuple[FloatArray, ...]:
+    parts = np.split(flat, np.cumsum([rows * columns for rows, columns in shapes])[:-1])
+    return tuple(part.reshape(shape) for part, shape in zip(parts, shapes, strict=True))

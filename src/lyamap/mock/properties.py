@@ -1,0 +1,131 @@
+"""The properties on which a bias step conditions its draws."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.errors import InputError, choose
+from lyamap.mock.canvas import Canvas
+from lyamap.mock.features import FEATURES, fill_features
+from lyamap.mock.network import Network
+from lyamap.mock.redshift_space import VELOCITY, Shift
+from lyamap.mock.scale import Scale
+from lyamap.numerics import tensors
+from lyamap.numerics.filters import CompactFilter, gaussian_filter
+from lyamap.numerics.threads import over_range
+
+INVARIANTS = {
+    "hessian_1": tensors.TRACE,
+    "hessian_2": tensors.MINORS,
+    "hessian_3": tensors.DETERMINANT,
+    "tidal_2": tensors.MINORS,
+    "tidal_3": tensors.DETERMINANT,
+    "web_class": tensors.POSITIVE_EIGENVALUES,
+}
+BATCH_CELLS = 4096
+
+
+@dataclass(frozen=True)
+class Source:
+    """A field of the canvas, moved to redshift space if there is a `shift`, and smoothed by `sigma` cells."""
+
+    name: str
+    shift: Shift | None = None
+    sigma: float = 0.0
+
+    def __call__(self, canvas: Canvas) -> FloatArray:
+        field = self.shift(canvas, self.name) if self.shift else canvas.fields[self.name]
+        return gaussian_filter(self.sigma)(field) if self.sigma else field
+
+
+@dataclass(frozen=True, eq=False)
+class Convolved:
+    """Hydro-BAM's properties: the first source convolved with a kernel, the others, then invariants of the first."""
+
+    sources: tuple[Source, ...]
+    kernel: CompactFilter
+    invariants: tuple[str, ...]
+    scale: Scale
+
+    def __post_init__(self) -> None:
+        for name in self.invariants:
+            choose("invariant", name, INVARIANTS)
+
+    @property
+    def shares(self) -> list[float]:
+        """How finely each property should be binned, relative to the others."""
+        return [3.0] * len(self.sources) + [1.0] * len(self.invariants)
+
+    def __call__(self, canvas: Canvas) -> Iterator[FloatArray]:
+        yield (convolved := self.kernel(self.sources[0](canvas)))
+        if not self.invariants:
+            del convolved
+        for source in self.sources[1:]:
+            yield source(canvas)
+        if self.invariants:
+            yield from self.shapes(convolved)
+
+    def shapes(self, convolved: FloatArray) -> Iterator[FloatArray]:
+        """The invariants. The Hessian is the logarithm's, since the density's own would mostly repeat the density."""
+        for name in self.invariants:
+            field = self.scale(convolved) if name.startswith("hessian") else tensors.potential(convolved)
+            yield tensors.hessian_invariant(field, INVARIANTS[name])
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbourhood:
+    """The fields whose features a network reads."""
+
+    sources: tuple[Source, ...]
+    scales: tuple[Scale, ...]
+
+    def __call__(self, canvas: Canvas) -> list[FloatArray]:
+        fields = []
+        for source, scale in zip(self.sources, self.scales, strict=True):
+            field = source(canvas)
+            fields.append(scale(field, out=None if field is canvas.fields[source.name] else field))
+        return fields
+
+    def fill(self, fields: list[FloatArray], x: IntArray, y: IntArray, out: FloatArray) -> None:
+        """Write the features of the columns at `x`, `y` into `out`."""
+        fill_features(fields, [source.name == VELOCITY for source in self.sources], x, y, out)
+
+
+@dataclass(frozen=True, eq=False)
+class Predicted:
+    """Two properties from a network: its prediction of the target, and the error that it expects."""
+
+    inputs: Neighbourhood
+    network: Network
+
+    def __post_init__(self) -> None:
+        if self.network.layers[0].shape[1] != FEATURES * len(self.sources) + 1:
+            raise InputError("A network does not match its inputs. Train the model again.")
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """The fields that are read."""
+        return self.inputs.sources
+
+    @property
+    def shares(self) -> list[float]:
+        """How finely each property should be binned, relative to the other."""
+        return [40.0, 1.0]
+
+    def __call__(self, canvas: Canvas) -> Iterator[FloatArray]:
+        nx, ny, nz = canvas.shape
+        fields, columns = self.inputs(canvas), max(1, BATCH_CELLS // nz)
+        outputs = np.empty((2, nx * ny * nz), np.float32)
+
+        def predict(start: int, stop: int) -> None:
+            workspace = self.network.workspace(columns * nz)
+            for first in range(start * columns, stop * columns, columns):
+                x, y = np.divmod(np.arange(first, min(first + columns, nx * ny)), ny)
+                self.inputs.fill(fields, x, y, workspace[0])
+                outputs[:, first * nz : (first + len(x)) * nz] = self.network.run(workspace)[:, : len(x) * nz]
+
+        over_range(predict, -(-nx * ny // columns))
+        fields.clear()
+        yield from outputs.reshape(2, nx, ny, nz)

@@ -1,0 +1,93 @@
+"""Which fields each bias step reads, for each method."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lyamap.core.errors import InputError, choose
+from lyamap.mock.properties import INVARIANTS
+from lyamap.mock.redshift_space import VELOCITY
+
+DM, HII, HI, TEMPERATURE = "dm_density", "hii_density", "hi_density", "temperature"
+FLUX_FIELDS = {"redshift": "flux_redshift", "real": "flux_real"}
+STEPS = {"hii": HII, "hi": HI, "temperature": TEMPERATURE, "flux": "flux"}
+GAS = ("painted", "reference", "none")
+SURROUNDINGS = ((DM, 0.0), (DM, 1.0), (DM, 2.0), (DM, 4.0), (VELOCITY, 0.0))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One bias step before it is fitted.
+
+    `inputs` are fields with their smoothing in cells, and those in `shifted` go to redshift space first. A `network`
+    reads them all; otherwise the first is convolved. Neighbouring cells' draws may be `correlated`.
+    The step learns from the reference's own inputs if
+    `from_true_inputs`, and otherwise from those that the earlier steps painted.
+    """
+
+    target: str
+    inputs: tuple[tuple[str, float], ...]
+    shifted: tuple[str, ...] = ()
+    invariants: tuple[str, ...] = ()
+    network: bool = False
+    correlated: bool = False
+    from_true_inputs: bool = False
+
+
+def hydro_bam(space: str, gas: str, temperature: bool, properties: Mapping[str, Sequence[str]]) -> list[Recipe]:
+    """The paper's hierarchy. `properties` replaces, for any step, those that follow its convolved field."""
+    flux = {"painted": (HII, HI, DM), "reference": (HII, HI), "none": (DM, "hessian_1", "hessian_2")}[gas]
+    defaults = {"hii": (DM, "hessian_1", "hessian_2"), "hi": (HII, DM), "temperature": (HII, HI, DM), "flux": flux}
+    earlier = {
+        "hii": (DM,),
+        "hi": (DM, HII),
+        "temperature": (DM, HII, HI),
+        "flux": (DM,) if gas == "none" else (DM, HII, HI),
+    }
+    steps = _steps(gas, temperature)
+    chosen = {choose("step in this model named", step, steps): names for step, names in properties.items()}
+    recipes = []
+    for step in steps:
+        first, *rest = defaults[step]
+        rest = [choose(f"{step} property", name, [*earlier[step], *INVARIANTS]) for name in chosen.get(step, rest)]
+        if len(set(rest)) < len(rest):
+            raise InputError(f"The {step} properties are {', '.join(rest)}. Name each only once.")
+        fields = (first, *(name for name in rest if name not in INVARIANTS))
+        recipes.append(
+            Recipe(
+                FLUX_FIELDS[space] if step == "flux" else STEPS[step],
+                tuple((name, 0.0) for name in fields),
+                shifted=fields if (step, space) == ("flux", "redshift") else (),
+                invariants=tuple(name for name in rest if name in INVARIANTS),
+            )
+        )
+    return recipes
+
+
+def neural_bam(space: str, gas: str, temperature: bool) -> list[Recipe]:
+    """The same hierarchy with a network in each step, which learns from the reference's own gas."""
+    tracers = (DM,) if gas == "none" else (HI, DM)
+    if space == "redshift":
+        flux = (*((name, 0.0) for name in tracers), *(((DM, 1.2), (DM, 3.0)) if gas == "none" else ()))
+    else:
+        flux = SURROUNDINGS if gas == "none" else ((HI, 0.0), (DM, 0.0), (VELOCITY, 0.0))
+    inputs = {
+        "hii": SURROUNDINGS,
+        "hi": ((HII, 0.0), *SURROUNDINGS),
+        "temperature": ((HII, 0.0), (HI, 0.0), (DM, 0.0), (DM, 3.0)),
+        "flux": flux,
+    }
+    return [
+        Recipe(
+            FLUX_FIELDS[space] if step == "flux" else STEPS[step],
+            inputs[step],
+            shifted=tracers if (step, space) == ("flux", "redshift") else (),
+            network=True,
+            correlated=True,
+            from_true_inputs=True,
+        )
+        for step in _steps(gas, temperature)
+    ]
+
+
+def _steps(gas: str, temperature: bool) -> list[str]:
+    return [*(["hii", "hi"] if gas == "painted" else []), *(["temperature"] if temperature else []), "flux"]

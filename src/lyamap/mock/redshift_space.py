@@ -1,0 +1,87 @@
+"""Move a density to redshift space, and fit the parameters that do it (Hydro-BAM's steps 3 and 4)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lyamap.core.arrays import FloatArray
+from lyamap.mock.canvas import Canvas, Example
+from lyamap.mock.scale import Scale
+from lyamap.numerics.shift import shift_columns
+from lyamap.numerics.threads import by_planes
+
+VELOCITY = "dm_velocity_z"
+FIT_CELLS = 60_000
+START, LOWEST, HIGHEST = (0.95, 12.0, 0.2), (0.3, 0.1, 0.0), (1.6, 150.0, 1.2)  # bias, dispersion, exponent
+
+
+def shifted(density: FloatArray, velocity: FloatArray, parameters: FloatArray, cells_per_velocity: float) -> FloatArray:
+    """Columns of density moved by b (v + scatter), with a scatter of A density^alpha km/s rms.
+
+    The last axis of `parameters` holds b, A and alpha; any others give each cell its own.
+    """
+    bias, dispersion, exponent = np.moveaxis(np.asarray(parameters, np.float32), -1, 0)
+    reach = bias * np.float32(cells_per_velocity)
+    return shift_columns(density, reach * velocity, reach * dispersion * density**exponent)
+
+
+@dataclass(frozen=True)
+class Shift:
+    """One field's velocity `bias`, and its `dispersion` (km/s at the mean density) and that dispersion's `exponent`."""
+
+    bias: float
+    dispersion: float
+    exponent: float
+
+    def __call__(self, canvas: Canvas, name: str) -> FloatArray:
+        parameters = np.array([self.bias, self.dispersion, self.exponent])
+        return by_planes(
+            lambda density, velocity: shifted(density, velocity, parameters, canvas.cells_per_velocity),
+            canvas.fields[name],
+            canvas.fields[VELOCITY],
+        )
+
+
+@dataclass(frozen=True)
+class ShiftStep:
+    """A step whose `target` is its `source` in redshift space."""
+
+    target: str
+    source: str
+    shift: Shift
+
+    def paint(self, canvas: Canvas) -> FloatArray:
+        """The shifted field."""
+        return self.shift(canvas, self.source)
+
+
+def sample_columns(
+    examples: Sequence[Example], fields: Sequence[FloatArray], cells: int = FIT_CELLS
+) -> list[FloatArray]:
+    """For each example, the same random columns of its field on every call."""
+    return [field[example.columns(cells // len(examples))] for example, field in zip(examples, fields, strict=True)]
+
+
+def fit_shift(examples: Sequence[Example], name: str, target: str) -> Shift:
+    """The shift after which the named field best predicts the true `target`, cell by cell."""
+    from scipy.optimize import least_squares
+
+    density = sample_columns(examples, [example.canvas.fields[name] for example in examples])
+    velocity = sample_columns(examples, [example.canvas.fields[VELOCITY] for example in examples])
+    truth = np.concatenate(sample_columns(examples, [example.truth.fields[target] for example in examples]), axis=None)
+    truth, scale = Scale.of(target, truth)(truth[None, None]).ravel(), Scale.of(name, density[0])
+
+    def residuals(parameters: FloatArray) -> FloatArray:
+        moved = [
+            shifted(columns, speeds, parameters, example.canvas.cells_per_velocity)
+            for columns, speeds, example in zip(density, velocity, examples, strict=True)
+        ]
+        x = scale(np.concatenate(moved, axis=None)[None, None]).ravel().astype(float)
+        basis = np.polynomial.legendre.legvander(np.tanh((x - x.mean()) / (3 * x.std() + 1e-9)), 5)
+        return truth - basis @ np.linalg.lstsq(basis.T @ basis, basis.T @ truth)[0]
+
+    fit = least_squares(
+        residuals, START, bounds=(LOWEST, HIGHEST), x_scale=START, diff_step=1e-2, ftol=1e-3, max_nfev=20
+    )
+    return Shift(*fit.x.tolist())

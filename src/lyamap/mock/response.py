@@ -1,0 +1,75 @@
+"""Smooth filters in (k, mu) that turn one power spectrum into another. Wavenumbers are in radians per cell."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import Box
+from lyamap.numerics.filters import REACH, CompactFilter
+from lyamap.stats.power import PowerSpectrum, Wedges
+
+SHELLS = np.arange(0, 2 * REACH + 1) * np.pi / REACH
+EDGES = np.arange(0, 4 * REACH + 1) * np.pi / (2 * REACH)
+KNOTS = SHELLS[:-3]  # out to the corner of the cube of modes
+MU_BINS, ORDERS = 6, 3
+
+
+def pooled_power(fields: Iterable[FloatArray], edges: FloatArray = EDGES, mu_bins: int = MU_BINS) -> Wedges:
+    """The power of several fields together, as flat arrays over the bins that have modes."""
+    parts = [PowerSpectrum.of(Box(field.shape, field.shape), field).wedges(edges, mu_bins) for field in fields]
+    modes = np.sum([part.modes for part in parts], axis=0)
+    k, mu, power = (
+        np.nansum([part.modes * getattr(part, name) for part in parts], axis=0)[modes > 0] / modes[modes > 0]
+        for name in ("k", "mu", "power")
+    )
+    return Wedges(k, mu, modes[modes > 0] // len(parts), np.maximum(power, 1e-30))
+
+
+def monopole_error(mock: Wedges, truth: Wedges) -> float:
+    """The rms fractional error of the monopole, over equal shells up to the Nyquist wavenumber."""
+    found, true = (np.histogram(truth.k, SHELLS[: REACH + 1], weights=p.modes * p.power)[0] for p in (mock, truth))
+    return float(np.sqrt(np.mean((found[true > 0] / true[true > 0] - 1) ** 2)))
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """A gain whose logarithm is piecewise linear in k and a sum of even Legendre polynomials in mu."""
+
+    coefficients: FloatArray
+
+    @classmethod
+    def flat(cls) -> "Response":
+        """A gain of 1 everywhere."""
+        return cls(np.zeros(len(KNOTS) * ORDERS))
+
+    def improved(self, mock: Wedges, truth: Wedges, stiffness: float, weights: FloatArray) -> "Response":
+        """The response that would have given the true power, where this one gave the mock's.
+
+        `weights` count each bin's modes, and `stiffness` is the count that it takes to bend the gain between two
+        knots. It keeps the largest scales, which have few modes, from fitting one box's chance features.
+        """
+        basis = _basis(truth.k, truth.mu)
+        bend = np.kron(np.diff(np.eye(len(KNOTS)), axis=0), np.eye(ORDERS))
+        normal = basis.T @ (weights[:, None] * basis) + stiffness * bend.T @ bend + 1e-3 * np.eye(basis.shape[1])
+        fit = np.linalg.solve(normal, basis.T * weights)
+        wanted = basis @ self.coefficients + np.log(truth.power / mock.power).clip(-8, 8) / 2
+        coefficients = fit @ wanted
+        # The logarithm of a power from few modes is biased low. Scoring steps on the ratio itself remove that bias.
+        for _ in range(3):
+            smooth = basis @ coefficients
+            coefficients = fit @ (smooth + np.expm1(np.minimum(2 * (wanted - smooth), 2)) / 2)
+        return Response(coefficients)
+
+    def filter(self) -> CompactFilter:
+        """The filter with this gain."""
+        return CompactFilter.of(
+            lambda k, mu: np.exp(_basis(k.ravel(), mu.ravel()) @ self.coefficients).reshape(k.shape)
+        )
+
+
+def _basis(k: FloatArray, mu: FloatArray) -> FloatArray:
+    hats = np.clip(1 - abs(k[:, None] - KNOTS) / KNOTS[1], 0, None)
+    legendre = np.polynomial.legendre.legvander(mu, 2 * ORDERS - 2)[:, ::2]
+    return (hats[:, :, None] * legendre[:, None, :]).reshape(len(k), -1)

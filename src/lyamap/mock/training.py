@@ -1,0 +1,183 @@
+"""Train a model on hydrodynamic references."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import zip_longest
+
+import numpy as np
+
+from lyamap.core import progress
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import by
+from lyamap.core.errors import InputError, choose, require_memory
+from lyamap.core.grid import Grid
+from lyamap.mock import recipes
+from lyamap.mock.bias_fit import fit_bias_step
+from lyamap.mock.canvas import Canvas, Example
+from lyamap.mock.fgpa import fit_fgpa
+from lyamap.mock.model import Model, Step, require_like
+from lyamap.mock.recipes import DM, FLUX_FIELDS, HI, Recipe
+from lyamap.mock.redshift_space import VELOCITY, ShiftStep, fit_shift
+from lyamap.numerics.random import settle_seed, stream_key
+from lyamap.numerics.threads import serial_blas
+
+METHODS = ("neural-bam", "hydro-bam", "nonlocal-fgpa", "fgpa")
+HI_REDSHIFT = "hi_density_redshift"
+HELD_OUT = 1 / 8
+FEWEST_CELLS = 16  # along each axis
+CALIBRATION_CELLS, MOST_REPEATS = 2**21, 8  # small references are painted several times, to average over the noise
+BYTES_PER_CELL = 140
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to train; `train` describes the fields."""
+
+    method: str = METHODS[0]
+    space: str = "redshift"
+    gas: str = "painted"
+    temperature: bool = False
+    redshift_hi: bool = False
+    properties: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "method", choose("training method", self.method, METHODS))
+        object.__setattr__(self, "space", choose("space", self.space, FLUX_FIELDS))
+        object.__setattr__(self, "gas", choose("source of gas", self.gas, recipes.GAS))
+        if self.properties and self.method != "hydro-bam":
+            raise InputError(f"The {self.method} method has no choice of properties. Add --method hydro-bam.")
+        if self.is_fgpa and (self.gas == "reference" or self.temperature or self.redshift_hi):
+            raise InputError(
+                f"The {self.method} method has no gas. Leave out the gas options, or use another --method."
+            )
+        if self.gas == "none" and (self.temperature or self.redshift_hi):
+            raise InputError("Temperature and redshift-space HI need gas. Leave out --gas none.")
+
+    @property
+    def is_fgpa(self) -> bool:
+        """Whether flux is a formula of the dark matter, with no bias steps."""
+        return self.method.endswith("fgpa")
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        """The bias steps, in order."""
+        if self.method == "hydro-bam":
+            return recipes.hydro_bam(self.space, self.gas, self.temperature, self.properties)
+        return [] if self.is_fgpa else recipes.neural_bam(self.space, self.gas, self.temperature)
+
+    @property
+    def targets(self) -> list[str]:
+        """The fields that are learned, ending with the flux."""
+        return [recipe.target for recipe in self.recipes] or [FLUX_FIELDS[self.space]]
+
+    @property
+    def needs(self) -> list[str]:
+        """The fields that painting reads."""
+        read = [DM] if self.is_fgpa else [name for recipe in self.recipes for name, _ in recipe.inputs]
+        moves = [VELOCITY] if self.space == "redshift" or self.redshift_hi else []
+        return [name for name in dict.fromkeys(read + moves + [HI] * self.redshift_hi) if name not in self.targets]
+
+    def reference_fields(self, present: Iterable[str]) -> list[str]:
+        """The fields that training reads from a reference that has those `present`."""
+        guide = [HI_REDSHIFT if HI_REDSHIFT in present else FLUX_FIELDS["redshift"]] if self.redshift_hi else []
+        return list(dict.fromkeys(self.needs + self.targets + guide))
+
+
+@serial_blas()
+def train(
+    references: Grid | Sequence[Grid],
+    method: str | None = None,
+    *,
+    space: str = "redshift",
+    gas: str = "painted",
+    temperature: bool = False,
+    redshift_hi: bool = False,
+    properties: Mapping[str, Sequence[str]] | None = None,
+    seed: int | None = None,
+) -> Model:
+    """Learn how gas and flux follow dark matter, from one or more references with the same cell size and redshift.
+
+    `method` is "neural-bam" (the default and most accurate), "hydro-bam", "nonlocal-fgpa" or "fgpa". `space` is that
+    of the flux, "redshift" or "real". `gas` is "painted", or for the paper's ablations "reference" (flux from a
+    simulation's own gas) or "none" (flux straight from dark matter). `temperature` and `redshift_hi` add those
+    outputs. `properties` maps Hydro-BAM's steps ("hii", "hi", "temperature", "flux") to the properties that they use
+    beside their convolved field.
+    """
+    plan = Plan(METHODS[0] if method is None else method, space, gas, temperature, redshift_hi, properties or {})
+    grids, seed = [references] if isinstance(references, Grid) else list(references), settle_seed(seed)
+    names = _checked_fields(grids, plan)
+    truths = [_example(Canvas.of(grid, names, stream_key(seed, f"truth {n}"))) for n, grid in enumerate(grids)]
+    repeats = (
+        1 if plan.is_fgpa else np.clip(CALIBRATION_CELLS // sum(grid.box.cells for grid in grids), 1, MOST_REPEATS)
+    )
+    mocks = [_blank(truth, plan.needs, repeat) for truth in truths for repeat in range(repeats)]
+    steps = _fit_steps(plan, truths, mocks, np.random.default_rng(seed))
+    if plan.redshift_hi:
+        guide = HI_REDSHIFT if HI_REDSHIFT in names else FLUX_FIELDS["redshift"]
+        steps.append(ShiftStep(HI_REDSHIFT, HI, fit_shift(truths, HI, guide)))
+
+    flux = plan.targets[-1]
+    misfits = [(mock, mock.canvas.fields[flux] - mock.truth.fields[flux]) for mock in mocks]
+    return Model(
+        tuple(steps),
+        tuple(plan.needs),
+        grids[0].box.cell_size,
+        fitted_error=_rms([mock.fitted_part(misfit) for mock, misfit in misfits]),
+        held_out_error=_rms([mock.held_out_part(misfit) for mock, misfit in misfits]),
+        references=tuple(grid.fingerprint(flux) for grid in grids),
+        redshift=grids[0].redshift,
+        cosmology=grids[0].cosmology,
+        attributes={"seed": seed, "settings": asdict(plan)},
+    )
+
+
+def _checked_fields(grids: Sequence[Grid], plan: Plan) -> list[str]:
+    if not grids:
+        raise InputError("There are no references. Give at least one grid to train on.")
+    names = plan.reference_fields(set.intersection(*(set(grid.fields) for grid in grids)))
+    for grid in grids:
+        require_like(grid, names, grids[0].box.cell_size, grids[0].redshift, f"{grids[0].source} is")
+        if min(grid.box.shape) < FEWEST_CELLS:
+            raise InputError(f"{grid.source} has {by(grid.box.shape)} cells. Train on at least {FEWEST_CELLS} a side.")
+        for name in plan.targets:
+            if np.ptp(grid[name]) == 0:
+                raise InputError(
+                    f"{grid.source}: {name} is {grid[name].max():g} everywhere. Train on a field that varies."
+                )
+    require_memory("Training", BYTES_PER_CELL * sum(grid.box.cells for grid in grids), "Train on a smaller volume.")
+    return names
+
+
+def _example(truth: Canvas) -> Example:
+    x = truth.inner[0]
+    return Example(truth, truth, slice(x.start, x.stop - round(HELD_OUT * (x.stop - x.start))))
+
+
+def _blank(example: Example, needs: Sequence[str], repeat: int) -> Example:
+    """The example with only what painting starts from, and noise of its own."""
+    fields = {name: example.truth.fields[name] for name in needs}
+    return replace(
+        example, canvas=replace(example.truth, fields=fields, seed=stream_key(example.truth.seed, str(repeat)))
+    )
+
+
+def _fit_steps(plan: Plan, truths: Sequence[Example], mocks: Sequence[Example], rng: np.random.Generator) -> list[Step]:
+    """Fit each step in turn, and paint it on the mocks."""
+    steps: list[Step] = []
+    for target, recipe in zip_longest(plan.targets, plan.recipes):
+        progress.report("Training", len(steps) / len(plan.targets))
+        step: Step
+        if recipe is None:
+            step = fit_fgpa(target, truths, non_local=plan.method == "nonlocal-fgpa")
+            painted = [step.paint(mock.canvas) for mock in mocks]
+        else:
+            step, painted = fit_bias_step(recipe, truths, mocks, rng)
+        for mock, values in zip(mocks, painted, strict=True):
+            mock.canvas.fields[target] = values
+        steps.append(step)
+    progress.report("Training", 1)
+    return steps
+
+
+def _rms(parts: Sequence[FloatArray]) -> float:
+    return float(np.sqrt(sum(np.sum(part**2, dtype=float) for part in parts) / sum(part.size for part in parts)))

@@ -1,0 +1,63 @@
+"""Real 3D Fourier transforms, and arrays on one octant of their modes.
+
+Every spectrum and filter here is even in each component of k, so it is stored only for kx, ky, kz >= 0.
+"""
+
+import numpy as np
+from scipy import fft
+
+from lyamap.core.arrays import ComplexArray, FloatArray
+from lyamap.numerics.threads import compiled, over_range, thread_count
+
+
+def forward(field: FloatArray) -> ComplexArray:
+    """The unnormalised modes of a real field, for kz >= 0."""
+    return fft.rfftn(field, workers=thread_count())
+
+
+def inverse(modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
+    """The real field with these modes. They are overwritten, which saves the copy that `irfftn` makes."""
+    columns = fft.ifftn(modes, axes=(0, 1), overwrite_x=True, workers=thread_count())
+    return fft.irfft(columns, shape[2], workers=thread_count())
+
+
+def multiplicity(cells: int) -> FloatArray:
+    """How many of an axis's modes have each non-negative wavenumber."""
+    index = np.arange(cells // 2 + 1)
+    return np.where((index == 0) | (2 * index == cells), 1.0, 2.0)
+
+
+def multiply(modes: ComplexArray, octant: FloatArray, out: ComplexArray) -> ComplexArray:
+    """Fill `out`, which may be `modes`, with the modes times a gain given on the octant."""
+    over_range(_multiply, len(modes), modes, octant, out)
+    return out
+
+
+@compiled
+def _multiply(start: int, stop: int, modes: ComplexArray, octant: FloatArray, out: ComplexArray) -> None:
+    nx, ny, nz = modes.shape
+    for i in range(start, stop):
+        for j in range(ny):
+            gain = octant[min(i, nx - i), min(j, ny - j)]
+            for k in range(nz):
+                out[i, j, k] = modes[i, j, k] * gain[k]
+
+
+def folded_product(a: ComplexArray, b: ComplexArray, scale: float) -> FloatArray:
+    """`scale` Re(a b*) on the octant, averaged over the signs of k's components."""
+    octant = np.zeros((a.shape[0] // 2 + 1, a.shape[1] // 2 + 1, a.shape[2]), np.float32)
+    over_range(_fold, len(octant), a.view(np.float32), b.view(np.float32), np.float32(np.sqrt(scale / 4)), octant)
+    return octant
+
+
+@compiled
+def _fold(start: int, stop: int, a: FloatArray, b: FloatArray, factor: np.float32, octant: FloatArray) -> None:
+    nx, ny, _ = a.shape
+    for i in range(start, stop):
+        for x in (i, -i % nx):
+            for j in range(octant.shape[1]):
+                for y in (j, -j % ny):
+                    first, second, out = a[x, y], b[x, y], octant[i, j]
+                    for k in range(len(out)):
+                        real = (first[2 * k] * factor) * (second[2 * k] * factor)
+                        out[k] += real + (first[2 * k + 1] * factor) * (second[2 * k + 1] * factor)

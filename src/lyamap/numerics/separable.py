@@ -1,0 +1,88 @@
+"""Linear operators that act on each axis of a 3D array in turn, written on the array API."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lyamap.core.arrays import Array, FloatArray, Namespace
+from lyamap.core.box import Box
+from lyamap.numerics.threads import in_threads
+
+BLOCK_ROWS = (8, 16, 32)  # along x, y and z
+
+
+@dataclass(frozen=True)
+class Band:
+    """A matrix whose row `i` holds `weights[i]` in the columns `columns[i]`. Repeated columns add up."""
+
+    columns: Array
+    weights: FloatArray
+
+
+class Separable:
+    """The outer product of three banded matrices.
+
+    Each is cut into dense blocks of rows, so that the work is matrix products and grows only linearly with an axis.
+    """
+
+    def __init__(self, bands: Sequence[Band], xp: Namespace = np, dtype: str = "float32") -> None:
+        self.xp = xp
+        self.blocks = [
+            [(span, xp.asarray(block.astype(dtype))) for span, block in _dense_blocks(band, rows)]
+            for band, rows in zip(bands, BLOCK_ROWS, strict=True)
+        ]
+
+    def __call__(self, values: Array) -> Array:
+        sheets = self.xp.reshape(values, (values.shape[0], -1))
+        slabs = in_threads(lambda x: self._slab(x[1] @ sheets[x[0], :], values.shape[1:]), self.blocks[0])
+        return self.xp.concat(slabs, axis=0)
+
+    def _slab(self, sheets: Array, face: tuple[int, int]) -> Array:
+        """The operators along y and z, on a few planes of x, which stay in the cache."""
+        xp = self.xp
+        planes = xp.reshape(sheets, (-1, *face))
+        planes = xp.concat([block @ planes[:, span, :] for span, block in self.blocks[1]], axis=1)
+        rows = xp.reshape(planes, (-1, face[1]))
+        rows = xp.concat([rows[:, span] @ block.T for span, block in self.blocks[2]], axis=1)
+        return xp.reshape(rows, (*planes.shape[:2], -1))
+
+
+def _dense_blocks(band: Band, height: int) -> list[tuple[slice, FloatArray]]:
+    """For each run of rows, the columns that it touches and its matrix on them."""
+    blocks: list[tuple[slice, FloatArray]] = []
+    for rows in np.array_split(np.arange(len(band.columns)), max(1, len(band.columns) // height)):
+        columns = band.columns[rows]
+        span = slice(int(columns.min()), int(columns.max()) + 1)
+        block = np.zeros((len(rows), span.stop - span.start))
+        np.add.at(block, (np.arange(len(rows))[:, None], columns - span.start), band.weights[rows])
+        blocks.append((span, block))
+    return blocks
+
+
+def window_band(at: FloatArray, cells: int, window: Callable[[FloatArray], FloatArray], reach: float) -> Band:
+    """Weighted means about the positions `at`, in cells from the first centre, of an axis mirrored at both ends."""
+    neighbours = np.rint(at).astype(int)[:, None] + np.arange(-int(reach + 0.5), int(reach + 0.5) + 1)
+    weights = window(neighbours - at[:, None])
+    folded = neighbours % (2 * cells)
+    return Band(np.minimum(folded, 2 * cells - 1 - folded), weights / weights.sum(axis=1, keepdims=True))
+
+
+def gaussian_smoothing(box: Box, sigma: float, xp: Namespace = np, dtype: str = "float32") -> Separable:
+    """Gaussian smoothing by `sigma` Mpc/h in a box with mirrors for faces. The operator is symmetric."""
+
+    def band(cells: int, width: float) -> Band:
+        return window_band(np.arange(cells, dtype=float), cells, lambda d: np.exp(-0.5 * (d / width) ** 2), 4 * width)
+
+    return Separable([band(n, sigma / cell) for n, cell in zip(box.shape, box.cell_size, strict=True)], xp, dtype)
+
+
+def resampling(source: Box, target: Box, xp: Namespace = np) -> Separable:
+    """Linear interpolation from one mesh to another of the same size, with averaging where the second is coarser."""
+
+    def band(axis: int) -> Band:
+        width = max(1.0, source.shape[axis] / target.shape[axis])
+        at = target.centres(axis) / source.cell_size[axis] - 0.5
+        return window_band(at, source.shape[axis], lambda d: np.clip((width + 1) / 2 - abs(d), 0, 1), width / 2 + 1)
+
+    return Separable([band(axis) for axis in range(3)], xp)

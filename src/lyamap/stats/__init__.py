@@ -1,0 +1,1 @@
+"""Power spectra, distributions and comparisons of fields."""

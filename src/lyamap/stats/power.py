@@ -1,0 +1,202 @@
+"""Power spectra: multipoles, wedges in mu, and the 1D spectrum along the line of sight."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.box import Box, by
+from lyamap.core.errors import InputError, choose, require_positive
+from lyamap.core.grid import Grid, main_field
+from lyamap.numerics import fourier
+from lyamap.numerics.threads import compiled, in_threads
+
+WINDOWS = {"none": 0, "ngp": 1, "cic": 2, "tsc": 3}
+PARTS = 8  # sums are split the same way for any number of threads
+
+
+@dataclass(frozen=True, eq=False)
+class Multipoles:
+    """Legendre multipoles in (Mpc/h)^3 in bins of mean wavenumber `k` (h/Mpc). `modes` counts both k and -k."""
+
+    k: FloatArray
+    modes: IntArray
+    monopole: FloatArray
+    quadrupole: FloatArray
+    hexadecapole: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Wedges:
+    """P(k, mu) in (Mpc/h)^3, with each bin's mean `k` (h/Mpc) and `mu`, as arrays of (k bins, mu bins)."""
+
+    k: FloatArray
+    mu: FloatArray
+    modes: IntArray
+    power: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Power1D:
+    """The mean power of the skewers in Mpc/h, against the wavenumber `k` along them in h/Mpc."""
+
+    k: FloatArray
+    modes: IntArray
+    power: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class PowerSpectrum:
+    """The power in (Mpc/h)^3 of each mode with kx, ky, kz >= 0, ready to be binned.
+
+    Bins include their lower edge, and k = 0 is left out. By default they are one fundamental wide and run to the
+    Nyquist wavenumber. A bin with no modes holds NaN.
+    """
+
+    box: Box
+    power: FloatArray
+
+    @classmethod
+    def of(cls, box: Box, field: FloatArray, other: FloatArray | None = None, unit: float = 1.0) -> "PowerSpectrum":
+        """The auto or cross power of arrays, divided by `unit`."""
+        modes = fourier.forward(field)
+        others = modes if other is None else fourier.forward(other)
+        power = fourier.folded_product(modes, others, box.volume / box.cells**2 / unit)
+        power[0, 0, 0] = 0
+        return cls(box, power)
+
+    def multipoles(self, edges: ArrayLike | None = None) -> Multipoles:
+        """The monopole, quadrupole and hexadecapole between `edges` in h/Mpc."""
+        modes, (k, _, power, mu2, mu4) = self._means(edges, 1)
+        quadrupole, hexadecapole = 5 * (3 * mu2 - power) / 2, 9 * (35 * mu4 - 30 * mu2 + 3 * power) / 8
+        return Multipoles(*(column[:, 0] for column in (k, modes, power, quadrupole, hexadecapole)))
+
+    def wedges(self, edges: ArrayLike | None = None, mu_bins: int = 4) -> Wedges:
+        """P(k, mu) between `edges` in h/Mpc, in equal bins of |mu|."""
+        require_positive("mu_bins", mu_bins)
+        modes, (k, mu, power, _, _) = self._means(edges, mu_bins)
+        return Wedges(k, mu, modes, power)
+
+    def power_1d(self, edges: ArrayLike | None = None) -> Power1D:
+        """The 1D power at each wavenumber of the mesh, or between `edges` in h/Mpc."""
+        x, y, z = (fourier.multiplicity(cells) for cells in self.box.shape)
+        power = np.einsum("ijk,i,j->k", self.power, x, y)[1:] / (self.box.size[0] * self.box.size[1])
+        k, modes = self.box.wavenumbers(2)[1:], z[1:] * self.box.shape[0] * self.box.shape[1]
+        if edges is not None:
+            modes, *sums = (np.histogram(k, _checked(edges), weights=modes * value)[0] for value in (1, k, power))
+            k, power = _ratio(np.array(sums), modes)
+        return Power1D(k, modes.astype(np.int64), power)
+
+    def _means(self, edges: ArrayLike | None, mu_bins: int) -> tuple[IntArray, FloatArray]:
+        """Each bin's count of modes, and its means of k, mu, P, P mu^2 and P mu^4."""
+        limits = default_edges(self.box) if edges is None else _checked(edges)
+        axes = [np.stack([self.box.wavenumbers(a), fourier.multiplicity(self.box.shape[a])]) for a in range(3)]
+        bounds = np.linspace(0, len(self.power), PARTS + 1).astype(int)
+        parts = in_threads(lambda span: _bin(span[0], span[1], self.power, *axes, limits, mu_bins), pairwise(bounds))
+        modes, *sums = np.moveaxis(np.sum(parts, axis=0), -1, 0)
+        return modes.astype(np.int64), _ratio(np.array(sums), modes)
+
+
+def power_spectrum(
+    grid: Grid,
+    field: str | None = None,
+    *,
+    other: Grid | None = None,
+    other_field: str | None = None,
+    window: str = "none",
+    shot_noise: float = 0.0,
+) -> PowerSpectrum:
+    """The power of a field's contrast, or its cross power with `other_field` of this grid or of `other`.
+
+    `shot_noise`, in (Mpc/h)^3, is subtracted with the aliasing of the mass-assignment `window` ("none", "ngp", "cic"
+    or "tsc"), and that window is then divided out of both fields. The box is treated as periodic.
+    """
+    order = WINDOWS[choose("window", window, WINDOWS)]
+    require_positive("shot_noise", shot_noise, or_zero=True)
+    field = field or main_field(grid.fields)
+    if other is None and other_field is None:
+        spectrum = PowerSpectrum.of(grid.box, grid[field], unit=grid.unit(field) ** 2)
+    else:
+        other, other_field = other or grid, other_field or field
+        require_same_mesh(grid, other)
+        spectrum = PowerSpectrum.of(
+            grid.box, grid[field], other[other_field], grid.unit(field) * other.unit(other_field)
+        )
+    angles = np.ix_(*(np.pi * np.arange(cells // 2 + 1) / cells for cells in grid.box.shape))
+    power = spectrum.power
+    if shot_noise:
+        power -= shot_noise * math.prod(_aliased_noise(np.sin(angle) ** 2, order) for angle in angles)
+    for angle in angles if order else ():
+        power /= np.sinc(angle / np.pi) ** (2 * order)
+    return spectrum
+
+
+def require_same_mesh(grid: Grid, other: Grid) -> None:
+    """Refuse two grids whose cells cannot be compared one by one."""
+    if grid.box.shape != other.box.shape or not np.allclose(grid.box.size, other.box.size, rtol=1e-4):
+        one, two = (f"{g.source} has {by(g.box.shape)} cells over {by(g.box.size)} Mpc/h" for g in (grid, other))
+        raise InputError(f"{one}, but {two}.\nUse grids with the same box and cells.")
+
+
+def default_edges(box: Box) -> FloatArray:
+    """Edges halfway between multiples of the longest side's fundamental, up to the Nyquist wavenumber."""
+    fundamental = 2 * np.pi / max(box.size)
+    return (np.arange(max(1, math.floor(box.nyquist / fundamental + 1e-9)) + 1) + 0.5) * fundamental
+
+
+def _aliased_noise(sine2: FloatArray, order: int) -> FloatArray:
+    """The squared window summed over its aliases along one axis (Jing 2005, equation 20)."""
+    return np.polyval({2: [-2 / 3, 1], 3: [2 / 15, -1, 1]}.get(order, [1]), sine2)
+
+
+def _checked(edges: ArrayLike) -> FloatArray:
+    limits = np.array(edges, float)
+    if limits.ndim != 1 or len(limits) < 2 or not (limits[0] >= 0 and np.all(np.diff(limits) > 0)):
+        raise InputError(f"The bin edges are {limits.tolist()}. Give two or more rising wavenumbers, from 0 up.")
+    return limits
+
+
+def _ratio(sums: FloatArray, modes: FloatArray) -> FloatArray:
+    return np.divide(sums, modes, out=np.full(sums.shape, np.nan), where=modes > 0)
+
+
+@compiled
+def _bin(
+    start: int,
+    stop: int,
+    power: FloatArray,
+    x: FloatArray,
+    y: FloatArray,
+    z: FloatArray,
+    edges: FloatArray,
+    mu_bins: int,
+) -> FloatArray:
+    """Sums over the modes in each bin. `x`, `y` and `z` each hold an axis's wavenumbers and multiplicities."""
+    sums = np.zeros((len(edges) - 1, mu_bins, 6))
+    k, mu = np.empty(z.shape[1]), np.empty(z.shape[1])
+    for i in range(start, stop):
+        for j in range(y.shape[1]):
+            across = x[0, i] ** 2 + y[0, j] ** 2
+            for n in range(len(k)):
+                k[n] = math.sqrt(across + z[0, n] ** 2)
+                mu[n] = z[0, n] / k[n]
+            shell = np.searchsorted(edges, k[0], side="right") - 1
+            for n in range(int(across == 0), len(k)):
+                if k[n] >= edges[-1]:
+                    break
+                while k[n] >= edges[shell + 1]:
+                    shell += 1
+                if shell >= 0:
+                    count = x[1, i] * y[1, j] * z[1, n]
+                    weighted, mu2 = count * power[i, j, n], mu[n] * mu[n]
+                    cell = sums[shell, min(int(mu[n] * mu_bins), mu_bins - 1)]
+                    cell[0] += count
+                    cell[1] += count * k[n]
+                    cell[2] += count * mu[n]
+                    cell[3] += weighted
+                    cell[4] += weighted * mu2
+                    cell[5] += weighted * mu2 * mu2
+    return sums

@@ -1,0 +1,1 @@
+"""Mock surveys, and maps rebuilt from sightlines."""

@@ -1,0 +1,148 @@
+"""ORCA (Li, Horowitz & Cai 2021): the flux s that minimises
+
+    k1 |S s - s|^2 + (R s - d)^T N^-1 (R s - d) + k2 sum clip(s, 1, inf) + k3 sum clip(s, 0, alpha) + k0 |s - mean|^2
+
+for a Gaussian smoothing S that narrows in stages. Each stage is solved on a mesh as coarse as its smoothing. The k0
+term is not in the paper; without it nothing holds the flux far from the sightlines, and the k3 term drags it to 0.
+"""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lyamap.core.arrays import Array, Namespace
+from lyamap.core.box import Box
+from lyamap.core.errors import InputError, require_memory, require_positive
+from lyamap.core.sightlines import Sightlines
+from lyamap.numerics.separable import gaussian_smoothing, resampling
+from lyamap.tomography.pixels import PixelOperator
+from lyamap.tomography.solvers import accelerated_descent, dot
+
+STAGES = (2.5, 2.0, 1.5, 1.0)  # times the final smoothing
+PAPER_SMOOTHING = 0.5  # Mpc/h
+DEFAULT_ALPHA = 0.375  # times the mean flux
+
+
+@dataclass(frozen=True)
+class Orca:
+    """Settings of ORCA. Those left as None come from the survey.
+
+    `smoothing_sigma` is the last stage's, in Mpc/h. `k0` to `k3` are for cells of that size, and are rescaled
+    for the mesh in use. `alpha` is a flux. `tolerance` bounds the rms change of flux in one iteration.
+    """
+
+    k0: float | None = None
+    k1: float = 70.0
+    k2: float = 0.3
+    k3: float = 0.025
+    alpha: float | None = None
+    smoothing_sigma: float | None = None
+    tolerance: float = 2e-4
+    max_iterations: int = 2000
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if value is not None:
+                require_positive(name, value, or_zero=name in ("k0", "k2", "k3", "alpha"))
+
+    def solve(self, sightlines: Sightlines, box: Box, xp: Namespace = np) -> tuple[Array, dict[str, Any]]:
+        """The flux contrast in the box's cells, and the settings that were used."""
+        flux, loss, iterations = self.minimise(sightlines, box, xp)
+        if loss.box.shape != box.shape:
+            flux = resampling(loss.box, box, xp)(flux)
+        used = asdict(self.settled(sightlines)) | {"iterations": iterations}
+        return flux / sightlines.mean_flux - 1, used
+
+    def settled(self, sightlines: Sightlines) -> "Orca":
+        """These settings, with the survey's defaults for those not given."""
+        sigma = self.smoothing_sigma or max(PAPER_SMOOTHING, sightlines.spacing / 5)
+        alpha = DEFAULT_ALPHA * sightlines.mean_flux if self.alpha is None else self.alpha
+        if alpha >= sightlines.mean_flux:
+            raise InputError(
+                f"alpha is {alpha:g}, but {sightlines.source} has a mean flux of {sightlines.mean_flux:.3g}.\n"
+                f"Give an alpha below the mean flux, such as {DEFAULT_ALPHA * sightlines.mean_flux:.2g}."
+            )
+        # With this k0, the pull to the mean beats the k3 term's pull to 0 at every flux below alpha.
+        k0 = max(0.025, self.k3 / (2 * (sightlines.mean_flux - alpha))) if self.k0 is None else self.k0
+        return replace(self, k0=k0, alpha=alpha, smoothing_sigma=sigma)
+
+    def minimise(self, sightlines: Sightlines, box: Box, xp: Namespace = np) -> tuple[Array, "OrcaLoss", int]:
+        """The flux on the last stage's mesh, that stage's loss, and the iterations of all stages."""
+        settings = self.settled(sightlines)
+        assert settings.smoothing_sigma is not None
+        meshes = [_mesh(box, stage * settings.smoothing_sigma) for stage in STAGES]
+        require_memory(
+            f"ORCA with a smoothing of {settings.smoothing_sigma:.3g} Mpc/h",
+            60.0 * meshes[-1].cells + 300 * len(sightlines.delta),
+            "Raise --smoothing-sigma, or map a part of the survey.",
+        )
+        flux, total = xp.full(meshes[0].shape, sightlines.mean_flux, dtype=xp.float32), 0
+        for number, (stage, mesh) in enumerate(zip(STAGES, meshes, strict=True)):
+            flux = resampling(meshes[max(0, number - 1)], mesh, xp)(flux)
+            loss = OrcaLoss(sightlines, mesh, settings, stage, xp)
+            task = f"ORCA stage {number + 1} of {len(STAGES)}"
+            flux, iterations = accelerated_descent(loss.descend, flux, xp, task, self.tolerance, self.max_iterations)
+            total += iterations
+        return flux, loss, total
+
+
+def _mesh(box: Box, sigma: float) -> Box:
+    """The map's own mesh if its cells are near `sigma`, otherwise one with cells of `sigma`."""
+    suits = all(0.85 * sigma <= cell <= 1.1 * sigma for cell in box.cell_size)
+    shape = box.shape if suits else Box.covering(box.size, sigma).shape
+    return Box(box.size, tuple(max(2, cells) for cells in shape), periodic=False)
+
+
+class OrcaLoss:
+    """The loss on one mesh, for a smoothing of `stage` times the final one."""
+
+    def __init__(
+        self, sightlines: Sightlines, box: Box, settings: Orca, stage: float = 1.0, xp: Namespace = np,
+        dtype: str = "float32",
+    ) -> None:  # fmt: skip
+        settings = settings.settled(sightlines)
+        assert settings.k0 is not None and settings.alpha is not None and settings.smoothing_sigma is not None
+        self.box, self.xp, self.alpha, self.mean_flux = box, xp, settings.alpha, sightlines.mean_flux
+        volume = math.prod(box.cell_size) / settings.smoothing_sigma**3
+        self.k0, self.k1, self.k2, self.k3 = (k * volume for k in (settings.k0, settings.k1, settings.k2, settings.k3))
+        self.smooth = gaussian_smoothing(box, stage * settings.smoothing_sigma, xp, dtype)
+        self.pixels = PixelOperator(sightlines.position / box.cell_size - 0.5, box.shape, 2, xp, dtype)
+        self.observed = xp.asarray(sightlines.mean_flux * (1 + sightlines.delta.astype(dtype)))
+        self.weight = xp.asarray((sightlines.mean_flux * sightlines.sigma.astype(dtype)) ** -2)
+        # Each row's sum bounds the curvature, so this step cannot overshoot, and it is short only on the sightlines.
+        self.step = 0.5 / (self.k0 + self.k1 + self.pixels.scatter(self.weight))
+        self._pull_down, self._pull_low = self.k2 * self.step, self.k3 * self.step
+
+    def value(self, flux: Array) -> float:
+        """The loss, less the constant that the k2 term has where no flux is above 1."""
+        xp = self.xp
+        rough, misfit = flux - self.smooth(flux), self.pixels.gather(flux) - self.observed
+        clips = self.k2 * xp.clip(flux - 1, 0.0, None) + self.k3 * xp.clip(flux, 0.0, self.alpha)
+        squares = self.k1 * dot(rough, rough, xp) + dot(misfit, self.weight * misfit, xp)
+        return squares + float(xp.sum(clips + self.k0 * (flux - self.mean_flux) ** 2, dtype=xp.float64))
+
+    def gradient(self, flux: Array) -> Array:
+        """The derivative of the loss by the flux in each cell."""
+        above_one, above_zero = (self.xp.astype(flux > kink, flux.dtype) for kink in (1, 0))
+        return self._gradient_without_corners(flux) + self.k2 * above_one + self.k3 * above_zero
+
+    def descend(self, flux: Array) -> Array:
+        """One gradient step, in which a cell that would cross the corner at 1 or at 0 stops on it."""
+        xp = self.xp
+        move = self._gradient_without_corners(flux)
+        move *= self.step
+        flux = flux - move
+        flux = xp.maximum(flux - self._pull_low, xp.minimum(flux, xp.asarray(0, dtype=flux.dtype)))
+        return xp.maximum(flux - self._pull_down, xp.minimum(flux, xp.asarray(1, dtype=flux.dtype)))
+
+    def _gradient_without_corners(self, flux: Array) -> Array:
+        """The gradient of all but k2 max(s, 1) + k3 max(s, 0), given clip(s, 0, a) = max(s, 0) - max(s, a) + a."""
+        gradient = flux - self.smooth(flux)
+        gradient -= self.smooth(gradient)
+        gradient *= 2 * self.k1
+        gradient += 2 * self.k0 * (flux - self.mean_flux)
+        gradient += self.pixels.scatter(2 * self.weight * (self.pixels.gather(flux) - self.observed))
+        gradient -= self.k3 * self.xp.astype(flux > self.alpha, flux.dtype)
+        return gradient

@@ -1,0 +1,136 @@
+"""Gather from a mesh at the pixels, and scatter back.
+
+The array API has neither, so this is the only part of the solvers that is tied to NumPy.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from lyamap.core.arrays import Array, FloatArray, IntArray, Namespace
+from lyamap.numerics.threads import compiled, over_range
+
+
+def spline_weights(fraction: FloatArray, order: int) -> FloatArray:
+    """B-spline weights of the `order` nodes about points that lie `fraction` past the lower middle node."""
+    coefficients = np.ones((1, 1))  # [power of the fraction, node], by the Cox-de Boor recursion
+    for degree in range(1, order):
+        node = np.arange(degree + 1)
+        rising, falling = np.pad(coefficients, ((0, 1), (1, 0))), np.pad(coefficients, ((0, 1), (0, 1)))
+        coefficients = ((degree - node) * rising + (node + 1) * falling + np.roll(rising - falling, 1, 0)) / degree
+    return np.polynomial.polynomial.polyvander(fraction, order - 1) @ coefficients
+
+
+class Stencil(NamedTuple):
+    """Pixels grouped into runs that share one transverse position, and so one set of transverse weights."""
+
+    runs: IntArray  # for each run: first pixel, last pixel + 1, first node of the flat mesh, nodes along z
+    across: FloatArray  # (runs, 2, order)
+    offset: IntArray  # each pixel's first node along z, from its run's first
+    along: FloatArray  # (pixels, order)
+    plane: int
+    row: int
+
+
+class PixelOperator:
+    """Spline interpolation of even `order` (2 is trilinear) from a mesh to the pixels, and its transpose.
+
+    `position` is (pixels, 3), in cells from the first node. Points are moved inside if the spline would leave the mesh.
+    """
+
+    def __init__(
+        self, position: FloatArray, shape: tuple[int, ...], order: int, xp: Namespace = np, dtype: str = "float32"
+    ) -> None:
+        if min(shape) < order:
+            raise ValueError(f"a mesh of {shape} nodes cannot hold a spline of order {order}")
+        self.shape, self.xp, self.dtype = shape, xp, dtype
+        x, y, z = position.T
+        depth, along = _spline(z, shape[2], order)
+        first = np.flatnonzero(np.append(True, (x[1:] != x[:-1]) | (y[1:] != y[:-1]) | (abs(np.diff(depth)) > order)))
+        last = np.append(first[1:], len(z))
+        near, far = np.minimum.reduceat(depth, first), np.maximum.reduceat(depth, first)
+        (i, x_weights), (j, y_weights) = _spline(x[first], shape[0], order), _spline(y[first], shape[1], order)
+        runs = np.stack([first, last, np.ravel_multi_index((i, j, near), shape), far - near + order], axis=1)
+        by_slab = np.argsort(i // order * shape[1] + j, kind="stable")
+        starts = np.searchsorted(i[by_slab] // order, np.arange(i.max() // order + 2))
+        self._slabs = np.stack([starts[:-1], starts[1:]], axis=1)
+        self._stencil = Stencil(
+            runs[by_slab].astype(np.uint64),
+            np.stack([x_weights, y_weights], axis=1, dtype=dtype)[by_slab],
+            (depth - near.repeat(last - first)).astype(np.uint64),
+            along.astype(dtype, copy=False),
+            shape[1] * shape[2],
+            shape[2],
+        )
+        self._gather, self._scatter = _kernels(order)
+
+    def gather(self, mesh: Array) -> Array:
+        """The mesh's value at each pixel."""
+        values = np.empty(len(self._stencil.along), self.dtype)
+        over_range(self._gather, len(self._stencil.runs), self._stencil, np.from_dlpack(mesh).ravel(), values)
+        return self.xp.asarray(values)
+
+    def scatter(self, values: Array) -> Array:
+        """The mesh on which each pixel's value has been spread."""
+        mesh = np.zeros(self.shape, self.dtype)
+        # Slabs two apart touch no common node, so the even ones can scatter at once, and then the odd ones.
+        for slabs in (self._slabs[::2].copy(), self._slabs[1::2].copy()):
+            over_range(self._scatter, len(slabs), slabs, self._stencil, np.from_dlpack(values), mesh.ravel())
+        return self.xp.asarray(mesh)
+
+
+def _spline(position: FloatArray, nodes: int, order: int) -> tuple[IntArray, FloatArray]:
+    """The first node that each point touches along one axis, and the weights from there on."""
+    position = np.clip(position - (order // 2 - 1), 0, nodes - order + 1)
+    first = np.minimum(position.astype(np.int64), nodes - order)
+    return first, spline_weights(position - first, order)
+
+
+@functools.cache
+def _kernels(order: int) -> tuple[Callable[..., None], Callable[..., None]]:
+    """Kernels with the order fixed at compile time, so that their loops over it unroll.
+
+    A run's columns of the mesh are summed into one line, which its pixels then read; scattering does the reverse.
+    """
+
+    @compiled
+    def gather(start: int, stop: int, stencil: Stencil, mesh: FloatArray, values: FloatArray) -> None:
+        runs, across, offset, along, plane, row = stencil
+        line = np.empty(row, mesh.dtype)
+        for run in range(start, stop):
+            for k in range(runs[run, 3]):
+                line[k] = 0
+            for i in range(order):
+                first = runs[run, 2] + np.uint64(i * plane)
+                for k in range(runs[run, 3]):
+                    total = across[run, 1, 0] * mesh[first + k]
+                    for j in range(1, order):
+                        total += across[run, 1, j] * mesh[first + k + np.uint64(j * row)]
+                    line[k] += across[run, 0, i] * total
+            for pixel in range(runs[run, 0], runs[run, 1]):
+                total = along[pixel, 0] * line[offset[pixel]]
+                for n in range(1, order):
+                    total += along[pixel, n] * line[offset[pixel] + np.uint64(n)]
+                values[pixel] = total
+
+    @compiled
+    def scatter(start: int, stop: int, slabs: IntArray, stencil: Stencil, values: FloatArray, mesh: FloatArray) -> None:
+        runs, across, offset, along, plane, row = stencil
+        line = np.empty(row, mesh.dtype)
+        for slab in range(start, stop):
+            for run in range(slabs[slab, 0], slabs[slab, 1]):
+                for k in range(runs[run, 3]):
+                    line[k] = 0
+                for pixel in range(runs[run, 0], runs[run, 1]):
+                    for n in range(order):
+                        line[offset[pixel] + np.uint64(n)] += along[pixel, n] * values[pixel]
+                for i in range(order):
+                    first = runs[run, 2] + np.uint64(i * plane)
+                    for k in range(runs[run, 3]):
+                        total = across[run, 0, i] * line[k]
+                        for j in range(order):
+                            mesh[first + k + np.uint64(j * row)] += across[run, 1, j] * total
+
+    return gather, scatter

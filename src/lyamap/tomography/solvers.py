@@ -1,0 +1,68 @@
+"""Iterative solvers, written on the array API."""
+
+import math
+from collections.abc import Callable
+
+from lyamap.core import progress
+from lyamap.core.arrays import Array, Namespace
+from lyamap.core.errors import ConvergenceError
+
+
+def dot(a: Array, b: Array, xp: Namespace) -> float:
+    """The sum of `a * b`, in an order that does not depend on the number of threads."""
+    return float(xp.sum(xp.sum(a * b, axis=-1), dtype=xp.float64))
+
+
+def _report(task: str, error: float, tolerance: float) -> None:
+    """Both solvers shrink their error geometrically, so its logarithm tracks the time spent."""
+    progress.report(task, 1.0 if error <= tolerance else max(0.0, math.log(error) / math.log(tolerance)))
+
+
+def _not_converged(task: str, error: float, tolerance: float, iterations: int) -> ConvergenceError:
+    return ConvergenceError(
+        f"{task} did not converge: its error is {error:.2g} after {iterations} iterations, and the tolerance is "
+        f"{tolerance:g}.\nRaise --max-iterations or --tolerance, or check the survey for sigmas that are too small."
+    )
+
+
+def conjugate_gradient(
+    product: Callable[[Array], Array], target: Array, xp: Namespace, task: str, tolerance: float, max_iterations: int
+) -> tuple[Array, int]:
+    """Solve `product(x) = target` for a positive definite operator; return x and the iterations taken."""
+    solution, residual, direction = xp.zeros_like(target), target, target
+    start = size = dot(target, target, xp)
+    if start == 0:
+        return solution, 0
+    for iteration in range(1, max_iterations + 1):
+        image = product(direction)
+        step = size / dot(direction, image, xp)
+        solution = solution + step * direction
+        residual = residual - step * image
+        size, previous = dot(residual, residual, xp), size
+        _report(task, math.sqrt(size / start), tolerance)
+        if size <= tolerance**2 * start:
+            return solution, iteration
+        direction = residual + (size / previous) * direction
+    raise _not_converged(task, math.sqrt(size / start), tolerance, max_iterations)
+
+
+def accelerated_descent(
+    descend: Callable[[Array], Array], start: Array, xp: Namespace, task: str, tolerance: float, max_iterations: int
+) -> tuple[Array, int]:
+    """Repeat a proximal gradient step with Nesterov's momentum (FISTA); return the result and the iterations taken.
+
+    It stops when an iteration moves the cells by less than `tolerance` rms. Momentum makes a move comparable to the
+    remaining error, but needs a few iterations to build up.
+    """
+    current = ahead = start
+    for iteration in range(1, max_iterations + 1):
+        following = descend(ahead)
+        ahead = following - current
+        move = math.sqrt(dot(ahead, ahead, xp) / math.prod(start.shape))
+        _report(task, move, tolerance)
+        if move <= tolerance and iteration >= min(10, max_iterations):
+            return following, iteration
+        ahead *= min(iteration / (iteration + 3), 0.9)
+        ahead += following
+        current = following
+    raise _not_converged(task, move, tolerance, max_iterations)

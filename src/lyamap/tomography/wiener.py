@@ -1,0 +1,113 @@
+"""The Wiener filter with a Gaussian covariance: map = C_MD (C_DD + N)^-1 d.
+
+The covariance is applied through a mesh, in time linear in the pixels: scatter with a spline, multiply by a
+separable kernel from which the spline has been divided out, and gather.
+"""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from lyamap.core.arrays import Array, FloatArray, Namespace
+from lyamap.core.box import Box
+from lyamap.core.errors import require_memory, require_positive
+from lyamap.core.sightlines import Sightlines
+from lyamap.numerics.separable import Band, Separable
+from lyamap.tomography.pixels import PixelOperator
+from lyamap.tomography.solvers import conjugate_gradient
+
+SPLINE_ORDER = 6
+NODES_PER_LENGTH = 2.25
+REACH = 5.7  # correlation lengths; the kernel is below 1e-6 of its peak beyond
+
+
+@dataclass(frozen=True)
+class Wiener:
+    """Settings of the Wiener filter. Those left as None come from the survey.
+
+    The prior is `variance` exp(-r_perp^2 / 2 `sigma_perp`^2) exp(-r_par^2 / 2 `sigma_par`^2), with lengths in Mpc/h.
+    `tolerance` bounds the relative residual of the noise-whitened system.
+    """
+
+    variance: float | None = None
+    sigma_perp: float | None = None
+    sigma_par: float | None = None
+    tolerance: float = 1e-5
+    max_iterations: int = 10_000
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if value is not None:
+                require_positive(name, value)
+
+    def solve(self, sightlines: Sightlines, box: Box, xp: Namespace = np) -> tuple[Array, dict[str, Any]]:
+        """The flux contrast at the box's cell centres, and the settings that were used."""
+        sigma_perp = self.sigma_perp or sightlines.spacing
+        sigma_par = self.sigma_par or max(2.0, 2 * sightlines.resolution_sigma, 0.8 * sigma_perp)
+        variance = self.variance or forest_variance(sightlines.redshift, sigma_par)
+        prior = GaussianCovariance(sightlines, (sigma_perp, sigma_perp, sigma_par), xp)
+        weight = xp.asarray(math.sqrt(variance) / sightlines.sigma.astype(float))
+        whitened, iterations = conjugate_gradient(
+            lambda x: x + weight * prior.at_pixels(weight * x),
+            xp.asarray(sightlines.delta.astype(float) / sightlines.sigma),
+            xp,
+            "The Wiener filter",
+            self.tolerance,
+            self.max_iterations,
+        )
+        used = {"variance": variance, "sigma_perp": sigma_perp, "sigma_par": sigma_par, "iterations": iterations}
+        return prior.on_map(math.sqrt(variance) * weight * whitened, box), asdict(self) | used
+
+
+def forest_variance(redshift: float, length: float) -> float:
+    """The prior variance of delta for a correlation length of `length` Mpc/h along the line of sight.
+
+    The ORCA paper's 0.082 is for 2 Mpc/h at z = 2.5. The forest's 1D power is flat on larger scales, so the variance
+    falls as 1 / length, and it grows with redshift as measured in BOSS.
+    """
+    return 0.082 * (2 / max(length, 2)) * ((1 + redshift) / 3.5) ** 3.8
+
+
+class GaussianCovariance:
+    """Sums over pixels of a unit-height Gaussian with the given sigma along each axis."""
+
+    def __init__(self, sightlines: Sightlines, sigmas: tuple[float, ...], xp: Namespace) -> None:
+        self.xp = xp
+        self.step = np.array(sigmas) / NODES_PER_LENGTH
+        self.origin = sightlines.position.min(axis=0) - (SPLINE_ORDER // 2 - 1) * self.step
+        position = (sightlines.position - self.origin) / self.step
+        self.shape = tuple(int(last) + SPLINE_ORDER // 2 + 1 for last in position.max(axis=0))
+        require_memory(
+            f"A Wiener filter with correlation lengths of {sigmas[0]:.3g} and {sigmas[2]:.3g} Mpc/h",
+            40.0 * math.prod(self.shape) + 500 * len(position),
+            "Raise --sigma-perp and --sigma-par, or map a part of the survey.",
+        )
+        self.pixels = PixelOperator(position, self.shape, SPLINE_ORDER, xp, "float64")
+        self.kernel = Separable([_band(np.arange(n, dtype=float), n, splines=2) for n in self.shape], xp, "float64")
+
+    def at_pixels(self, values: Array) -> Array:
+        """C_DD times one value per pixel."""
+        return self.pixels.gather(self.kernel(self.pixels.scatter(values)))
+
+    def on_map(self, values: Array, box: Box) -> Array:
+        """C_MD times one value per pixel."""
+        centres = [(box.centres(axis) - self.origin[axis]) / self.step[axis] for axis in range(3)]
+        bands = [_band(at, nodes, splines=1) for at, nodes in zip(centres, self.shape, strict=True)]
+        return Separable(bands, self.xp)(self.xp.astype(self.pixels.scatter(values), self.xp.float32))
+
+
+def _band(at: FloatArray, nodes: int, splines: int) -> Band:
+    """The Gaussian between the positions `at` and the nodes, with the spline divided out `splines` times."""
+    reach = math.ceil(REACH * NODES_PER_LENGTH)
+    nearest = np.rint(at).astype(int)
+    offsets = np.arange(-reach, reach + 1)
+    # The inverse Fourier transform as a sum, whose period is too long for the Gaussian to meet its own image.
+    frequency = np.arange(-2 * reach, 2 * reach + 1) / (4 * reach + 1)
+    spectrum = np.exp(-2 * (np.pi * frequency * NODES_PER_LENGTH) ** 2)
+    spectrum /= spectrum.sum() * np.sinc(frequency) ** (SPLINE_ORDER * splines)
+    waves = 2j * np.pi * frequency
+    weights = ((np.exp(np.outer(nearest - at, waves)) * spectrum) @ np.exp(np.outer(waves, offsets))).real
+    columns = nearest[:, None] + offsets
+    return Band(columns.clip(0, nodes - 1), np.where((columns >= 0) & (columns < nodes), weights, 0))
