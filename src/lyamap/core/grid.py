@@ -13,6 +13,8 @@ from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.fields import QUANTITIES, checked, quantity
 
+REDSHIFT_TOLERANCE = 0.02  # grids this close count as being at one redshift
+
 
 def require_fields(source: str, present: Iterable[str], needed: Iterable[str]) -> None:
     """Refuse a grid or file that lacks any of the needed datasets."""

@@ -1,6 +1,6 @@
 """The `lyamap-grid` format."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import h5py
@@ -11,20 +11,29 @@ from lyamap.core.fields import QUANTITIES, quantity
 from lyamap.core.grid import Grid, require_fields
 from lyamap.io import hdf5
 
-Selection = Iterable[str] | Callable[[list[str]], Iterable[str]] | None
 
-
-def read_grid(path: str | Path, fields: Selection = None) -> Grid:
-    """Read a grid: all of its fields, those named, or those that a function picks from the names in the file."""
+def field_names(path: str | Path) -> list[str]:
+    """The fields in a grid file."""
     with hdf5.opened(Path(path), "grid") as file:
-        arrays = {name: array for name, array in hdf5.datasets(file).items() if array.ndim == 3 or name in QUANTITIES}
-        if not arrays:
-            raise InputError("There are no 3D datasets. A grid needs at least one.")
-        names = list(arrays if fields is None else fields(list(arrays)) if callable(fields) else fields)
+        return list(_arrays(file))
+
+
+def read_grid(path: str | Path, fields: Iterable[str] | None = None) -> Grid:
+    """Read a grid, with all of its fields or only those named."""
+    with hdf5.opened(Path(path), "grid") as file:
+        arrays = _arrays(file)
+        names = list(arrays if fields is None else fields)
         require_fields(str(path), arrays, names)
         box = Box(hdf5.attribute(file, "box_size"), arrays[names[0]].shape, _is_periodic(file))
         header = hdf5.read_header(file, ("box_size", "periodic"))
         return Grid(box, hdf5.load({name: arrays[name] for name in names}), **header)
+
+
+def _arrays(file: h5py.File) -> dict[str, h5py.Dataset]:
+    arrays = {name: array for name, array in hdf5.datasets(file).items() if array.ndim == 3 or name in QUANTITIES}
+    if not arrays:
+        raise InputError("There are no 3D datasets. A grid needs at least one.")
+    return arrays
 
 
 def _is_periodic(file: h5py.File) -> bool:

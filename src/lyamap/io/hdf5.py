@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, require_memory
 from lyamap.core.version import __version__
-from lyamap.io.output import staged
+from lyamap.io.output import staged_file
 
 FORMAT_VERSION = 1
 MAKERS = {
@@ -114,7 +114,7 @@ def created(
     """A new file with its header written, which appears at `path` only if the block succeeds."""
     values = (f"lyamap-{kind}", FORMAT_VERSION, __version__, redshift, cosmology.omega_m, cosmology.hubble)
     header = {**attributes, **dict(zip(HEADER, (*values, cosmology.omega_b), strict=True))}
-    with staged([path], overwrite) as scratch, h5py.File(scratch / path.name, "w") as file:
+    with staged_file(path, overwrite) as scratch, h5py.File(scratch, "w") as file:
         for name, value in header.items():
             if value is not None:
                 file.attrs[name] = json.dumps(value, default=float) if isinstance(value, Mapping) else value

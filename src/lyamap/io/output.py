@@ -2,14 +2,14 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from lyamap.core.errors import InputError, LyamapError
 
 
-def require_writable(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+def require_writable(path: Path, overwrite: bool, inputs: Sequence[Path] = ()) -> None:
     """Refuse an output file that would destroy data or cannot be made, before any work is spent on it."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
@@ -24,24 +24,36 @@ def require_writable(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) -
         raise InputError(f"{path} cannot be made, because {folder} is not a writable folder. Write elsewhere.")
 
 
-@contextmanager
-def staged(paths: Iterable[Path], overwrite: bool) -> Iterator[Path]:
-    """A scratch folder in which to write files named as `paths`, which share a folder.
+def require_folder(folder: Path, names: Iterable[str], overwrite: bool, inputs: Sequence[Path] = ()) -> None:
+    """`require_writable` for the named files of a folder."""
+    for name in names:
+        require_writable(folder / name, overwrite, inputs)
 
-    They are moved into place only if the block succeeds.
+
+@contextmanager
+def staged(folder: Path, overwrite: bool, names: Sequence[str]) -> Iterator[Path]:
+    """A scratch folder whose named files are moved into `folder` if the block succeeds.
+
+    Those that the block does not write are removed from `folder`, so that a report never mixes two runs.
     """
-    paths = list(paths)
-    for path in paths:
-        require_writable(path, overwrite)
-    folder = paths[0].parent
+    require_folder(folder, names, overwrite)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".lyamap-", dir=folder) as scratch:
             yield Path(scratch)
-            for path in paths:
-                require_writable(path, overwrite)
-            for path in paths:
-                (Path(scratch) / path.name).replace(path)
+            require_folder(folder, names, overwrite)
+            for name in names:
+                if (written := Path(scratch) / name).exists():
+                    written.replace(folder / name)
+                else:
+                    (folder / name).unlink(missing_ok=True)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
-        raise LyamapError(f"Could not write {', '.join(map(str, paths))}: {reason}.") from error
+        raise LyamapError(f"Could not write {folder / names[0]}: {reason}.") from error
+
+
+@contextmanager
+def staged_file(path: Path, overwrite: bool) -> Iterator[Path]:
+    """A scratch path whose file is moved to `path` if the block succeeds."""
+    with staged(path.parent, overwrite, [path.name]) as scratch:
+        yield scratch / path.name

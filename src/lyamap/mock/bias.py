@@ -32,12 +32,7 @@ class BiasStep:
 
     def paint(self, canvas: Canvas) -> FloatArray:
         """One realisation of the target."""
-        return self.finish(draw(canvas, self.target, self.properties, self.conditional, self.correlation))
-
-
-def draw(
-    canvas: Canvas, target: str, properties: Convolved | Predicted, conditional: Conditional, correlation: CompactFilter | None
-) -> FloatArray:
-    """The target before its finish."""
-    index = bin_index(properties(canvas), conditional.edges, canvas.shape)
-    return conditional.draw(index, canvas.noise(target, correlation))
+        index = bin_index(self.properties(canvas), self.conditional.edges, canvas.shape)
+        drawn = self.conditional.draw(index, canvas.noise(self.target, self.correlation))
+        del index
+        return self.finish(drawn)

@@ -1,14 +1,13 @@
 """Fit a bias step to the references."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 from lyamap.core.arrays import FloatArray, IntArray
-from lyamap.mock.bias import BiasStep, draw
+from lyamap.mock.bias import BiasStep
 from lyamap.mock.canvas import Example
 from lyamap.mock.conditional import Conditional, bin_counts, bin_index, rank_edges
 from lyamap.mock.features import FEATURES
@@ -20,14 +19,13 @@ from lyamap.mock.recipes import Recipe
 from lyamap.mock.redshift_space import fit_shift
 from lyamap.mock.response import SHELLS, Response, pooled_power
 from lyamap.mock.scale import Scale
+from lyamap.mock.scatter import Binned, fit_correlation
 from lyamap.numerics import fourier
 from lyamap.numerics.filters import REACH, CompactFilter
 from lyamap.stats.power import Wedges
 
 NETWORK_CELLS = 600_000
 EDGE_CELLS = 200_000
-NOISE_CELLS, NOISE_ROUNDS, NOISE_STIFFNESS = 2**20, 3, 3.0
-NOISE_FLOOR_RANK = 0.9  # scatter is matched on a scale that favours the dense gas, which does the absorbing
 
 
 def fit_bias_step(
@@ -43,11 +41,22 @@ def fit_bias_step(
     if recipe.network:
         properties, errors = _fit_prediction(lesson, Neighbourhood(sources, scales), rng), np.array([])
     else:
-        properties, errors = _fit_kernel(lesson, Convolved(sources, Response.flat().filter(), recipe.invariants, scales[0]), rng)
+        properties, errors = _fit_kernel(
+            lesson, Convolved(sources, Response.flat().filter(), recipe.invariants, scales[0]), rng
+        )
     conditional, indices = lesson.tabulate(lesson.values(properties), properties.shares)
-    correlation = _fit_correlation(lesson, conditional, indices) if recipe.correlated else None
+    painted = (
+        [bin_index(properties(mock.canvas), conditional.edges, mock.canvas.shape) for mock in mocks]
+        if recipe.from_true_inputs
+        else indices
+    )
+    correlation = None
+    if recipe.correlated:
+        correlation = fit_correlation(
+            recipe.target, conditional, Binned(lesson.examples, indices), Binned(mocks, painted)
+        )
 
-    drawn = [draw(mock.canvas, recipe.target, properties, conditional, correlation) for mock in mocks]
+    drawn = Binned(mocks, painted).draws(recipe.target, conditional, correlation)
     finish, error = fit_finish(drawn, [mock.truth.fields[recipe.target] for mock in mocks], lesson.scale)
     filled = np.count_nonzero(np.bincount(lesson.fitted(indices)))
     step = BiasStep(
@@ -104,30 +113,6 @@ def _fit_prediction(lesson: Lesson, inputs: Neighbourhood, rng: np.random.Genera
         features.append(block[..., depth].reshape(len(block), -1))
         targets.append(truth[x, y, depth].ravel())
     return Predicted(inputs, fit_network(np.hstack(features), np.concatenate(targets), rng))
-
-
-def _fit_correlation(lesson: Lesson, conditional: Conditional, indices: Sequence[IntArray]) -> CompactFilter:
-    """The filter for which draws scatter about the conditional mean with the same spectrum as the truth does.
-
-    The PDF fixes the total variance, so white noise would take power from the large scales for good.
-    """
-    truths = [example.truth.fields[lesson.target] for example in lesson.examples]
-    scale = Scale.of(lesson.target, truths[0], NOISE_FLOOR_RANK)
-    means = conditional.means(scale(conditional.values[None, None]))
-    expected = [means[index] for index in indices]
-
-    def scatter(fields: Iterable[FloatArray]) -> Wedges:
-        return pooled_power(scale(field) - mean for field, mean in zip(fields, cycle(expected)))
-
-    def draws(correlation: CompactFilter) -> Iterator[FloatArray]:
-        for repeat in range(np.clip(NOISE_CELLS // lesson.cells, 1, 8)):
-            for example, index in zip(lesson.examples, indices, strict=True):
-                yield conditional.draw(index, example.canvas.noise(f"fit {lesson.target} {repeat}", correlation))
-
-    true, response = scatter(truths), Response.flat()
-    for _ in range(NOISE_ROUNDS):
-        response = response.improved(scatter(draws(response.filter().with_unit_variance())), true, NOISE_STIFFNESS, true.modes)
-    return response.filter().with_unit_variance()
 
 
 def _fit_kernel(lesson: Lesson, properties: Convolved, rng: np.random.Generator) -> tuple[Convolved, FloatArray]:

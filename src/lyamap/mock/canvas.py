@@ -17,7 +17,8 @@ class Canvas:
     """The fields known so far. Each step reads some and adds one.
 
     `indices` are the cells' places in the whole box along each axis, on which the random numbers depend, and `inner`
-    is the part that is not padding. A tile is a canvas with its own of both.
+    is the part that is not padding. A tile is a canvas with its own of both. An `antithetic` canvas has its
+    seed's noise with the sign turned.
     """
 
     fields: dict[str, FloatArray]
@@ -25,6 +26,7 @@ class Canvas:
     seed: int
     indices: tuple[IntArray, ...]
     inner: tuple[slice, ...]
+    antithetic: bool = False
 
     @classmethod
     def of(cls, grid: Grid, names: Iterable[str], seed: int) -> "Canvas":
@@ -48,12 +50,16 @@ class Canvas:
     def noise(self, label: str, correlation: CompactFilter | None = None) -> FloatArray:
         """Gaussian noise, independent for each label, and white unless it is filtered."""
         key = stream_key(self.seed, label)
-        return correlation(white_noise(key, self.indices)) if correlation else white_noise(key, self.indices)
+        return correlation(self._white(key)) if correlation else self._white(key)
+
+    def _white(self, key: int) -> FloatArray:
+        noise = white_noise(key, self.indices)
+        return -noise if self.antithetic else noise
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """A canvas to learn from, the canvas that holds its truth, and the planes of x that fits to single cells may use."""
+    """A canvas to learn from, the canvas that holds its truth, and the planes of x that cell-by-cell fits may use."""
 
     canvas: Canvas
     truth: Canvas

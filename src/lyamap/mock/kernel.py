@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray
 from lyamap.mock.response import monopole_error
@@ -14,7 +15,7 @@ PATIENCE, LEAST_GAIN = 3, 0.02  # stop after this many iterations that each cut 
 LARGEST_GAIN = 4.0
 
 
-def accepted(old: FloatArray, new: FloatArray, truth: Wedges, rng: np.random.Generator) -> FloatArray:
+def accepted(old: FloatArray, new: FloatArray, truth: Wedges, rng: np.random.Generator) -> NDArray[np.bool_]:
     """The paper's rule: keep a shell's update with probability min(1, exp(-(chi2_new - chi2_old) / 2))."""
     variance = 2 * truth.power**2 / truth.modes
     change = ((truth.power - new) ** 2 - (truth.power - old) ** 2) / variance

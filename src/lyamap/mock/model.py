@@ -11,7 +11,7 @@ from lyamap.core.box import by
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, require_memory
 from lyamap.core.fields import DENSITY, quantity
-from lyamap.core.grid import Grid, require_fields
+from lyamap.core.grid import REDSHIFT_TOLERANCE, Grid, require_fields
 from lyamap.mock.bias import BiasStep
 from lyamap.mock.canvas import Canvas
 from lyamap.mock.fgpa import FgpaStep
@@ -21,7 +21,7 @@ from lyamap.numerics.threads import serial_blas
 
 Step = BiasStep | ShiftStep | FgpaStep
 
-CELL_TOLERANCE, REDSHIFT_TOLERANCE = 0.01, 0.02
+CELL_TOLERANCE = 0.01
 BYTES_PER_CELL = 56
 
 
@@ -71,8 +71,8 @@ def require_like(grid: Grid, needs: Sequence[str], cell_size: tuple[float, ...],
     if not np.allclose(grid.box.cell_size, cell_size, rtol=CELL_TOLERANCE):
         cells = [max(1, round(side / cell)) for side, cell in zip(grid.box.size, cell_size, strict=True)]
         raise InputError(
-            f"{grid.source} has cells of {_sides(grid.box.cell_size)} Mpc/h, but {other} on {_sides(cell_size)} Mpc/h.\n"
-            f"Make the grid with {by(cells)} cells, or train a model at this cell size."
+            f"{grid.source} has cells of {_sides(grid.box.cell_size)} Mpc/h, "
+            f"but {other} on {_sides(cell_size)} Mpc/h.\nMake the grid with {by(cells)} cells, or train a model at this cell size."
         )
     if abs(grid.redshift - redshift) > REDSHIFT_TOLERANCE:
         raise InputError(

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray
 from lyamap.mock.canvas import Canvas, Example
@@ -57,8 +59,8 @@ class ShiftStep:
 
 
 def sample_columns(
-    examples: Sequence[Example], fields: Sequence[FloatArray], cells: int = FIT_CELLS
-) -> list[FloatArray]:
+    examples: Sequence[Example], fields: Sequence[NDArray[Any]], cells: int = FIT_CELLS
+) -> list[NDArray[Any]]:
     """For each example, the same random columns of its field on every call."""
     return [field[example.columns(cells // len(examples))] for example, field in zip(examples, fields, strict=True)]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lyamap.core.arrays import FloatArray
+from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
 from lyamap.numerics.filters import REACH, CompactFilter
 from lyamap.stats.power import PowerSpectrum, Wedges
@@ -44,7 +44,7 @@ class Response:
         """A gain of 1 everywhere."""
         return cls(np.zeros(len(KNOTS) * ORDERS))
 
-    def improved(self, mock: Wedges, truth: Wedges, stiffness: float, weights: FloatArray) -> "Response":
+    def improved(self, mock: Wedges, truth: Wedges, stiffness: float, weights: FloatArray | IntArray) -> "Response":
         """The response that would have given the true power, where this one gave the mock's.
 
         `weights` count each bin's modes, and `stiffness` is the count that it takes to bend the gain between two

@@ -79,8 +79,8 @@ class Plan:
 
     def reference_fields(self, present: Iterable[str]) -> list[str]:
         """The fields that training reads from a reference that has those `present`."""
-        guide = [HI_REDSHIFT if HI_REDSHIFT in present else FLUX_FIELDS["redshift"]] if self.redshift_hi else []
-        return list(dict.fromkeys(self.needs + self.targets + guide))
+        guide = [HI_REDSHIFT] if HI_REDSHIFT in present else [FLUX_FIELDS["redshift"]]
+        return list(dict.fromkeys(self.needs + self.targets + guide * self.redshift_hi))
 
 
 @serial_blas()
@@ -107,9 +107,9 @@ def train(
     grids, seed = [references] if isinstance(references, Grid) else list(references), settle_seed(seed)
     names = _checked_fields(grids, plan)
     truths = [_example(Canvas.of(grid, names, stream_key(seed, f"truth {n}"))) for n, grid in enumerate(grids)]
-    repeats = (
-        1 if plan.is_fgpa else np.clip(CALIBRATION_CELLS // sum(grid.box.cells for grid in grids), 1, MOST_REPEATS)
-    )
+    fewest = 2 if any(recipe.correlated for recipe in plan.recipes) else 1  # scatter is measured between seeds
+    wanted = 1 if plan.is_fgpa else CALIBRATION_CELLS // sum(grid.box.cells for grid in grids)
+    repeats = min(max(wanted, fewest), MOST_REPEATS)
     mocks = [_blank(truth, plan.needs, repeat) for truth in truths for repeat in range(repeats)]
     steps = _fit_steps(plan, truths, mocks, np.random.default_rng(seed))
     if plan.redshift_hi:
@@ -154,11 +154,14 @@ def _example(truth: Canvas) -> Example:
 
 
 def _blank(example: Example, needs: Sequence[str], repeat: int) -> Example:
-    """The example with only what painting starts from, and noise of its own."""
+    """The example with only what painting starts from.
+
+    Repeats come in fours: two seeds, then the same two with the noise reversed, which cancels most of its effect on
+    the mean power.
+    """
     fields = {name: example.truth.fields[name] for name in needs}
-    return replace(
-        example, canvas=replace(example.truth, fields=fields, seed=stream_key(example.truth.seed, str(repeat)))
-    )
+    seed = stream_key(example.truth.seed, f"{repeat // 4} {repeat % 2}")
+    return replace(example, canvas=replace(example.truth, fields=fields, seed=seed, antithetic=repeat % 4 >= 2))
 
 
 def _fit_steps(plan: Plan, truths: Sequence[Example], mocks: Sequence[Example], rng: np.random.Generator) -> list[Step]:

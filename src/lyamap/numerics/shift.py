@@ -20,10 +20,8 @@ def shift_columns(density: FloatArray, displacement: FloatArray, sigma: FloatArr
     pseudo-particles in each cell, so it has no shot noise.
     """
     out = np.zeros(density.shape, np.float32)
-    columns = (
-        np.ascontiguousarray(a, np.float32).reshape(-1, a.shape[-1]) for a in (density, displacement, sigma, out)
-    )
-    _shift(*columns, _rounded_ramp())
+    arrays = (np.ascontiguousarray(a, np.float32) for a in (density, displacement, sigma, out))
+    _shift(_rounded_ramp(), *(array.reshape(-1, out.shape[-1]) for array in arrays))
     return out
 
 
@@ -36,7 +34,7 @@ def _rounded_ramp() -> FloatArray:
 
 
 @compiled
-def _shift(density: FloatArray, displacement: FloatArray, sigma: FloatArray, out: FloatArray, ramp: FloatArray) -> None:
+def _shift(ramp: FloatArray, density: FloatArray, displacement: FloatArray, sigma: FloatArray, out: FloatArray) -> None:
     """The cloud-in-cell window is the second difference of a ramp, so the Gaussian's effect is that of its excess."""
     cells = density.shape[1]
     margin = int(TAIL * WIDEST) + 3

@@ -72,7 +72,7 @@ class PowerSpectrum:
         """The monopole, quadrupole and hexadecapole between `edges` in h/Mpc."""
         modes, (k, _, power, mu2, mu4) = self._means(edges, 1)
         quadrupole, hexadecapole = 5 * (3 * mu2 - power) / 2, 9 * (35 * mu4 - 30 * mu2 + 3 * power) / 8
-        return Multipoles(*(column[:, 0] for column in (k, modes, power, quadrupole, hexadecapole)))
+        return Multipoles(k[:, 0], modes[:, 0], power[:, 0], quadrupole[:, 0], hexadecapole[:, 0])
 
     def wedges(self, edges: ArrayLike | None = None, mu_bins: int = 4) -> Wedges:
         """P(k, mu) between `edges` in h/Mpc, in equal bins of |mu|."""
@@ -93,9 +93,9 @@ class PowerSpectrum:
     def _means(self, edges: ArrayLike | None, mu_bins: int) -> tuple[IntArray, FloatArray]:
         """Each bin's count of modes, and its means of k, mu, P, P mu^2 and P mu^4."""
         limits = default_edges(self.box) if edges is None else _checked(edges)
-        axes = [np.stack([self.box.wavenumbers(a), fourier.multiplicity(self.box.shape[a])]) for a in range(3)]
+        x, y, z = [np.stack([self.box.wavenumbers(a), fourier.multiplicity(self.box.shape[a])]) for a in range(3)]
         bounds = np.linspace(0, len(self.power), PARTS + 1).astype(int)
-        parts = in_threads(lambda span: _bin(span[0], span[1], self.power, *axes, limits, mu_bins), pairwise(bounds))
+        parts = in_threads(lambda span: _bin(span[0], span[1], self.power, x, y, z, limits, mu_bins), pairwise(bounds))
         modes, *sums = np.moveaxis(np.sum(parts, axis=0), -1, 0)
         return modes.astype(np.int64), _ratio(np.array(sums), modes)
 

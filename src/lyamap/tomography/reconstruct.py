@@ -3,8 +3,6 @@
 from dataclasses import fields
 from typing import Any
 
-import numpy as np
-
 from lyamap.core.box import Box, by
 from lyamap.core.errors import InputError, choose, require_memory
 from lyamap.core.grid import Grid
@@ -37,4 +35,4 @@ def reconstruct(
     require_memory(f"A map of {sightlines.source} with {by(box.shape)} cells", 16.0 * box.cells, "Raise --cell.")
     delta, used = METHODS[method](**settings).solve(sightlines, box)
     attributes = {"mean_flux": sightlines.mean_flux, "settings": {"method": method, **used}}
-    return Grid(box, {"delta_flux": np.from_dlpack(delta)}, sightlines.redshift, sightlines.cosmology, attributes)
+    return Grid(box, {"delta_flux": delta}, sightlines.redshift, sightlines.cosmology, attributes)

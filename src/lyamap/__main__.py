@@ -1,0 +1,5 @@
+"""`python -m lyamap`."""
+
+from lyamap.cli import main
+
+main()

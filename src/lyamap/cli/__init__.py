@@ -1,0 +1,47 @@
+"""The command line. Commands import what they need when they run, so that start-up stays quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from lyamap.cli import files, maps, mocks, statistics
+from lyamap.cli.progress import progress_bars
+from lyamap.core.errors import InputError, LyamapError
+from lyamap.core.version import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    *(files.demo, files.info, files.plot),
+    *(mocks.train, mocks.paint, statistics.validate, statistics.stats),
+    *(maps.observe, maps.reconstruct),
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Mocks and 3D maps of the Lyman-alpha forest. Lengths are comoving Mpc/h."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command, and exit with 2 for bad input or 1 for a failed run."""
+    try:
+        with progress_bars():
+            app(arguments, prog_name="lyamap")
+    except LyamapError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        print("The machine ran out of memory. Use a smaller box or larger cells.", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,44 @@
+"""`demo`, `info` and `plot`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lyamap.cli.options import Folder, Output, Overwrite
+
+AnyFile = Annotated[Path, Argument(metavar="FILE", help="A grid, sightlines or model file.")]
+
+
+def demo(output: Folder = Path("lyamap-demo"), overwrite: Overwrite = False) -> None:
+    """Run the whole loop on the data that ships with lyamap."""
+    from lyamap.workflows import demo
+
+    print(demo.demo(output, overwrite=overwrite))
+    print(f"Figure: {output / demo.FILES[0]}")
+
+
+def info(file: AnyFile) -> None:
+    """Print what a file holds."""
+    from lyamap.report.describe import describe
+
+    print(describe(file))
+
+
+def plot(
+    file: AnyFile,
+    output: Output,
+    field: Annotated[str | None, Option(help="Show only this dataset of a grid.")] = None,
+    axis: Annotated[str, Option(help="The axis that slices are normal to: x, y or z.")] = "x",
+    position: Annotated[float | None, Option(help="Where to slice, in Mpc/h. By default halfway.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw slices, sightlines, or a model's kernels and convergence."""
+    from lyamap.io.files import kind, read
+    from lyamap.io.grid import read_grid
+    from lyamap.io.output import require_writable
+    from lyamap.report import contents, panels
+
+    require_writable(output, overwrite, [file])
+    item = read_grid(file, [field]) if field and kind(file) == "grid" else read(file)
+    panels.save(contents.plot(item, field, axis=axis, position=position), output, overwrite=overwrite)

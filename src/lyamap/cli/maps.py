@@ -1,0 +1,67 @@
+"""`observe` and `reconstruct`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lyamap.cli.options import Field, GridFile, Output, Overwrite, Seed, given
+
+
+def observe(
+    grid: GridFile,
+    output: Output,
+    survey: Annotated[str, Option(help="pfs, tmt or clamato. The options below change its settings.")] = "pfs",
+    spacing: Annotated[float | None, Option(help="Mean distance between sightlines, in Mpc/h.")] = None,
+    resolution_sigma: Annotated[float | None, Option(help="The spectrograph's Gaussian sigma, in Mpc/h.")] = None,
+    snr_min: Annotated[float | None, Option(help="The lowest S/N per Angstrom.")] = None,
+    snr_max: Annotated[float | None, Option(help="The highest S/N per Angstrom.")] = None,
+    snr_slope: Annotated[float | None, Option(help="The count above a given S/N falls as S/N^-slope.")] = None,
+    continuum_scale: Annotated[float | None, Option(help="Continuum error is this over S/N, plus the floor.")] = None,
+    continuum_floor: Annotated[float | None, Option(help="Continuum error at infinite S/N.")] = None,
+    field: Field = None,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Observe a flux grid with a mock survey."""
+    from lyamap.io.grid import field_names, read_grid
+    from lyamap.io.output import require_writable
+    from lyamap.io.sightlines import write_sightlines
+    from lyamap.tomography.survey import flux_field, observe
+
+    require_writable(output, overwrite, [grid])
+    changes = given(spacing=spacing, resolution_sigma=resolution_sigma, snr_min=snr_min, snr_max=snr_max)
+    changes |= given(snr_slope=snr_slope, continuum_scale=continuum_scale, continuum_floor=continuum_floor)
+    field = field or flux_field(field_names(grid))
+    write_sightlines(observe(read_grid(grid, [field]), survey, field=field, seed=seed, **changes), output, overwrite)
+
+
+def reconstruct(
+    sightlines: Annotated[Path, Argument(metavar="SIGHTLINES", help="A sightlines file.")],
+    output: Output,
+    method: Annotated[str | None, Option(help="orca (the default) or wiener.")] = None,
+    cell: Annotated[float | None, Option(help="Cell size in Mpc/h. By default a fifth of the spacing.")] = None,
+    variance: Annotated[float | None, Option(help="wiener: the prior variance of delta.")] = None,
+    sigma_perp: Annotated[float | None, Option(help="wiener: correlation length across the sightlines.")] = None,
+    sigma_par: Annotated[float | None, Option(help="wiener: correlation length along them.")] = None,
+    k0: Annotated[float | None, Option(help="orca: pull towards the mean flux.")] = None,
+    k1: Annotated[float | None, Option(help="orca: penalty on roughness.")] = None,
+    k2: Annotated[float | None, Option(help="orca: penalty on flux above 1.")] = None,
+    k3: Annotated[float | None, Option(help="orca: pull towards 0 of flux below alpha.")] = None,
+    alpha: Annotated[float | None, Option(help="orca: the flux below which absorbers are deepened.")] = None,
+    smoothing_sigma: Annotated[float | None, Option(help="orca: the last stage's smoothing, in Mpc/h.")] = None,
+    tolerance: Annotated[float | None, Option(help="The error at which the solver stops.")] = None,
+    max_iterations: Annotated[int | None, Option(help="The iterations after which it gives up.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Map the 3D flux from sightlines. Defaults follow the survey."""
+    from lyamap.io.grid import write_grid
+    from lyamap.io.output import require_writable
+    from lyamap.io.sightlines import read_sightlines
+    from lyamap.tomography.reconstruct import reconstruct
+
+    require_writable(output, overwrite, [sightlines])
+    settings = given(variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
+    settings |= given(k0=k0, k1=k1, k2=k2, k3=k3, alpha=alpha, smoothing_sigma=smoothing_sigma)
+    settings |= given(tolerance=tolerance, max_iterations=max_iterations)
+    write_grid(reconstruct(read_sightlines(sightlines), method, cell=cell, **settings), output, overwrite)

@@ -1,0 +1,75 @@
+"""`train` and `paint`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lyamap.cli.options import GridFile, Output, Overwrite, Seed, given
+
+Properties = Annotated[
+    str | None,
+    Option(
+        metavar="A,B",
+        help="hydro-bam: what this step uses beside its convolved field. Any of the earlier densities, hessian_1, "
+        "hessian_2, hessian_3, tidal_2, tidal_3 and web_class, or none.",
+    ),
+]
+
+
+def train(
+    grids: Annotated[list[Path], Argument(metavar="GRID...", help="Hydrodynamic references.")],
+    output: Output,
+    method: Annotated[str | None, Option(help="neural-bam (the default), hydro-bam, nonlocal-fgpa or fgpa.")] = None,
+    space: Annotated[str, Option(help="The flux to learn: redshift or real.")] = "redshift",
+    gas: Annotated[
+        str, Option(help="The gas that flux is drawn from: painted, reference (the simulation's own) or none.")
+    ] = "painted",
+    temperature: Annotated[bool, Option("--temperature", help="Also learn the temperature.")] = False,
+    redshift_hi: Annotated[bool, Option("--redshift-hi", help="Also paint HI in redshift space.")] = False,
+    hii_properties: Properties = None,
+    hi_properties: Properties = None,
+    temperature_properties: Properties = None,
+    flux_properties: Properties = None,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Learn how gas and flux follow dark matter."""
+    from lyamap.io.grid import field_names, read_grid
+    from lyamap.io.model import write_model
+    from lyamap.io.output import require_writable
+    from lyamap.mock import training
+    from lyamap.report.describe import describe_model
+
+    require_writable(output, overwrite, grids)
+    lists = given(hii=hii_properties, hi=hi_properties, temperature=temperature_properties, flux=flux_properties)
+    properties = {
+        step: [name for name in text.lower().replace(",", " ").split() if name != "none"]
+        for step, text in lists.items()
+    }
+    settings = given(
+        method=method, space=space, gas=gas, temperature=temperature, redshift_hi=redshift_hi, properties=properties
+    )
+    plan = training.Plan(**settings)
+    model = training.train(
+        [read_grid(path, plan.reference_fields(field_names(path))) for path in grids], seed=seed, **settings
+    )
+    write_model(model, output, overwrite)
+    print(describe_model(model))
+
+
+def paint(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model from `train`.")],
+    grid: GridFile,
+    output: Output,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Paint gas and flux on a dark matter grid."""
+    from lyamap.io.grid import read_grid, write_grid
+    from lyamap.io.model import read_model
+    from lyamap.io.output import require_writable
+
+    require_writable(output, overwrite, [model, grid])
+    trained = read_model(model)
+    write_grid(trained.paint(read_grid(grid, trained.needs), seed=seed), output, overwrite)

@@ -1,0 +1,19 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+GridFile = Annotated[Path, Argument(metavar="GRID", help="A grid file.")]
+Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
+Folder = Annotated[Path, Option("--output", "-o", help="The folder to write in.")]
+Truth = Annotated[Path, Option(help="The grid that holds the true field.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.")]
+Seed = Annotated[int | None, Option(help="Random seed. By default one is drawn and recorded in the output.")]
+Field = Annotated[str | None, Option(help="The dataset to use. By default the flux, or else the grid's main field.")]
+
+
+def given(**settings: Any) -> dict[str, Any]:
+    """The settings that the user gave."""
+    return {name: value for name, value in settings.items() if value is not None}

@@ -1,0 +1,75 @@
+"""`stats` and `validate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lyamap.cli.options import Field, Folder, GridFile, Overwrite, Truth
+from lyamap.core.errors import InputError
+
+
+def stats(
+    grid: GridFile,
+    output: Folder,
+    field: Field = None,
+    cross: Annotated[Path | None, Option(metavar="GRID", help="Also measure the cross power with this grid.")] = None,
+    cross_field: Annotated[
+        str | None, Option(help="The dataset to cross with. By default the same as --field.")
+    ] = None,
+    window: Annotated[str, Option(help="The mass assignment to divide out: none, ngp, cic or tsc.")] = "none",
+    shot_noise: Annotated[float, Option(help="Shot noise to subtract, in (Mpc/h)^3: volume / particles.")] = 0.0,
+    k_edges: Annotated[str | None, Option(metavar="K,K,...", help="Bin edges in h/Mpc.")] = None,
+    triangle: Annotated[
+        tuple[float, float] | None, Option(metavar="K1 K2", help="The bispectrum's sides, in h/Mpc.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a field's spectra, correlation function and PDF."""
+    from lyamap.core.grid import Grid, main_field
+    from lyamap.io.grid import field_names, read_grid
+    from lyamap.io.output import require_folder
+    from lyamap.report.summary import FILES, write_summary
+    from lyamap.stats.bias import MATTER
+    from lyamap.stats.summary import summarise
+
+    def read(path: Path, *names: str | None) -> Grid:
+        return read_grid(path, {name: 0 for name in (*names, MATTER if MATTER in field_names(path) else None) if name})
+
+    require_folder(output, FILES, overwrite)
+    try:
+        edges = None if k_edges is None else [float(word) for word in k_edges.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"--k-edges is {k_edges!r}. Give numbers with commas between them.") from None
+    field = field or main_field(field_names(grid))
+    own, other = read(grid, field, None if cross else cross_field), read(cross, cross_field or field) if cross else None
+    summary = summarise(
+        own,
+        field,
+        other=other,
+        other_field=cross_field,
+        window=window,
+        shot_noise=shot_noise,
+        edges=edges,
+        sides=triangle,
+    )
+    write_summary(summary, output, overwrite=overwrite)
+
+
+def validate(
+    mocks: Annotated[list[Path], Argument(metavar="MOCK...", help="Mocks painted on the truth's dark matter.")],
+    truth: Truth,
+    output: Folder,
+    field: Field = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare mocks with the true simulation."""
+    from lyamap.io.grid import read_grid
+    from lyamap.io.output import require_folder
+    from lyamap.report.validation import FILES, validation_table, write_validation
+    from lyamap.stats import validation
+
+    require_folder(output, FILES, overwrite)
+    result = validation.validate(map(read_grid, mocks), read_grid(truth), field)
+    write_validation(result, output, overwrite=overwrite)
+    print(validation_table(result))

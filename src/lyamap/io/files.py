@@ -1,0 +1,40 @@
+"""Read and write any of the package's files."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lyamap.core.grid import Grid
+from lyamap.core.sightlines import Sightlines
+from lyamap.io import hdf5
+from lyamap.io.grid import read_grid, write_grid
+from lyamap.io.sightlines import read_sightlines, write_sightlines
+
+if TYPE_CHECKING:
+    from lyamap.mock.model import Model
+
+
+def kind(path: str | Path) -> str:
+    """Whether a file is a "grid", "sightlines" or a "model"."""
+    with hdf5.opened(Path(path)) as file:
+        return hdf5.kind_of(file)
+
+
+def read(path: str | Path) -> Any:
+    """The `Grid`, `Sightlines` or `Model` in a file."""
+    if (found := kind(path)) != "model":
+        return read_grid(path) if found == "grid" else read_sightlines(path)
+    from lyamap.io.model import read_model
+
+    return read_model(path)
+
+
+def write(item: "Grid | Sightlines | Model", path: str | Path, *, overwrite: bool = False) -> None:
+    """Write a file, whole or not at all. An existing file is replaced only with `overwrite`."""
+    if isinstance(item, Grid):
+        write_grid(item, Path(path), overwrite)
+    elif isinstance(item, Sightlines):
+        write_sightlines(item, Path(path), overwrite)
+    else:
+        from lyamap.io.model import write_model
+
+        write_model(item, Path(path), overwrite)

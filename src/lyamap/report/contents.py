@@ -1,0 +1,114 @@
+"""Figures of what a grid, a survey or a model holds."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import Box
+from lyamap.core.errors import InputError
+from lyamap.core.grid import Grid
+from lyamap.core.sightlines import Sightlines
+from lyamap.report.panels import WAVENUMBER, Slice, colours, figure_of
+
+if TYPE_CHECKING:
+    from lyamap.mock.model import Model
+
+MOST_POINTS = 50_000
+
+
+def plot(
+    item: "Grid | Sightlines | Model", field: str | None = None, *, axis: str = "x", position: float | None = None
+) -> Figure:
+    """A grid's slices, a survey's sightlines, or a model's filters and convergence.
+
+    Slices are normal to `axis` at `position` Mpc/h, and show one `field` or all.
+    """
+    if isinstance(item, Grid):
+        return _slices(item, [field] if field else list(item.fields), Slice(item.box, axis, position))
+    if field:
+        raise InputError(f"{item.source} is not a grid, so it has no field {field}. Leave out --field.")
+    if isinstance(item, Sightlines):
+        return _survey(item, Slice(Box(item.box_size, (1001,) * 3), axis, position))
+    return _model(item)
+
+
+def _slices(grid: Grid, names: list[str], plane: Slice) -> Figure:
+    stretch = grid.box.size[plane.horizontal] / grid.box.size[plane.vertical]
+    figure, panels = figure_of(len(names), 1, (13, 1.4 + 10 / stretch)) if stretch > 3 else figure_of(len(names))
+    for axes, name in zip(panels, names, strict=True):
+        plane.show(axes, grid[name], name, colours(name, plane.of(grid[name])))
+    figure.suptitle(f"Redshift {grid.redshift:g}, {plane}")
+    return figure
+
+
+def show_pixels(axes: Axes, sightlines: Sightlines, plane: Slice, title: str, style: dict[str, Any]) -> None:
+    """Draw the pixels within half a sightline spacing of a plane, coloured by delta."""
+    near = np.flatnonzero(abs(sightlines.position[:, plane.normal] - plane.position) <= sightlines.spacing / 2)
+    near = near[:: len(near) // MOST_POINTS + 1]
+    x, y = (sightlines.position[near, axis] for axis in (plane.horizontal, plane.vertical))
+    points = axes.scatter(x, y, c=sightlines.delta[near], s=9, marker="s", linewidths=0, **style)
+    axes.set_facecolor("0.75")
+    plane.label(axes, title)
+    axes.figure.colorbar(points, ax=axes, shrink=0.85)
+
+
+def _survey(sightlines: Sightlines, plane: Slice) -> Figure:
+    figure, (sky, side, best, typical) = figure_of(4, 2, (5.6, 4))
+    lines, first, line_of = np.unique(sightlines.sightline, return_index=True, return_inverse=True)
+    noise = np.bincount(line_of, sightlines.sigma) / np.bincount(line_of)
+    x, y, _ = sightlines.position[first].T
+    points = sky.scatter(x, y, c=noise, s=min(20, 8000 / len(lines)))
+    sky.set(title=f"{len(lines)} sightlines", xlabel="x [Mpc/h]", ylabel="y [Mpc/h]", aspect="equal")
+    figure.colorbar(points, ax=sky, label="mean sigma")
+    show_pixels(side, sightlines, plane, f"delta near {plane}", colours("delta_flux", sightlines.delta))
+    for axes, rank, title in ((best, 0, "Least noisy"), (typical, len(lines) // 2, "Median")):
+        own = np.flatnonzero(line_of == np.argsort(noise)[rank])
+        own = own[np.argsort(sightlines.position[own, 2])]
+        depth, sigma = sightlines.position[own, 2], sightlines.sigma[own]
+        axes.fill_between(depth, -sigma, sigma, color="0.85", label="sigma")
+        axes.plot(depth, sightlines.delta[own], ".-", linewidth=0.6, markersize=3, label="delta")
+        axes.set(title=f"{title} sightline", xlabel="z [Mpc/h]")
+        axes.legend()
+    return figure
+
+
+def _model(model: "Model") -> Figure:
+    from lyamap.mock.bias import BiasStep
+    from lyamap.mock.fgpa import FgpaStep, transmission
+    from lyamap.mock.properties import Convolved
+
+    steps = [step for step in model.steps if isinstance(step, BiasStep)]
+    if isinstance(formula := model.steps[0], FgpaStep):
+        figure, (axes,) = figure_of(1, size=(6, 4.5))
+        density = np.geomspace(0.05, 100, 200)
+        axes.semilogx(density, transmission(density[:, None], formula.optical_depth))
+        axes.set(title="Flux in each web class", xlabel="dark matter density", ylabel=formula.target)
+        return figure
+
+    figure, (first, transfer, convergence) = figure_of(3)
+    for number, step in enumerate(steps):
+        if isinstance(step.properties, Convolved):
+            _show_gain(first, step.properties.kernel.gain, model, number, step.target, "Kernel")
+        elif step.correlation:
+            _show_gain(first, step.correlation.gain, model, number, step.target, "Filter of the random draws")
+        _show_gain(transfer, step.finish.transfer.gain, model, number, step.target, "Final transfer")
+        convergence.semilogy(100 * step.errors[:-1], ".-", color=f"C{number}")
+        convergence.semilogy(len(step.errors) - 1, 100 * step.errors[-1], "*", color=f"C{number}", markersize=12)
+    convergence.set(
+        title="Convergence (star: after the transfer)", xlabel="kernel iteration", ylabel="rms monopole error [%]"
+    )
+    convergence.set_xticks(range(0, max(len(step.errors) for step in steps), 2))
+    for text in first.legend().get_texts():
+        text.set_parse_math(False)
+    figure.suptitle("Solid: across the line of sight. Dashed: along it.")
+    return figure
+
+
+def _show_gain(axes: Axes, gain: FloatArray, model: "Model", number: int, label: str, title: str) -> None:
+    radians = np.linspace(0, np.pi, len(gain))
+    axes.plot(radians / model.cell_size[0], gain[:, 0, 0], f"C{number}-", label=label)
+    axes.plot(radians / model.cell_size[2], gain[0, 0], f"C{number}--")
+    axes.set(title=title, xlabel=WAVENUMBER, ylabel="gain")

@@ -1,0 +1,82 @@
+"""What a file holds, in words."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import h5py
+import numpy as np
+
+from lyamap.core.box import by
+from lyamap.io import hdf5
+from lyamap.io.files import kind, read
+from lyamap.report.tables import markdown
+
+if TYPE_CHECKING:
+    from lyamap.mock.model import Model
+
+PIECE_CELLS = 2**24
+MOST_CELLS = 2**30  # larger datasets are listed without being read
+
+
+def describe(path: str | Path) -> str:
+    """A file's attributes and datasets, with the range of each, or a model's steps and errors.
+
+    The values of a grid or a survey are not checked, so that this can show what is wrong with them.
+    """
+    is_model = kind(path) == "model"
+    with hdf5.opened(Path(path)) as file:
+        lines = [f"{name}: {_text(hdf5.attribute(file, name))}" for name in file.attrs]
+        rows = [(name, by(array.shape), _units(array), *_range(array)) for name, array in hdf5.datasets(file).items()]
+    header = ("dataset", "shape", "units", "lowest", "mean", "highest", "not finite")
+    return "\n".join([*lines, "", describe_model(read(path)) if is_model else markdown(header, rows)])
+
+
+def describe_model(model: "Model") -> str:
+    """What a model needs and paints, and the errors that training left."""
+    from lyamap.mock.bias import BiasStep
+    from lyamap.mock.redshift_space import ShiftStep
+
+    rows, shifts = [], []
+    for step in model.steps:
+        if isinstance(step, ShiftStep):
+            shifts.append((step.target, step.source, step.shift))
+            continue
+        counts = ("-", "-")
+        if isinstance(step, BiasStep):
+            counts = (str(len(step.errors) - 1 or "-"), f"{step.cells_per_filled_bin:.0f}")
+            shifts += [(step.target, source.name, source.shift) for source in step.properties.sources if source.shift]
+        rows.append((step.target, *counts, f"{step.errors[-1]:.1%}"))
+    return "\n".join(
+        [
+            f"Paints on {', '.join(model.needs)} at z = {model.redshift:g}, in cells of {by(model.cell_size)} Mpc/h.",
+            markdown(("step", "kernel iterations", "cells per filled bin", "remaining rms monopole error"), rows),
+            *(
+                f"For {target}, {name} moves with velocity bias {shift.bias:.2f} and dispersion "
+                f"{shift.dispersion:.3g} km/s x density^{shift.exponent:.2f}."
+                for target, name, shift in shifts
+            ),
+            f"rms flux error: {model.held_out_error:.4f} in held-out volume, {model.fitted_error:.4f} in fitted.",
+        ]
+    )
+
+
+def _text(value: Any) -> str:
+    return by(value.ravel().tolist()) if isinstance(value, np.ndarray) else str(value)
+
+
+def _units(array: h5py.Dataset) -> str:
+    return _text(hdf5.attribute(array, "units")) if "units" in array.attrs else ""
+
+
+def _range(array: h5py.Dataset) -> tuple[str, ...]:
+    """The lowest, mean and highest finite value, and the count of the others."""
+    if array.dtype.kind not in "biuf" or not 0 < array.size <= MOST_CELLS:
+        return ("",) * 4
+    rows, lowest, highest, total, count = max(1, PIECE_CELLS * len(array) // array.size), np.inf, -np.inf, 0.0, 0
+    for start in range(0, len(array), rows):
+        piece = array[start : start + rows]
+        if len(piece := piece[np.isfinite(piece)]):
+            lowest, highest = min(lowest, float(piece.min())), max(highest, float(piece.max()))
+            total, count = total + piece.sum(dtype=float), count + len(piece)
+    values = [f"{value:.5g}" for value in (lowest, total / count, highest)] if count else [""] * 3
+    return (*values, str(array.size - count))

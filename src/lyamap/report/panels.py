@@ -1,0 +1,85 @@
+"""What the figures share: their layout, slices through fields, and saving."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.colors import CenteredNorm, LogNorm, Normalize
+from matplotlib.figure import Figure
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import Box
+from lyamap.core.errors import InputError, choose
+from lyamap.core.fields import FLUX, quantity
+from lyamap.io.output import staged_file
+from lyamap.stats.distribution import is_logarithmic
+
+AXES = ("x", "y", "z")
+WAVENUMBER = "k [h/Mpc]"
+
+
+def figure_of(panels: int, columns: int = 3, size: tuple[float, float] = (4.4, 3.6)) -> tuple[Figure, list[Axes]]:
+    """A figure with this many panels, each of `size` inches."""
+    columns = min(columns, panels)
+    rows = -(-panels // columns)
+    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(panels)]
+
+
+def save(figure: Figure, path: str | Path, *, overwrite: bool = False) -> None:
+    """Write a figure in the format that the path's extension names."""
+    path = Path(path)
+    extension = path.suffix.lower().removeprefix(".")
+    if extension not in set(FigureCanvasBase.get_supported_filetypes()) - {"pgf"}:
+        raise InputError(f"{path} does not end in an image format. Use .png, .pdf, .svg or .jpg.")
+    with staged_file(path, overwrite) as scratch:
+        figure.savefig(scratch, format=extension, dpi=110)
+
+
+def colours(name: str, values: FloatArray) -> dict[str, Any]:
+    """A colour map and range for the named field."""
+    if quantity(name) is FLUX:
+        return {"cmap": "magma", "norm": Normalize(0, 1)}
+    if is_logarithmic(name) and np.any(values > 0):
+        lowest, highest = np.quantile(values[values > 0], [0.001, 0.9995])
+        return {"cmap": "viridis", "norm": LogNorm(lowest, highest, clip=True)}
+    if values.min() >= 0:
+        return {"cmap": "viridis", "norm": Normalize(values.min(), values.max())}
+    return {"cmap": "RdBu", "norm": CenteredNorm(halfrange=float(np.quantile(abs(values), 0.995)) or 1)}
+
+
+class Slice:
+    """The plane of a box that is normal to `axis` at `position` Mpc/h, by default halfway."""
+
+    def __init__(self, box: Box, axis: str = "x", position: float | None = None) -> None:
+        self.box, self.normal = box, AXES.index(choose("axis", axis, AXES))
+        side = box.size[self.normal]
+        if position is not None and not 0 <= position <= side:
+            raise InputError(f"The slice at {axis} = {position:g} is outside the box. Give 0 to {side:g} Mpc/h.")
+        self.index = min(
+            int((0.5 if position is None else position / side) * box.shape[self.normal]), box.shape[self.normal] - 1
+        )
+        self.position = float(box.centres(self.normal)[self.index])
+        self.vertical, self.horizontal = (other for other in range(3) if other != self.normal)
+
+    def __str__(self) -> str:
+        return f"{AXES[self.normal]} = {self.position:.3g} Mpc/h"
+
+    def of(self, field: FloatArray) -> FloatArray:
+        """This plane of a field."""
+        return np.moveaxis(field, self.normal, 0)[self.index]
+
+    def label(self, axes: Axes, title: str) -> None:
+        """Give a panel this plane's limits and labels."""
+        axes.set(xlabel=f"{AXES[self.horizontal]} [Mpc/h]", ylabel=f"{AXES[self.vertical]} [Mpc/h]", aspect="equal")
+        axes.set(xlim=(0, self.box.size[self.horizontal]), ylim=(0, self.box.size[self.vertical]))
+        axes.set_title(title, parse_math=False)
+
+    def show(self, axes: Axes, field: FloatArray, title: str, style: dict[str, Any]) -> None:
+        """Draw this plane of a field, with a colour bar."""
+        extent = (0, self.box.size[self.horizontal], 0, self.box.size[self.vertical])
+        image = axes.imshow(self.of(field), origin="lower", extent=extent, interpolation="nearest", **style)
+        self.label(axes, title)
+        axes.figure.colorbar(image, ax=axes, shrink=0.85)

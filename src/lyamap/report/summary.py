@@ -1,0 +1,72 @@
+"""The tables and figure of a field's statistics."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lyamap.io.output import staged
+from lyamap.report.panels import WAVENUMBER, colours, figure_of, save
+from lyamap.report.tables import write_csv
+from lyamap.stats.distribution import is_logarithmic
+from lyamap.stats.power import Multipoles
+from lyamap.stats.summary import Summary
+
+TABLES = ("multipoles", "wedges", "power_1d", "correlation", "pdf", "bispectrum", "cross", "bias")
+FILES = ("stats.png", *(f"{name}.csv" for name in TABLES))
+
+
+def write_summary(summary: Summary, folder: str | Path, *, overwrite: bool = False) -> None:
+    """Write one CSV table for each statistic, and `stats.png`."""
+    with staged(Path(folder), overwrite, FILES) as scratch:
+        for name in TABLES:
+            if (result := getattr(summary, name)) is not None:
+                write_csv(result, scratch / f"{name}.csv")
+        save(summary_figure(summary), scratch / FILES[0])
+
+
+def summary_figure(summary: Summary) -> Figure:
+    """One panel for each statistic."""
+    figure, (poles, wedges, line, distribution, correlation, triangles, *cross) = figure_of(6 + bool(summary.cross))
+    figure.suptitle(summary.field, parse_math=False)
+    _show_multipoles(poles, summary.multipoles, "Multipoles")
+    if summary.cross:
+        _show_multipoles(cross[0], summary.cross, "Cross-power multipoles")
+
+    count = summary.wedges.k.shape[1]
+    for n, (k, power) in enumerate(zip(summary.wedges.k.T, summary.wedges.power.T, strict=True)):
+        filled = np.isfinite(k)
+        wedges.plot(k[filled], (k * power)[filled], label=f"mu from {n / count:g} to {(n + 1) / count:g}")
+    wedges.set(title="P(k, mu)", xlabel=WAVENUMBER, ylabel="k P [(Mpc/h)$^2$]")
+    wedges.legend()
+
+    line.plot(summary.power_1d.k, summary.power_1d.k * summary.power_1d.power / np.pi)
+    line.set(title="1D power", xlabel=WAVENUMBER, ylabel=r"k P / $\pi$")
+    distribution.stairs(summary.pdf.density, np.append(summary.pdf.lower, summary.pdf.upper[-1]))
+    distribution.set(
+        title="PDF", xlabel="value", yscale="log", xscale="log" if is_logarithmic(summary.field) else "linear"
+    )
+
+    xi = summary.correlation
+    scaled = xi.xi * np.hypot(xi.r_par, xi.r_perp) ** 2
+    image = correlation.pcolormesh(xi.r_perp[0], xi.r_par[:, 0], scaled, shading="nearest", **colours("xi", scaled))
+    correlation.set(title=r"$r^2 \xi$ [(Mpc/h)$^2$]", xlabel="r_perp [Mpc/h]", ylabel="r_par [Mpc/h]")
+    figure.colorbar(image, ax=correlation)
+
+    shapes = summary.bispectrum
+    triangles.plot(shapes.angle, shapes.reduced, ".-")
+    triangles.set(
+        title=f"k1 = {shapes.k1[0]:.2g}, k2 = {shapes.k2[0]:.2g} h/Mpc",
+        xlabel="angle [degrees]",
+        ylabel="reduced bispectrum",
+    )
+    return figure
+
+
+def _show_multipoles(axes: Axes, poles: Multipoles, title: str) -> None:
+    filled = poles.modes > 0
+    for name in ("monopole", "quadrupole", "hexadecapole"):
+        axes.plot(poles.k[filled], (poles.k * getattr(poles, name))[filled], label=name)
+    axes.set(title=title, xlabel=WAVENUMBER, ylabel="k P [(Mpc/h)$^2$]")
+    axes.legend()
