@@ -54,7 +54,8 @@ def report(label: str, call: float, command: tuple[float, float], shape: tuple[i
     """Print a job's cost through the Python call and through the command."""
     pair, (whole, peak) = fft_pair(shape), command
     print(
-        f"{label}, {'x'.join(map(str, shape))}, {os.cpu_count()} cores: call {call:.2f} s = {call / pair:.0f} FFT pairs; "
+        f"{label}, {'x'.join(map(str, shape))}, {os.cpu_count()} cores: "
+        f"call {call:.2f} s = {call / pair:.0f} FFT pairs; "
         f"command {whole:.2f} s = {whole / pair:.0f} pairs, {peak / 1e9:.2f} GB = {peak / np.prod(shape):.0f} B/cell",
         flush=True,
     )

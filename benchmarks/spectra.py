@@ -46,7 +46,8 @@ def multipoles() -> None:
     theirs, poles = seconds(run, 15), lyamap.power_spectrum(grid).multipoles(edges)
     difference = abs(run()["binned_poles"] - [poles.monopole, poles.quadrupole, poles.hexadecapole]) / poles.monopole
     print(
-        f"  abacusutils {theirs * 1000:.0f} ms = {theirs / ours:.2f} x ours; largest difference {difference.max():.1e} of the monopole"
+        f"  abacusutils {theirs * 1000:.0f} ms = {theirs / ours:.2f} x ours; "
+        f"largest difference {difference.max():.1e} of the monopole"
     )
 
 
@@ -70,7 +71,8 @@ def bispectrum() -> None:
         abs(a - b).max() / abs(a).max() for a, b in ((result.bispectrum, other.B), (result.reduced, other.Q))
     )
     print(
-        f"  Pylians {theirs * 1000:.0f} ms = {theirs / ours:.0f} x ours; largest difference {difference:.1e} of the peak"
+        f"  Pylians {theirs * 1000:.0f} ms = {theirs / ours:.0f} x ours; "
+        f"largest difference {difference:.1e} of the peak"
     )
 
 

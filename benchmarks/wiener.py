@@ -45,11 +45,8 @@ def compare(label: str, survey: lyamap.Sightlines, program: Path | None, folder:
     """Time one survey."""
     lyamap.write(survey, folder / "survey.h5", overwrite=True)
     call = seconds(lambda: lyamap.reconstruct(survey, "wiener", cell=0.5))
-    command = process(
-        [*LYAMAP, *["reconstruct", "survey.h5", "-o", "map.h5", "--method", "wiener", "--cell", "0.5", "--overwrite"]],
-        folder,
-        5,
-    )
+    options = ["--method", "wiener", "--cell", 0.5, "--overwrite"]
+    command = process([*LYAMAP, "reconstruct", "survey.h5", "-o", "map.h5", *options], folder, 5)
     ours = lyamap.read(folder / "map.h5")
     shape, settings = ours.box.shape, ours.attributes["settings"]
     report(f"Wiener, {label}, {len(survey.delta)} pixels", call, command, shape)

@@ -1,5 +1,8 @@
 """The command line. Commands import what they need when they run, so that start-up stays quick."""
 
+import atexit
+import gc
+import os
 import sys
 from typing import Annotated
 
@@ -34,7 +37,15 @@ def _root(
     """Mocks and 3D maps of the Lyman-alpha forest. Lengths are comoving Mpc/h."""
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
+    """The program. A command is short-lived, so it skips work that only a long-lived process needs."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # jobs use their own threads, and idle BLAS threads spin
+    gc.set_threshold(200_000)  # importing Numba makes so many objects that collecting them takes a quarter of the time
+    atexit.register(gc.freeze)
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
     """Run a command, and exit with 2 for bad input or 1 for a failed run."""
     try:
         with progress_bars():

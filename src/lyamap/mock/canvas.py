@@ -1,7 +1,7 @@
 """The periodic mesh on which a model's steps work."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.fft import next_fast_len
@@ -18,7 +18,7 @@ class Canvas:
 
     `indices` are the cells' places in the whole box along each axis, on which the random numbers depend, and `inner`
     is the part that is not padding. A tile is a canvas with its own of both. An `antithetic` canvas has its
-    seed's noise with the sign turned.
+    seed's noise with the sign turned. `derived` keeps one step's network inputs for the next.
     """
 
     fields: dict[str, FloatArray]
@@ -27,6 +27,7 @@ class Canvas:
     indices: tuple[IntArray, ...]
     inner: tuple[slice, ...]
     antithetic: bool = False
+    derived: dict[Hashable, FloatArray] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, grid: Grid, names: Iterable[str], seed: int) -> "Canvas":

@@ -72,7 +72,8 @@ def require_like(grid: Grid, needs: Sequence[str], cell_size: tuple[float, ...],
         cells = [max(1, round(side / cell)) for side, cell in zip(grid.box.size, cell_size, strict=True)]
         raise InputError(
             f"{grid.source} has cells of {_sides(grid.box.cell_size)} Mpc/h, "
-            f"but {other} on {_sides(cell_size)} Mpc/h.\nMake the grid with {by(cells)} cells, or train a model at this cell size."
+            f"but {other} on {_sides(cell_size)} Mpc/h.\n"
+            f"Make the grid with {by(cells)} cells, or train a model at this cell size."
         )
     if abs(grid.redshift - redshift) > REDSHIFT_TOLERANCE:
         raise InputError(

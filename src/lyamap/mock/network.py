@@ -7,6 +7,7 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
+from lyamap.numerics.threads import compiled
 
 HIDDEN = (32, 16)
 STEPS, BATCH, LEARNING_RATE = 6000, 512, 0.01
@@ -31,8 +32,15 @@ class Network:
     def run(self, workspace: list[FloatArray]) -> FloatArray:
         """The prediction and its expected absolute error, for the features in `workspace[0][:-1]`."""
         for layer, (inputs, outputs) in zip(self.layers[:-1], pairwise(workspace), strict=False):
-            np.maximum(np.matmul(layer, inputs, out=outputs[:-1]), 0, out=outputs[:-1])
+            _rectify(np.matmul(layer, inputs, out=outputs[:-1]).ravel())
         return np.matmul(self.layers[-1], workspace[-2], out=workspace[-1])
+
+
+@compiled
+def _rectify(values: FloatArray) -> None:
+    """Several times faster than `np.maximum` with a scalar."""
+    for n in range(len(values)):
+        values[n] = max(values[n], np.float32(0))
 
 
 def fit_network(features: FloatArray, target: FloatArray, rng: np.random.Generator) -> Network:

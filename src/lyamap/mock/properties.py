@@ -82,10 +82,16 @@ class Neighbourhood:
     scales: tuple[Scale, ...]
 
     def __call__(self, canvas: Canvas) -> list[FloatArray]:
+        keys = list(zip(self.sources, self.scales, strict=True))
+        canvas.derived = {key: field for key, field in canvas.derived.items() if key in keys}
         fields = []
-        for source, scale in zip(self.sources, self.scales, strict=True):
-            field = source(canvas)
-            fields.append(scale(field, out=None if field is canvas.fields[source.name] else field))
+        for source, scale in keys:
+            if (field := canvas.derived.get((source, scale))) is None:
+                field = source(canvas)
+                field = scale(field, out=None if field is canvas.fields[source.name] else field)
+            if source.sigma:  # smoothing costs the most, and consecutive steps share it
+                canvas.derived[source, scale] = field
+            fields.append(field)
         return fields
 
     def fill(self, fields: list[FloatArray], x: IntArray, y: IntArray, out: FloatArray) -> None:

@@ -21,7 +21,7 @@ def shift_columns(density: FloatArray, displacement: FloatArray, sigma: FloatArr
     """
     out = np.zeros(density.shape, np.float32)
     arrays = (np.ascontiguousarray(a, np.float32) for a in (density, displacement, sigma, out))
-    _shift(_rounded_ramp(), *(array.reshape(-1, out.shape[-1]) for array in arrays))
+    _shift(_rounded_ramp(), *(array.reshape(-1, density.shape[-1]) for array in arrays))
     return out
 
 
