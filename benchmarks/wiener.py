@@ -20,10 +20,7 @@ def clamato_survey() -> lyamap.Sightlines:
     survey = lyamap.observe(forest((60, 48, 876)), "clamato", seed=7)
     first = np.random.default_rng(7).integers(0, 876 - 500, survey.count).repeat(876)
     depth = np.tile(np.arange(876), survey.count)
-    keep = (depth >= first) & (depth < first + 500)
-    return replace(
-        survey, **{name: getattr(survey, name)[keep] for name in ("position", "delta", "sigma", "sightline")}
-    )
+    return survey.select((depth >= first) & (depth < first + 500))
 
 
 def dachshund(

@@ -6,6 +6,7 @@ from .core.errors import LyamapError as LyamapError
 from .core.grid import Grid as Grid
 from .core.sightlines import Sightlines as Sightlines
 from .core.version import __version__ as __version__
+from .io.catalogue import read_catalogue as read_catalogue
 from .io.files import read as read
 from .io.files import write as write
 from .io.grid import read_grid as read_grid
@@ -13,6 +14,8 @@ from .mock.model import Model as Model
 from .mock.training import train as train
 from .report.contents import plot as plot
 from .report.describe import describe as describe
+from .report.populations import write_population as write_population
+from .report.score import write_score as write_score
 from .report.summary import write_summary as write_summary
 from .report.validation import write_validation as write_validation
 from .stats.bias import linear_bias as linear_bias
@@ -23,6 +26,13 @@ from .stats.distribution import pdf as pdf
 from .stats.power import power_spectrum as power_spectrum
 from .stats.summary import summarise as summarise
 from .stats.validation import validate as validate
+from .structure.catalogues import find_clusters as find_clusters
+from .structure.catalogues import find_voids as find_voids
+from .structure.populations import compare_catalogues as compare_catalogues
+from .structure.populations import radius_function as radius_function
+from .structure.populations import stacked_profile as stacked_profile
+from .structure.scores import score as score
+from .structure.web import find_web as find_web
 from .tomography.reconstruct import reconstruct as reconstruct
 from .tomography.survey import Survey as Survey
 from .tomography.survey import observe as observe

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lyamap.cli import files, maps, mocks, statistics
+from lyamap.cli import files, maps, mocks, statistics, structures
 from lyamap.cli.progress import progress_bars
 from lyamap.core.errors import InputError, LyamapError
 from lyamap.core.version import __version__
@@ -18,6 +18,7 @@ for command in (
     *(files.demo, files.info, files.plot),
     *(mocks.train, mocks.paint, statistics.validate, statistics.stats),
     *(maps.observe, maps.reconstruct),
+    *(structures.web, structures.voids, structures.clusters, structures.score),
 ):
     app.command()(command)
 

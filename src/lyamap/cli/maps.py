@@ -39,8 +39,16 @@ def observe(
 def reconstruct(
     sightlines: Annotated[Path, Argument(metavar="SIGHTLINES", help="A sightlines file.")],
     output: Output,
-    method: Annotated[str | None, Option(help="orca (the default) or wiener.")] = None,
+    method: Annotated[str | None, Option(help="matched (the default), wiener or orca.")] = None,
     cell: Annotated[float | None, Option(help="Cell size in Mpc/h. By default a fifth of the spacing.")] = None,
+    errors: Annotated[bool, Option("--errors", help="Add error maps and the distance to a sightline.")] = False,
+    error_smoothing_sigma: Annotated[float | None, Option(help="The second error map's smoothing, in Mpc/h.")] = None,
+    error_draws: Annotated[int | None, Option(help="Simulated surveys behind the errors; 32 by default.")] = None,
+    realisations: Annotated[int, Option(help="Add this many constrained realisations.")] = 0,
+    tune: Annotated[bool, Option("--tune", help="Choose the settings not given by leaving out sightlines.")] = False,
+    seed: Seed = None,
+    prior: Annotated[Path | None, Option(metavar="GRID", help="matched: take the spectrum from this flux.")] = None,
+    amplitude: Annotated[float | None, Option(help="matched: multiply the prior's power by this.")] = None,
     variance: Annotated[float | None, Option(help="wiener: the prior variance of delta.")] = None,
     sigma_perp: Annotated[float | None, Option(help="wiener: correlation length across the sightlines.")] = None,
     sigma_par: Annotated[float | None, Option(help="wiener: correlation length along them.")] = None,
@@ -55,13 +63,25 @@ def reconstruct(
     overwrite: Overwrite = False,
 ) -> None:
     """Map the 3D flux from sightlines. Defaults follow the survey."""
-    from lyamap.io.grid import write_grid
+    from lyamap.io.grid import read_field, write_grid
     from lyamap.io.output import require_writable
     from lyamap.io.sightlines import read_sightlines
     from lyamap.tomography.reconstruct import reconstruct
 
-    require_writable(output, overwrite, [sightlines])
-    settings = given(variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
+    require_writable(output, overwrite, [sightlines, prior or sightlines])
+    settings = given(prior=prior and read_field(prior), amplitude=amplitude)
+    settings |= given(variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
     settings |= given(k0=k0, k1=k1, k2=k2, k3=k3, alpha=alpha, smoothing_sigma=smoothing_sigma)
     settings |= given(tolerance=tolerance, max_iterations=max_iterations)
-    write_grid(reconstruct(read_sightlines(sightlines), method, cell=cell, **settings), output, overwrite)
+    extras = given(errors=errors, error_smoothing_sigma=error_smoothing_sigma, error_draws=error_draws)
+    extras |= given(realisations=realisations, tune=tune, seed=seed)
+    flux_map = reconstruct(read_sightlines(sightlines), method, cell=cell, **extras, **settings)
+    write_grid(flux_map, output, overwrite)
+    if tune:
+        print(
+            ", ".join(
+                f"{name} = {value:.4g}"
+                for name, value in flux_map.attributes["settings"].items()
+                if isinstance(value, float)
+            )
+        )

@@ -26,15 +26,12 @@ def stats(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a field's spectra, correlation function and PDF."""
-    from lyamap.core.grid import Grid, main_field
-    from lyamap.io.grid import field_names, read_grid
+    from lyamap.core.grid import main_field
+    from lyamap.io.grid import field_names, read_field, read_grid
     from lyamap.io.output import require_folder
     from lyamap.report.summary import FILES, write_summary
     from lyamap.stats.bias import MATTER
     from lyamap.stats.summary import summarise
-
-    def read(path: Path, *names: str | None) -> Grid:
-        return read_grid(path, {name: 0 for name in (*names, MATTER if MATTER in field_names(path) else None) if name})
 
     require_folder(output, FILES, overwrite)
     try:
@@ -42,7 +39,8 @@ def stats(
     except ValueError:
         raise InputError(f"--k-edges is {k_edges!r}. Give numbers with commas between them.") from None
     field = field or main_field(field_names(grid))
-    own, other = read(grid, field, None if cross else cross_field), read(cross, cross_field or field) if cross else None
+    names = [field, *([cross_field] if cross_field and not cross else []), *({MATTER} & set(field_names(grid)))]
+    own, other = read_grid(grid, names), read_field(cross, cross_field or field, [MATTER]) if cross else None
     summary = summarise(
         own,
         field,

@@ -41,6 +41,9 @@ QUANTITIES = {
     "dm_velocity_y": VELOCITY,
     "dm_velocity_z": VELOCITY,
     "delta_flux_sigma": Quantity("1", 0, remedy="Store a standard deviation."),
+    "delta_flux_smoothed": CONTRAST,
+    "delta_flux_smoothed_sigma": Quantity("1", 0, remedy="Store a standard deviation."),
+    "sightline_distance": Quantity("Mpc/h", 0, remedy="Store a distance."),
     "web_class": Quantity("1", 0, 3, "Store 0 void, 1 sheet, 2 filament, 3 node."),
 }
 """In the order in which a command picks a field when none is named."""
@@ -48,7 +51,8 @@ QUANTITIES = {
 
 def quantity(name: str) -> Quantity:
     """The kind of the named field. Any finite values will do in a field of the user's own."""
-    return QUANTITIES.get(name, Quantity("unknown"))
+    numbered = name.startswith(("delta_flux_realisation_", "web_eigen"))
+    return QUANTITIES.get(name, CONTRAST if numbered else Quantity("unknown"))
 
 
 def checked(name: str, values: ArrayLike, kind: Quantity, dtype: type = np.float32) -> NDArray[Any]:

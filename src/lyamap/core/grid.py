@@ -84,3 +84,12 @@ class Grid:
     def fingerprint(self, name: str) -> str:
         """A short hash of a field, by which a training box can be recognised later."""
         return hashlib.blake2b(self[name][0].tobytes() + self[name][:, 0].tobytes(), digest_size=8).hexdigest()
+
+
+def require_same_redshift(grid: Grid, truth: Grid) -> None:
+    """Refuse to compare grids from different times."""
+    if abs(grid.redshift - truth.redshift) > REDSHIFT_TOLERANCE:
+        raise InputError(
+            f"{grid.source} is at redshift {grid.redshift:g}, but {truth.source} is at {truth.redshift:g}.\n"
+            "Use the truth of the same box and redshift."
+        )

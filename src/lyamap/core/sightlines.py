@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.fields import CONTRAST, Quantity, checked
 
+PIXEL_ARRAYS = ("position", "delta", "sigma", "sightline")
 SIGMA = Quantity("1", 1e-12, remedy="Every pixel needs a sigma above 0; drop those that carry no data.")
 INDEX = Quantity("1", 0, remedy="Number the sightlines from 0.")
 
@@ -94,13 +95,28 @@ class Sightlines:
         It is the root of the area per sightline, in the layers of the box where a typical pixel lies, so forests
         that span part of the depth count only where they have pixels.
         """
-        order = np.lexsort((self.position[:, 2], self.sightline))
+        order = self._order
         depth, line = self.position[order, 2], self.sightline[order]
         first = np.flatnonzero(np.diff(line, prepend=-1))
         near, far = np.sort(depth[first]), np.sort(depth[np.append(first[1:], len(line)) - 1])
         sample = depth[:: max(1, len(depth) // 10_007)]
         crossing = np.searchsorted(near, sample, "right") - np.searchsorted(far, sample, "left")
         return math.sqrt(self._covered_area(self.position[order[first], :2]) / float(np.median(crossing)))
+
+    @cached_property
+    def pixel_length(self) -> float:
+        """The median distance between neighbouring pixels of a sightline, in Mpc/h; the spacing if there are none."""
+        steps = np.linalg.norm(np.diff(self.position[self._order], axis=0), axis=1)
+        steps = steps[(np.diff(self.sightline[self._order]) == 0) & (steps > 0)]
+        return float(np.median(steps)) if len(steps) else self.spacing
+
+    def select(self, pixels: NDArray[Any]) -> "Sightlines":
+        """The survey with only the pixels that this mask or index picks."""
+        return replace(self, **{name: getattr(self, name)[pixels] for name in PIXEL_ARRAYS})
+
+    @cached_property
+    def _order(self) -> IntArray:
+        return np.lexsort((self.position[:, 2], self.sightline))
 
     def _covered_area(self, points: FloatArray) -> float:
         """The part of the box's face that the sightlines' footprint fills, in (Mpc/h)^2.

@@ -10,6 +10,8 @@ from lyamap.io.grid import read_grid, write_grid
 from lyamap.io.sightlines import read_sightlines, write_sightlines
 
 if TYPE_CHECKING:
+    from astropy.table import Table
+
     from lyamap.mock.model import Model
 
 
@@ -20,7 +22,7 @@ def kind(path: str | Path) -> str:
 
 
 def read(path: str | Path) -> Any:
-    """The `Grid`, `Sightlines` or `Model` in a file."""
+    """The `Grid`, `Sightlines` or `Model` in an HDF5 file."""
     if (found := kind(path)) != "model":
         return read_grid(path) if found == "grid" else read_sightlines(path)
     from lyamap.io.model import read_model
@@ -28,12 +30,16 @@ def read(path: str | Path) -> Any:
     return read_model(path)
 
 
-def write(item: "Grid | Sightlines | Model", path: str | Path, *, overwrite: bool = False) -> None:
+def write(item: "Grid | Sightlines | Model | Table", path: str | Path, *, overwrite: bool = False) -> None:
     """Write a file, whole or not at all. An existing file is replaced only with `overwrite`."""
     if isinstance(item, Grid):
         write_grid(item, Path(path), overwrite)
     elif isinstance(item, Sightlines):
         write_sightlines(item, Path(path), overwrite)
+    elif hasattr(item, "colnames"):
+        from lyamap.io.catalogue import write_catalogue
+
+        write_catalogue(item, Path(path), overwrite)
     else:
         from lyamap.io.model import write_model
 

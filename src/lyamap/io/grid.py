@@ -1,6 +1,6 @@
 """The `lyamap-grid` format."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import h5py
@@ -8,7 +8,7 @@ import h5py
 from lyamap.core.box import Box
 from lyamap.core.errors import InputError
 from lyamap.core.fields import QUANTITIES, quantity
-from lyamap.core.grid import Grid, require_fields
+from lyamap.core.grid import Grid, main_field, require_fields
 from lyamap.io import hdf5
 
 
@@ -27,6 +27,12 @@ def read_grid(path: str | Path, fields: Iterable[str] | None = None) -> Grid:
         box = Box(hdf5.attribute(file, "box_size"), arrays[names[0]].shape, _is_periodic(file))
         header = hdf5.read_header(file, ("box_size", "periodic"))
         return Grid(box, hdf5.load({name: arrays[name] for name in names}), **header)
+
+
+def read_field(path: str | Path, field: str | None = None, beside: Collection[str] = ()) -> Grid:
+    """Read one field, by default the main one, and those `beside` it that the file has."""
+    present = field_names(path)
+    return read_grid(path, [field or main_field(present), *(name for name in present if name in beside)])
 
 
 def _arrays(file: h5py.File) -> dict[str, h5py.Dataset]:

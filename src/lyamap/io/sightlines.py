@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from lyamap.core.grid import require_fields
-from lyamap.core.sightlines import Sightlines
+from lyamap.core.sightlines import PIXEL_ARRAYS, Sightlines
 from lyamap.io import hdf5
 
-PIXEL_ARRAYS = ("position", "delta", "sigma", "sightline")
 SCALARS = ("box_size", "mean_flux", "resolution_sigma")
 
 

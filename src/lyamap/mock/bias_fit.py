@@ -17,12 +17,12 @@ from lyamap.mock.network import fit_network
 from lyamap.mock.properties import Convolved, Neighbourhood, Predicted, Source
 from lyamap.mock.recipes import Recipe
 from lyamap.mock.redshift_space import fit_shift
-from lyamap.mock.response import SHELLS, Response, pooled_power
 from lyamap.mock.scale import Scale
 from lyamap.mock.scatter import Binned, fit_correlation
 from lyamap.numerics import fourier
 from lyamap.numerics.filters import REACH, CompactFilter
 from lyamap.stats.power import Wedges
+from lyamap.stats.response import SHELLS, Response, pooled_power
 
 NETWORK_CELLS = 600_000
 EDGE_CELLS = 200_000

@@ -14,10 +14,10 @@ from lyamap.core.errors import InputError
 from lyamap.mock import redshift_space
 from lyamap.mock.canvas import Canvas, Example
 from lyamap.mock.redshift_space import VELOCITY, fit_shift, sample_columns, shifted
-from lyamap.mock.response import SHELLS, monopole_error, pooled_power
 from lyamap.numerics import tensors
 from lyamap.numerics.threads import by_planes
 from lyamap.stats.power import Wedges
+from lyamap.stats.response import SHELLS, monopole_error, pooled_power
 
 DM = "dm_density"
 CLASSES = 16

@@ -8,12 +8,12 @@ from scipy.special import ndtr
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
-from lyamap.mock.response import SHELLS, Response, monopole_error, pooled_power
 from lyamap.mock.scale import Scale
 from lyamap.numerics import fourier
 from lyamap.numerics.filters import CompactFilter
 from lyamap.numerics.threads import compiled, over_range
 from lyamap.stats.power import Wedges
+from lyamap.stats.response import SHELLS, Response, monopole_error, pooled_power
 
 ROUNDS = 4
 STIFFNESS = 20.0

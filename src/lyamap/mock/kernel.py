@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray
-from lyamap.mock.response import monopole_error
 from lyamap.numerics.filters import CompactFilter
 from lyamap.stats.power import Wedges
+from lyamap.stats.response import monopole_error
 
 MOST_ITERATIONS = 40
 PATIENCE, LEAST_GAIN = 3, 0.02  # stop after this many iterations that each cut the best error by less than this

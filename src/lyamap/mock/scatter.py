@@ -12,10 +12,10 @@ import numpy as np
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.mock.canvas import Example
 from lyamap.mock.conditional import Conditional
-from lyamap.mock.response import Response, pooled_power
 from lyamap.mock.scale import Scale
 from lyamap.numerics.filters import CompactFilter
 from lyamap.stats.power import Wedges
+from lyamap.stats.response import Response, pooled_power
 
 OWN_ROUNDS, TOTAL_ROUNDS = 2, 3
 STIFFNESS = 3.0

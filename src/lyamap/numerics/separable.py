@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -32,11 +33,20 @@ class Separable:
             [(span, xp.asarray(block.astype(dtype))) for span, block in _dense_blocks(band, rows)]
             for band, rows in zip(bands, BLOCK_ROWS, strict=True)
         ]
+        self.shape = tuple(len(band.columns) for band in bands)
+        self._starts = [0, *accumulate(block.shape[0] for _, block in self.blocks[0])]
 
     def __call__(self, values: Array) -> Array:
-        sheets = self.xp.reshape(values, (values.shape[0], -1))
-        slabs = in_threads(lambda x: self._slab(x[1] @ sheets[x[0], :], values.shape[1:]), self.blocks[0])
-        return self.xp.concat(slabs, axis=0)
+        sheets, out = self.xp.reshape(values, (values.shape[0], -1)), self.xp.empty(self.shape, dtype=values.dtype)
+
+        def fill(number: int) -> None:
+            span, block = self.blocks[0][number]
+            out[self._starts[number] : self._starts[number + 1], ...] = self._slab(
+                block @ sheets[span, :], values.shape[1:]
+            )
+
+        in_threads(fill, range(len(self.blocks[0])))
+        return out
 
     def _slab(self, sheets: Array, face: tuple[int, int]) -> Array:
         """The operators along y and z, on a few planes of x, which stay in the cache."""
@@ -68,13 +78,16 @@ def window_band(at: FloatArray, cells: int, window: Callable[[FloatArray], Float
     return Band(np.minimum(folded, 2 * cells - 1 - folded), weights / weights.sum(axis=1, keepdims=True))
 
 
-def gaussian_smoothing(box: Box, sigma: float, xp: Namespace = np, dtype: str = "float32") -> Separable:
-    """Gaussian smoothing by `sigma` Mpc/h in a box with mirrors for faces. The operator is symmetric."""
+def gaussian_smoothing(
+    box: Box, sigma: float | Sequence[float], xp: Namespace = np, dtype: str = "float32"
+) -> Separable:
+    """Gaussian smoothing by `sigma` Mpc/h, for all axes or each, between mirrored faces. It is symmetric."""
 
     def band(cells: int, width: float) -> Band:
         return window_band(np.arange(cells, dtype=float), cells, lambda d: np.exp(-0.5 * (d / width) ** 2), 4 * width)
 
-    return Separable([band(n, sigma / cell) for n, cell in zip(box.shape, box.cell_size, strict=True)], xp, dtype)
+    widths = np.clip(np.divide(sigma, box.cell_size), 1e-3, 2 * np.array(box.shape))  # wider is flat already
+    return Separable([band(cells, width) for cells, width in zip(box.shape, widths, strict=True)], xp, dtype)
 
 
 def resampling(source: Box, target: Box, xp: Namespace = np) -> Separable:

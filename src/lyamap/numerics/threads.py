@@ -17,7 +17,7 @@ import numba
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from lyamap.core.arrays import FloatArray
+from lyamap.core.arrays import Array
 
 PIECE_CELLS = 2**16
 
@@ -83,9 +83,14 @@ def over_range(kernel: Callable[..., None], length: int, *arguments: Any) -> Non
     in_threads(lambda span: kernel(*span, *arguments), pairwise(bounds))
 
 
-def by_planes(function: Callable[..., FloatArray], *fields: Any, out: FloatArray | None = None) -> FloatArray:
-    """Apply a function of whole columns to 3D fields a few planes at a time, so that its temporaries stay in cache."""
-    result = np.empty(fields[0].shape, np.float32) if out is None else out
+def by_planes(function: Callable[..., Array], *fields: Array, out: Array | None = None) -> Array:
+    """Apply a function of whole columns to 3D fields a few planes at a time, so that its temporaries stay in cache.
+
+    Arrays of libraries other than NumPy, which may be on a GPU, go through in one piece.
+    """
+    if not isinstance(fields[0], np.ndarray):
+        return function(*fields)
+    result = np.empty(fields[0].shape, np.result_type(fields[0], np.float32)) if out is None else out
     planes = max(1, PIECE_CELLS // result[0].size)
 
     def fill(start: int, stop: int) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.colorbar import Colorbar
 from matplotlib.colors import CenteredNorm, LogNorm, Normalize
 from matplotlib.figure import Figure
 
@@ -77,9 +78,9 @@ class Slice:
         axes.set(xlim=(0, self.box.size[self.horizontal]), ylim=(0, self.box.size[self.vertical]))
         axes.set_title(title, parse_math=False)
 
-    def show(self, axes: Axes, field: FloatArray, title: str, style: dict[str, Any]) -> None:
+    def show(self, axes: Axes, field: FloatArray, title: str, style: dict[str, Any]) -> Colorbar:
         """Draw this plane of a field, with a colour bar."""
         extent = (0, self.box.size[self.horizontal], 0, self.box.size[self.vertical])
         image = axes.imshow(self.of(field), origin="lower", extent=extent, interpolation="nearest", **style)
         self.label(axes, title)
-        axes.figure.colorbar(image, ax=axes, shrink=0.85)
+        return axes.figure.colorbar(image, ax=axes, shrink=0.85)

@@ -25,6 +25,11 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in table)
 
 
+def write_report(title: str, tables: str, figures: Iterable[str], path: Path) -> None:
+    """A Markdown page of tables, followed by the figures beside it."""
+    path.write_text("\n\n".join([f"# {title}", tables, *(f"![{Path(name).stem}]({name})" for name in figures)]) + "\n")
+
+
 def write_json(content: Mapping[str, Any], path: Path) -> None:
     """Strict JSON, with null for NaN."""
     path.write_text(json.dumps(_plain(content), indent=1, allow_nan=False) + "\n")

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from lyamap.core.arrays import FloatArray
 from lyamap.io.output import staged
 from lyamap.report.panels import WAVENUMBER, Slice, colours, figure_of, save
-from lyamap.report.tables import markdown, write_json
+from lyamap.report.tables import markdown, write_json, write_report
 from lyamap.stats.distribution import is_logarithmic, value_edges
 from lyamap.stats.validation import POLES, Comparison, Validation
 
@@ -31,8 +31,7 @@ def write_validation(validation: Validation, folder: str | Path, *, overwrite: b
         "curves": {name: asdict(curve) for name, curve in validation.curves.items()},
     }
     with staged(Path(folder), overwrite, FILES) as scratch:
-        images = [f"![{Path(name).stem}]({name})" for name in FILES[2:]]
-        (scratch / FILES[0]).write_text("\n\n".join(["# Validation", validation_table(validation), *images]) + "\n")
+        write_report("Validation", validation_table(validation), FILES[2:], scratch / FILES[0])
         write_json(content, scratch / FILES[1])
         for name, draw in zip(FILES[2:], (_fields, _phases, _distributions, _spectra), strict=True):
             save(draw(validation), scratch / name)

@@ -10,7 +10,7 @@ import numpy as np
 from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
 from lyamap.core.fields import quantity
-from lyamap.core.grid import REDSHIFT_TOLERANCE, Grid, main_field
+from lyamap.core.grid import Grid, main_field, require_same_redshift
 from lyamap.numerics.threads import serial_blas
 from lyamap.stats.bispectrum import bispectrum, triangles_by_angle
 from lyamap.stats.distribution import pdf, value_edges
@@ -64,11 +64,7 @@ def validate(mocks: Grid | Iterable[Grid], truth: Grid, field: str | None = None
     true, found, total, trained = measure(truth), [], np.zeros(truth.box.shape, np.float32), False
     for mock in chain([example], remaining):
         require_same_mesh(mock, truth)
-        if abs(mock.redshift - truth.redshift) > REDSHIFT_TOLERANCE:
-            raise InputError(
-                f"{mock.source} is at redshift {mock.redshift:g}, but {truth.source} is at {truth.redshift:g}.\n"
-                "Use the truth for the box that was painted."
-            )
+        require_same_redshift(mock, truth)
         found.append(measure(mock))
         total += mock.contrast(field)
         trained |= any(truth.fingerprint(name) in str(mock.attributes.get("trained_on")) for name in truth.fields)

@@ -7,26 +7,29 @@ term is not in the paper; without it nothing holds the flux far from the sightli
 """
 
 import math
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+import operator
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
-from lyamap.core.arrays import Array, Namespace
+from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
-from lyamap.core.errors import InputError, require_memory, require_positive
+from lyamap.core.errors import InputError, require_memory
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.separable import gaussian_smoothing, resampling
+from lyamap.numerics.threads import by_planes
+from lyamap.tomography.method import Estimator, Method
 from lyamap.tomography.pixels import PixelOperator
 from lyamap.tomography.solvers import accelerated_descent, dot
 
-STAGES = (2.5, 2.0, 1.5, 1.0)  # times the final smoothing
+STAGES = ((2.5, 2.5), (2.0, 2.0), (1.5, 2.0), (1.0, 2.0), (1.0, 1.0))  # smoothing and cell, over the final smoothing
 PAPER_SMOOTHING = 0.5  # Mpc/h
 DEFAULT_ALPHA = 0.375  # times the mean flux
 
 
 @dataclass(frozen=True)
-class Orca:
+class Orca(Method):
     """Settings of ORCA. Those left as None come from the survey.
 
     `smoothing_sigma` is the last stage's, in Mpc/h. `k0` to `k3` are for cells of that size, and are rescaled
@@ -39,24 +42,23 @@ class Orca:
     k3: float = 0.025
     alpha: float | None = None
     smoothing_sigma: float | None = None
-    tolerance: float = 2e-4
+    tolerance: float = 1e-4
     max_iterations: int = 2000
 
-    def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            if value is not None:
-                require_positive(name, value, or_zero=name in ("k0", "k2", "k3", "alpha"))
+    TUNED: ClassVar = ("k1", "k0", "k2", "k3", "alpha")
+    MAY_BE_ZERO: ClassVar = ("k0", "k2", "k3", "alpha")
 
-    def solve(self, sightlines: Sightlines, box: Box, xp: Namespace = np) -> tuple[Array, dict[str, Any]]:
-        """The flux contrast in the box's cells, and the settings that were used."""
-        flux, loss, iterations = self.minimise(sightlines, box, xp)
-        if loss.box.shape != box.shape:
-            flux = resampling(loss.box, box, xp)(flux)
-        used = asdict(self.settled(sightlines)) | {"iterations": iterations}
-        return flux / sightlines.mean_flux - 1, used
+    def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
+        settings = self.settled(sightlines)
 
-    def settled(self, sightlines: Sightlines) -> "Orca":
-        """These settings, with the survey's defaults for those not given."""
+        def estimate(delta: FloatArray) -> tuple[Array, int]:
+            flux, loss, iterations = settings.minimise(replace(sightlines, delta=delta), box, xp)
+            flux = flux if loss.box.shape == box.shape else resampling(loss.box, box, xp)(flux)
+            return flux / sightlines.mean_flux - 1, iterations
+
+        return estimate
+
+    def settled(self, sightlines: Sightlines) -> Self:
         sigma = self.smoothing_sigma or max(PAPER_SMOOTHING, sightlines.spacing / 5)
         alpha = DEFAULT_ALPHA * sightlines.mean_flux if self.alpha is None else self.alpha
         if alpha >= sightlines.mean_flux:
@@ -72,18 +74,19 @@ class Orca:
         """The flux on the last stage's mesh, that stage's loss, and the iterations of all stages."""
         settings = self.settled(sightlines)
         assert settings.smoothing_sigma is not None
-        meshes = [_mesh(box, stage * settings.smoothing_sigma) for stage in STAGES]
+        meshes = [_mesh(box, cell * settings.smoothing_sigma) for _, cell in STAGES]
         require_memory(
             f"ORCA with a smoothing of {settings.smoothing_sigma:.3g} Mpc/h",
             60.0 * meshes[-1].cells + 300 * len(sightlines.delta),
             "Raise --smoothing-sigma, or map a part of the survey.",
         )
         flux, total = xp.full(meshes[0].shape, sightlines.mean_flux, dtype=xp.float32), 0
-        for number, (stage, mesh) in enumerate(zip(STAGES, meshes, strict=True)):
+        for number, ((stage, _), mesh) in enumerate(zip(STAGES, meshes, strict=True)):
             flux = resampling(meshes[max(0, number - 1)], mesh, xp)(flux)
             loss = OrcaLoss(sightlines, mesh, settings, stage, xp)
             task = f"ORCA stage {number + 1} of {len(STAGES)}"
-            flux, iterations = accelerated_descent(loss.descend, flux, xp, task, self.tolerance, self.max_iterations)
+            tolerance = self.tolerance * (1 if stage == 1 else 5)  # wider smoothings only lead the way
+            flux, iterations = accelerated_descent(loss.descend, flux, xp, task, tolerance, self.max_iterations)
             total += iterations
         return flux, loss, total
 
@@ -113,7 +116,6 @@ class OrcaLoss:
         self.weight = xp.asarray((sightlines.mean_flux * sightlines.sigma.astype(dtype)) ** -2)
         # Each row's sum bounds the curvature, so this step cannot overshoot, and it is short only on the sightlines.
         self.step = 0.5 / (self.k0 + self.k1 + self.pixels.scatter(self.weight))
-        self._pull_down, self._pull_low = self.k2 * self.step, self.k3 * self.step
 
     def value(self, flux: Array) -> float:
         """The loss, less the constant that the k2 term has where no flux is above 1."""
@@ -126,23 +128,29 @@ class OrcaLoss:
     def gradient(self, flux: Array) -> Array:
         """The derivative of the loss by the flux in each cell."""
         above_one, above_zero = (self.xp.astype(flux > kink, flux.dtype) for kink in (1, 0))
-        return self._gradient_without_corners(flux) + self.k2 * above_one + self.k3 * above_zero
+        return self._slope(flux, *self._couplings(flux)) + self.k2 * above_one + self.k3 * above_zero
 
     def descend(self, flux: Array) -> Array:
-        """One gradient step, in which a cell that would cross the corner at 1 or at 0 stops on it."""
+        """One gradient step, in which a cell that would cross the corner at 0 or at 1 stops on it."""
         xp = self.xp
-        move = self._gradient_without_corners(flux)
-        move *= self.step
-        flux = flux - move
-        flux = xp.maximum(flux - self._pull_low, xp.minimum(flux, xp.asarray(0, dtype=flux.dtype)))
-        return xp.maximum(flux - self._pull_down, xp.minimum(flux, xp.asarray(1, dtype=flux.dtype)))
 
-    def _gradient_without_corners(self, flux: Array) -> Array:
+        def move(step: Array, flux: Array, *couplings: Array) -> Array:
+            flux = flux - step * self._slope(flux, *couplings)
+            flux = xp.maximum(flux - self.k3 * step, xp.minimum(flux, xp.zeros_like(flux)))
+            return xp.maximum(flux - self.k2 * step, xp.minimum(flux, xp.ones_like(flux)))
+
+        return by_planes(move, self.step, flux, *self._couplings(flux))
+
+    def _couplings(self, flux: Array) -> tuple[Array, Array, Array]:
+        """The parts of the gradient that join cells: (1 - S) s, S (1 - S) s and the data term."""
+        rough = by_planes(operator.sub, flux, self.smooth(flux))
+        return (
+            rough,
+            self.smooth(rough),
+            self.pixels.scatter(2 * self.weight * (self.pixels.gather(flux) - self.observed)),
+        )
+
+    def _slope(self, flux: Array, rough: Array, smoothed: Array, data: Array) -> Array:
         """The gradient of all but k2 max(s, 1) + k3 max(s, 0), given clip(s, 0, a) = max(s, 0) - max(s, a) + a."""
-        gradient = flux - self.smooth(flux)
-        gradient -= self.smooth(gradient)
-        gradient *= 2 * self.k1
-        gradient += 2 * self.k0 * (flux - self.mean_flux)
-        gradient += self.pixels.scatter(2 * self.weight * (self.pixels.gather(flux) - self.observed))
-        gradient -= self.k3 * self.xp.astype(flux > self.alpha, flux.dtype)
-        return gradient
+        squares = 2 * self.k1 * (rough - smoothed) + 2 * self.k0 * (flux - self.mean_flux) + data
+        return squares - self.k3 * self.xp.astype(flux > self.alpha, flux.dtype)

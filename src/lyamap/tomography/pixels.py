@@ -1,4 +1,4 @@
-"""Gather from a mesh at the pixels, and scatter back.
+"""Gather from a mesh, or from the sightlines, at the pixels, and scatter back.
 
 The array API has neither, so this is the only part of the solvers that is tied to NumPy.
 """
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lyamap.core.arrays import Array, FloatArray, IntArray, Namespace
+from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.threads import compiled, over_range
 
 
@@ -47,11 +48,11 @@ class PixelOperator:
             raise ValueError(f"a mesh of {shape} nodes cannot hold a spline of order {order}")
         self.shape, self.xp, self.dtype = shape, xp, dtype
         x, y, z = position.T
-        depth, along = _spline(z, shape[2], order)
+        depth, along = spline(z, shape[2], order)
         first = np.flatnonzero(np.append(True, (x[1:] != x[:-1]) | (y[1:] != y[:-1]) | (abs(np.diff(depth)) > order)))
         last = np.append(first[1:], len(z))
         near, far = np.minimum.reduceat(depth, first), np.maximum.reduceat(depth, first)
-        (i, x_weights), (j, y_weights) = _spline(x[first], shape[0], order), _spline(y[first], shape[1], order)
+        (i, x_weights), (j, y_weights) = spline(x[first], shape[0], order), spline(y[first], shape[1], order)
         runs = np.stack([first, last, np.ravel_multi_index((i, j, near), shape), far - near + order], axis=1)
         by_slab = np.argsort(i // order * shape[1] + j, kind="stable")
         starts = np.searchsorted(i[by_slab] // order, np.arange(i.max() // order + 2))
@@ -81,7 +82,25 @@ class PixelOperator:
         return self.xp.asarray(mesh)
 
 
-def _spline(position: FloatArray, nodes: int, order: int) -> tuple[IntArray, FloatArray]:
+class SightlineOperator:
+    """The continuum's error, as one random offset that all of a sightline's pixels share."""
+
+    def __init__(self, sightlines: Sightlines, xp: Namespace = np) -> None:
+        lines, self._line = np.unique(sightlines.sightline, return_inverse=True)
+        sigma = sightlines.columns.get("continuum_sigma")
+        self._sigma, self.xp = np.zeros(len(lines)) if sigma is None else np.ravel(sigma)[lines].astype(float), xp
+
+    def covariance(self, values: Array) -> Array:
+        """The offsets' covariance times one value per pixel."""
+        totals = np.bincount(self._line, np.from_dlpack(values))
+        return self.xp.asarray((self._sigma**2 * totals).astype(np.float32)[self._line])
+
+    def draw(self, rng: np.random.Generator) -> FloatArray:
+        """Random offsets, at each pixel."""
+        return rng.normal(0, self._sigma).astype(np.float32)[self._line]
+
+
+def spline(position: FloatArray, nodes: int, order: int) -> tuple[IntArray, FloatArray]:
     """The first node that each point touches along one axis, and the weights from there on."""
     position = np.clip(position - (order // 2 - 1), 0, nodes - order + 1)
     first = np.minimum(position.astype(np.int64), nodes - order)

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from lyamap.core import progress
-from lyamap.core.arrays import Array, Namespace
+from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.errors import ConvergenceError
+from lyamap.numerics.threads import by_planes
 
 
 def dot(a: Array, b: Array, xp: Namespace) -> float:
@@ -23,6 +25,18 @@ def _not_converged(task: str, error: float, tolerance: float, iterations: int) -
         f"{task} did not converge: its error is {error:.2g} after {iterations} iterations, and the tolerance is "
         f"{tolerance:g}.\nRaise --max-iterations or --tolerance, or check the survey for sigmas that are too small."
     )
+
+
+def solve_with_noise(
+    covariance: Callable[[Array], Array], noise: FloatArray, data: FloatArray, xp: Namespace, task: str,
+    tolerance: float, max_iterations: int,
+) -> tuple[Array, int]:  # fmt: skip
+    """(C + noise^2)^-1 data in the precision of `noise`, and the iterations taken. The system is whitened first."""
+    weight = xp.asarray(1 / noise)
+    whitened, iterations = conjugate_gradient(
+        lambda x: x + weight * covariance(weight * x), xp.asarray(data / noise), xp, task, tolerance, max_iterations
+    )
+    return weight * whitened, iterations
 
 
 def conjugate_gradient(
@@ -57,12 +71,15 @@ def accelerated_descent(
     current = ahead = start
     for iteration in range(1, max_iterations + 1):
         following = descend(ahead)
-        ahead = following - current
-        move = math.sqrt(dot(ahead, ahead, xp) / math.prod(start.shape))
+        change = following[::3, ::3, :] - current[::3, ::3, :]
+        move = math.sqrt(dot(change, change, xp) / math.prod(change.shape))
         _report(task, move, tolerance)
         if move <= tolerance and iteration >= min(10, max_iterations):
             return following, iteration
-        ahead *= min(iteration / (iteration + 3), 0.9)
-        ahead += following
+        ahead = by_planes(partial(_look_ahead, min(iteration / (iteration + 3), 0.9)), following, current)
         current = following
     raise _not_converged(task, move, tolerance, max_iterations)
+
+
+def _look_ahead(momentum: float, new: Array, old: Array) -> Array:
+    return new + momentum * (new - old)

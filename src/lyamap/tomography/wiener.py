@@ -5,26 +5,27 @@ separable kernel from which the spline has been divided out, and gather.
 """
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
-from lyamap.core.errors import require_memory, require_positive
+from lyamap.core.errors import require_memory
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.separable import Band, Separable
+from lyamap.tomography.method import Estimator, Method
 from lyamap.tomography.pixels import PixelOperator
-from lyamap.tomography.solvers import conjugate_gradient
+from lyamap.tomography.solvers import solve_with_noise
 
 SPLINE_ORDER = 6
-NODES_PER_LENGTH = 2.25
+NODES_PER_LENGTH = 2.75
 REACH = 5.7  # correlation lengths; the kernel is below 1e-6 of its peak beyond
 
 
 @dataclass(frozen=True)
-class Wiener:
+class Wiener(Method):
     """Settings of the Wiener filter. Those left as None come from the survey.
 
     The prior is `variance` exp(-r_perp^2 / 2 `sigma_perp`^2) exp(-r_par^2 / 2 `sigma_par`^2), with lengths in Mpc/h.
@@ -37,28 +38,26 @@ class Wiener:
     tolerance: float = 1e-5
     max_iterations: int = 10_000
 
-    def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            if value is not None:
-                require_positive(name, value)
+    TUNED: ClassVar = ("variance", "sigma_perp", "sigma_par")
 
-    def solve(self, sightlines: Sightlines, box: Box, xp: Namespace = np) -> tuple[Array, dict[str, Any]]:
-        """The flux contrast at the box's cell centres, and the settings that were used."""
+    def settled(self, sightlines: Sightlines) -> Self:
         sigma_perp = self.sigma_perp or sightlines.spacing
         sigma_par = self.sigma_par or max(2.0, 2 * sightlines.resolution_sigma, 0.8 * sigma_perp)
         variance = self.variance or forest_variance(sightlines.redshift, sigma_par)
-        prior = GaussianCovariance(sightlines, (sigma_perp, sigma_perp, sigma_par), xp)
-        weight = xp.asarray(math.sqrt(variance) / sightlines.sigma.astype(float))
-        whitened, iterations = conjugate_gradient(
-            lambda x: x + weight * prior.at_pixels(weight * x),
-            xp.asarray(sightlines.delta.astype(float) / sightlines.sigma),
-            xp,
-            "The Wiener filter",
-            self.tolerance,
-            self.max_iterations,
-        )
-        used = {"variance": variance, "sigma_perp": sigma_perp, "sigma_par": sigma_par, "iterations": iterations}
-        return prior.on_map(math.sqrt(variance) * weight * whitened, box), asdict(self) | used
+        return replace(self, variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
+
+    def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
+        settings = self.settled(sightlines).numbers()
+        prior = GaussianCovariance(sightlines, (settings["sigma_perp"],) * 2 + (settings["sigma_par"],), xp)
+        noise = sightlines.sigma.astype(float) / math.sqrt(settings["variance"])  # the prior then has unit height
+
+        def estimate(delta: FloatArray) -> tuple[Array, int]:
+            weights, iterations = solve_with_noise(
+                prior.at_pixels, noise, delta, xp, "The Wiener filter", self.tolerance, self.max_iterations
+            )
+            return prior.on_map(weights, box), iterations
+
+        return estimate
 
 
 def forest_variance(redshift: float, length: float) -> float:

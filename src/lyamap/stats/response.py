@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import eval_legendre
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
@@ -17,14 +18,19 @@ MU_BINS, ORDERS = 6, 3
 
 
 def pooled_power(fields: Iterable[FloatArray], edges: FloatArray = EDGES, mu_bins: int = MU_BINS) -> Wedges:
-    """The power of several fields together, as flat arrays over the bins that have modes."""
-    parts = [PowerSpectrum.of(Box(field.shape, field.shape), field).wedges(edges, mu_bins) for field in fields]
+    """The power of several fields together, in units of their cells."""
+    return pooled_wedges((PowerSpectrum.of(Box(field.shape, field.shape), field) for field in fields), edges, mu_bins)
+
+
+def pooled_wedges(spectra: Iterable[PowerSpectrum], edges: FloatArray, mu_bins: int = MU_BINS) -> Wedges:
+    """The mean of several spectra, as flat arrays over the bins that have modes."""
+    parts = [spectrum.wedges(edges, mu_bins) for spectrum in spectra]
     modes = np.sum([part.modes for part in parts], axis=0)
     k, mu, power = (
         np.nansum([part.modes * getattr(part, name) for part in parts], axis=0)[modes > 0] / modes[modes > 0]
         for name in ("k", "mu", "power")
     )
-    return Wedges(k, mu, modes[modes > 0] // len(parts), np.maximum(power, 1e-30))
+    return Wedges(k, mu, -(-modes[modes > 0] // len(parts)), np.maximum(power, 1e-30))
 
 
 def monopole_error(mock: Wedges, truth: Wedges) -> float:
@@ -62,11 +68,16 @@ class Response:
             coefficients = fit @ (smooth + np.expm1(np.minimum(2 * (wanted - smooth), 2)) / 2)
         return Response(coefficients)
 
+    def log_gain(self, k: FloatArray, mu: FloatArray) -> FloatArray:
+        """The logarithm of the gain."""
+        columns = self.coefficients.reshape(-1, ORDERS).T
+        return np.sum(
+            [np.interp(k, KNOTS, column) * eval_legendre(2 * n, mu) for n, column in enumerate(columns)], axis=0
+        )
+
     def filter(self) -> CompactFilter:
         """The filter with this gain."""
-        return CompactFilter.of(
-            lambda k, mu: np.exp(_basis(k.ravel(), mu.ravel()) @ self.coefficients).reshape(k.shape)
-        )
+        return CompactFilter.of(lambda k, mu: np.exp(self.log_gain(k, mu)))
 
 
 def _basis(k: FloatArray, mu: FloatArray) -> FloatArray:

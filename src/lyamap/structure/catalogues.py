@@ -1,0 +1,179 @@
+"""Catalogues of voids and clusters."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import Box
+from lyamap.core.errors import InputError, require_positive
+from lyamap.core.fields import DENSITY, FLUX, quantity
+from lyamap.core.grid import Grid, main_field
+from lyamap.core.version import __version__
+from lyamap.numerics.threads import serial_blas
+from lyamap.structure.fields import SMOOTHING, is_flux, smoothed
+from lyamap.structure.spheres import Spheres, covered, find_spheres, neighbourhood
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+
+FLUX_VOIDS, PAPER_MEAN_FLUX = (0.192, 0.152), 0.8
+DENSITY_VOIDS = (0.15, 0.3)
+VOID_FRACTION, CLUSTER_FRACTION = 0.2, 0.027
+LEVEL_RATIO = FLUX_VOIDS[1] / FLUX_VOIDS[0]
+ERROR_FIELDS = ("delta_flux_sigma", "delta_flux_smoothed_sigma")
+MOST_TRIES, TOLERANCE = 14, 0.03
+
+
+def find_voids(
+    grid: Grid,
+    field: str | None = None,
+    *,
+    thresholds: tuple[float, float] | None = None,
+    volume_fraction: float | None = None,
+    smoothing_sigma: float = 0.0,
+    min_radius: float = 2.0,
+) -> "Table":
+    """Spherical voids of at least `min_radius` Mpc/h in a flux or a density, largest first.
+
+    `thresholds` are those of a seed cell and of a sphere's mean: delta for flux, and rho over its mean for a density.
+    Or they are calibrated so that voids fill `volume_fraction`. With neither, a simulation's flux or density gets the
+    ORCA paper's thresholds, scaled to the mean flux, and a map is calibrated to 20%, as those give in true flux.
+    """
+    field = field or main_field(grid.fields)
+    if thresholds is None and volume_fraction is None:
+        if quantity(field) is FLUX:
+            # The same optical depths relative to the mean, which for another mean flux is a power of the flux.
+            power = math.log(grid.unit(field)) / math.log(PAPER_MEAN_FLUX)
+            thresholds = (1 + FLUX_VOIDS[0]) ** power - 1, (1 + FLUX_VOIDS[1]) ** power - 1
+        elif quantity(field) is DENSITY:
+            thresholds = DENSITY_VOIDS
+        else:
+            volume_fraction = VOID_FRACTION
+    return _catalogue(grid, field, "voids", thresholds, volume_fraction, smoothing_sigma, min_radius)
+
+
+def find_clusters(
+    grid: Grid,
+    field: str | None = None,
+    *,
+    thresholds: tuple[float, float] | None = None,
+    volume_fraction: float | None = None,
+    smoothing_sigma: float = SMOOTHING,
+    min_radius: float = 1.0,
+) -> "Table":
+    """Protoclusters: `find_voids` with the sign turned, after smoothing by `smoothing_sigma` Mpc/h.
+
+    By default they are calibrated to fill 2.7% of the volume. `min_radius` is in Mpc/h.
+    """
+    fraction = CLUSTER_FRACTION if thresholds is None and volume_fraction is None else volume_fraction
+    return _catalogue(
+        grid, field or main_field(grid.fields), "clusters", thresholds, fraction, smoothing_sigma, min_radius
+    )
+
+
+def positions(catalogue: "Table") -> FloatArray:
+    """A catalogue's centres as (objects, 3), in Mpc/h."""
+    return np.column_stack([np.asarray(catalogue[axis], float) for axis in "xyz"])
+
+
+def crosses_edge(box: Box, position: FloatArray, radius: FloatArray) -> NDArray[np.bool_]:
+    """Whether each sphere reaches out of an open box."""
+    return (np.minimum(position, box.size - position).min(axis=1) < radius) & (not box.periodic)
+
+
+@serial_blas()
+def _catalogue(
+    grid: Grid, field: str, kind: str, thresholds: tuple[float, float] | None, fraction: float | None, sigma: float,
+    min_radius: float,
+) -> "Table":  # fmt: skip
+    from astropy.table import Table
+
+    require_positive("min_radius", min_radius, or_zero=True)
+    box, sign = grid.box, 1 if is_flux(grid, field) == (kind == "voids") else -1
+    zero = 1 if quantity(field) is DENSITY else 0  # thresholds and means of a density are not contrasts
+    height = sign * smoothed(grid.contrast(field), box, sigma)
+    base = float(height.mean(dtype=float))
+    if thresholds is None:
+        assert fraction is not None
+        levels, spheres = _calibrate(
+            height, base, box, fraction, lambda seed, mean: find_spheres(height, box, seed, mean, min_radius)
+        )
+    else:
+        levels = (sign * (thresholds[0] - zero), sign * (thresholds[1] - zero))
+        if fraction is not None:
+            raise InputError("Both thresholds and a volume fraction are given. Give one or the other.")
+        if not (math.isfinite(levels[0]) and base < levels[1] < math.inf):
+            raise InputError(
+                f"The thresholds are {thresholds[0]:g} and {thresholds[1]:g}, so {kind} in {grid.source} would grow "
+                f"without end.\nGive values {'above' if sign > 0 else 'below'} the mean, {zero + sign * base:.3g}."
+            )
+        spheres = find_spheres(height, box, levels[0], levels[1], min_radius)
+
+    position, radius = (spheres.cells + 0.5) * box.cell_size, spheres.radius
+    means = np.array(
+        [neighbourhood(height, box, *one)[1].mean(dtype=float) for one in zip(position, radius, strict=True)]
+    )
+    columns: dict[str, Any] = {
+        **dict(zip("xyz", position.T, strict=True)),
+        "radius": radius,
+        "mean": zero + sign * means,
+    }
+    columns["at_edge"] = crosses_edge(box, position, radius).astype(np.int16)
+    if field == "delta_flux" and "delta_flux_sigma" in grid:
+        columns["significance"] = means / _error_of_mean(grid, spheres, sigma)
+    meta = {
+        "kind": kind,
+        "field": field,
+        "seed_threshold": zero + sign * levels[0],
+        "mean_threshold": zero + sign * levels[1],
+    }
+    meta |= {
+        "volume_fraction": float(covered(box, position, radius).mean()),
+        "smoothing_sigma": sigma,
+        "min_radius": min_radius,
+    }
+    return Table(columns, meta=meta | {"lengths": "comoving Mpc/h", "lyamap_version": __version__})
+
+
+def _calibrate(
+    height: FloatArray, base: float, box: Box, fraction: float, find: Callable[[float, float], Spheres]
+) -> tuple[tuple[float, float], Spheres]:
+    """The levels, in the paper's ratio, for which the spheres come nearest to filling `fraction` of the box.
+
+    The unknown is the share of cells above the mean's level, to which the filled volume is nearly proportional.
+    """
+    if not 0 < fraction <= 0.4:
+        raise InputError(f"volume_fraction is {fraction:g}. Spheres that do not overlap can fill 0 to about 0.4.")
+    sample = np.sort(height.ravel()[:: height.size // 500_000 | 1])
+    low, high, share, tries = 0.0, float(np.mean(sample > base)), fraction / 1.5, []
+    for _ in range(MOST_TRIES):
+        share = share if low < share < high else (low + high) / 2
+        level = float(sample[min(int((1 - share) * len(sample)), len(sample) - 1)])
+        # A skewed field may have no cell at the seed's level, which is then halfway to the top.
+        levels = (min(base + (level - base) / LEVEL_RATIO, (level + float(sample[-1])) / 2), level)
+        spheres = find(*levels)
+        filled = float(covered(box, (spheres.cells + 0.5) * box.cell_size, spheres.radius).mean())
+        tries.append((abs(filled / fraction - 1), levels, spheres))
+        low, high = (share, high) if filled < fraction else (low, share)
+        if tries[-1][0] <= TOLERANCE or high - low < 1e-3 * high:
+            break
+        share *= min(fraction / max(filled, 1e-9), 2)
+    return min(tries, key=lambda one: one[0])[1:]
+
+
+def _error_of_mean(grid: Grid, spheres: Spheres, sigma: float) -> FloatArray:
+    """The standard deviation of each sphere's mean in a map with errors, after smoothing by `sigma` Mpc/h.
+
+    A sphere averages like a Gaussian of width radius / sqrt(5). A map that does not record how its errors fall with
+    smoothing gets those of single cells, which is the cautious choice.
+    """
+    centres = tuple(spheres.cells.T)
+    if "delta_flux_smoothed_sigma" not in grid or "error_falloff" not in grid.attributes:
+        return np.maximum(grid["delta_flux_sigma"][centres], 1e-12)
+    widths, ratios = np.asarray(grid.attributes["error_falloff"]).T
+    width = np.sqrt(spheres.radius**2 / 5 + sigma**2)
+    return grid["delta_flux_smoothed_sigma"][centres] * np.exp(np.interp(width, widths, np.log(ratios)))

@@ -1,0 +1,35 @@
+"""Which way a field points, and smoothing it within its own boundaries."""
+
+import numpy as np
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import Box
+from lyamap.core.errors import InputError, require_positive
+from lyamap.core.fields import CONTRAST, DENSITY, FLUX, quantity
+from lyamap.core.grid import Grid, require_fields
+from lyamap.numerics import fourier
+from lyamap.numerics.separable import gaussian_smoothing
+
+SMOOTHING = 2.0  # Mpc/h, as in the ORCA paper
+
+
+def is_flux(grid: Grid, name: str) -> bool:
+    """Whether high values of a field mean emptiness, as in flux, or matter, as in a density."""
+    require_fields(grid.source, grid.fields, [name])
+    if quantity(name) is FLUX or (name.startswith("delta_flux") and quantity(name) is CONTRAST):
+        return True
+    if quantity(name) is DENSITY or name == "linear_overdensity":
+        return False
+    raise InputError(f"{name} in {grid.source} is neither a flux nor a density. Choose another --field.")
+
+
+def smoothed(field: FloatArray, box: Box, sigma: float) -> FloatArray:
+    """Gaussian smoothing by `sigma` Mpc/h, round a periodic box or between the mirrored faces of an open one."""
+    require_positive("smoothing_sigma", sigma, or_zero=True)
+    if sigma == 0:
+        return field
+    if not box.periodic:
+        return gaussian_smoothing(box, sigma)(field)
+    x, y, z = np.ix_(*(np.exp(-0.5 * (sigma * box.wavenumbers(axis)) ** 2).astype(np.float32) for axis in range(3)))
+    modes = fourier.forward(field)
+    return fourier.inverse(fourier.multiply(modes, x * y * z, modes), box.shape)

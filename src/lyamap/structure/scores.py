@@ -1,0 +1,151 @@
+"""Score a map against the truth, with the ORCA paper's measures."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import by
+from lyamap.core.errors import InputError
+from lyamap.core.fields import FLUX, quantity
+from lyamap.core.grid import Grid, main_field, require_same_redshift
+from lyamap.numerics.separable import resampling
+from lyamap.numerics.threads import serial_blas
+from lyamap.structure.catalogues import find_clusters, find_voids, positions
+from lyamap.structure.fields import SMOOTHING, is_flux, smoothed
+from lyamap.structure.populations import (
+    Overlap,
+    Profile,
+    RadiusFunction,
+    compare_catalogues,
+    radius_function,
+    stacked_profile,
+)
+from lyamap.structure.web import find_web
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+
+PROFILE_RADIUS = {"voids": 5.0, "clusters": 2.5}  # Mpc/h; smaller objects are mostly noise
+COSINE_EDGES = np.linspace(0, 1, 11)
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Found objects against true ones. Each pair holds the truth's first, with profiles in their own fields."""
+
+    catalogues: tuple["Table", "Table"]
+    overlap: Overlap
+    radius_functions: tuple[RadiusFunction, RadiusFunction]
+    profiles: tuple[Profile, Profile]
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """The outcome of `score`. Each pair holds the truth's first.
+
+    `flux` is smoothed. `slope` is that of the map against the truth, and `rms_error` is in delta. `confusion[i, j]`
+    is the share of true class i that the map calls j. `alignment` is the mean |cosine| between the true and the found
+    eigenvectors, and `alignment_pdf` its distribution in ten bins.
+    """
+
+    smoothing_sigma: float
+    flux: tuple[FloatArray, FloatArray]
+    pearson: float
+    slope: float
+    rms_error: float
+    webs: tuple[Grid, Grid]
+    web_agreement: float
+    confusion: FloatArray
+    eigenvalue_correlation: FloatArray
+    alignment: FloatArray
+    alignment_pdf: FloatArray
+    populations: dict[str, Population]
+
+
+@serial_blas()
+def score(
+    grid: Grid,
+    truth: Grid,
+    *,
+    field: str | None = None,
+    truth_field: str | None = None,
+    smoothing_sigma: float = SMOOTHING,
+    catalogues: tuple["Table", "Table"] | None = None,
+) -> Score:
+    """Compare a map with the true flux in the same box, after smoothing both by `smoothing_sigma` Mpc/h.
+
+    The map is resampled to the truth's cells, and the truth is given the map's boundaries. `catalogues`, as
+    (found, true), are compared in place of the voids that are otherwise found in each with the default settings.
+    """
+    field, truth_field = field or main_field(grid.fields), truth_field or main_field(truth.fields)
+    true, found = _on_one_mesh(truth, truth_field, grid, field)
+    box, mean_flux = true.box, _mean_flux(truth, truth_field)
+    a, b = (smoothed(one.contrast(main_field(one.fields)), box, smoothing_sigma) for one in (true, found))
+    webs = [
+        find_web(one, smoothing_sigma=smoothing_sigma, eigenvalues=True, eigenvectors=True) for one in (true, found)
+    ]
+    counts = np.bincount(
+        (4 * webs[0]["web_class"] + webs[1]["web_class"]).astype(np.uint8).ravel(), minlength=16
+    ).reshape(4, 4)
+    vectors = [[f"web_eigenvector_{rank}_{axis}" for axis in "xyz"] for rank in "123"]
+    cosines = [abs(np.sum([webs[0][name] * webs[1][name] for name in names], axis=0)).clip(0, 1) for names in vectors]
+    voids = catalogues[::-1] if catalogues else (find_voids(true), find_voids(found))
+    pairs = {"voids": voids, "clusters": (find_clusters(true), find_clusters(found))}
+    return Score(
+        smoothing_sigma,
+        (mean_flux * (1 + a), _mean_flux(grid, field, mean_flux) * (1 + b)),
+        pearson=(pearson := _pearson(a, b)),
+        slope=pearson * float(b.std(dtype=float) / a.std(dtype=float)),
+        rms_error=float(np.sqrt(np.mean((a - b) ** 2, dtype=float))),
+        webs=(webs[0], webs[1]),
+        web_agreement=float(np.trace(counts) / box.cells),
+        confusion=counts / np.maximum(counts.sum(axis=1, keepdims=True), 1),
+        eigenvalue_correlation=np.array([_pearson(*(web[f"web_eigenvalue_{rank}"] for web in webs)) for rank in "123"]),
+        alignment=np.array([cosine.mean(dtype=float) for cosine in cosines]),
+        alignment_pdf=np.array([np.histogram(cosine, COSINE_EDGES, density=True)[0] for cosine in cosines]),
+        populations={kind: _population(*pair, true, found, PROFILE_RADIUS[kind]) for kind, pair in pairs.items()},
+    )
+
+
+def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple[Grid, Grid]:
+    for one, name in ((grid, field), (truth, truth_field)):
+        if not is_flux(one, name) or np.ptp(one[name]) == 0:
+            raise InputError(f"{name} in {one.source} is not a flux that varies. Score a map against true flux.")
+    if not np.allclose(grid.box.size, truth.box.size, rtol=1e-4):
+        raise InputError(
+            f"{grid.source} covers {by(grid.box.size)} Mpc/h, but {truth.source} covers {by(truth.box.size)}.\n"
+            "Use the truth for the box that was observed."
+        )
+    require_same_redshift(grid, truth)
+    box = replace(truth.box, periodic=grid.box.periodic and truth.box.periodic)
+    values = grid[field] if grid.box.shape == box.shape else resampling(grid.box, box)(grid[field])
+    return replace(truth, box=box, fields={truth_field: truth[truth_field]}), replace(
+        grid, box=box, fields={field: values}
+    )
+
+
+def _mean_flux(grid: Grid, field: str, otherwise: float = 1.0) -> float:
+    return grid.mean(field) if quantity(field) is FLUX else float(grid.attributes.get("mean_flux", otherwise))
+
+
+def _pearson(a: FloatArray, b: FloatArray) -> float:
+    return float(np.corrcoef(a.ravel(), b.ravel())[0, 1])
+
+
+def _population(true: "Table", found: "Table", truth: Grid, grid: Grid, min_radius: float) -> Population:
+    for name, catalogue in (("true", true), ("found", found)):
+        position, box = positions(catalogue), truth.box
+        if np.any((position < 0) | (position > box.size)) or np.any(catalogue["radius"] > max(box.size)):
+            raise InputError(
+                f"The {name} catalogue does not fit in the box of {by(box.size)} Mpc/h. Give it in Mpc/h, for this box."
+            )
+    overlap = compare_catalogues(found, true, truth.box)
+    edges = np.append(overlap.lower, overlap.upper[-1])
+    return Population(
+        (true, found),
+        overlap,
+        (radius_function(true, truth.box, edges), radius_function(found, truth.box, edges)),
+        (stacked_profile(true, truth, min_radius=min_radius), stacked_profile(found, grid, min_radius=min_radius)),
+    )

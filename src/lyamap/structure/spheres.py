@@ -1,0 +1,189 @@
+"""Spherical overdensity: grow spheres from seed cells, and keep the largest that do not overlap."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.box import Box
+from lyamap.numerics.threads import compiled, in_threads
+
+REACHES = (16, 32, 64)  # cells; the few spheres that outgrow one reach are grown again with the next
+RUN = 64  # neighbouring seeds that grow together
+
+
+@dataclass(frozen=True, eq=False)
+class Spheres:
+    """Spheres by falling `radius` in Mpc/h, centred on the `cells` (spheres, 3)."""
+
+    cells: IntArray
+    radius: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Shells:
+    """Cell `offsets` by rising distance. Shell n is at `radii[n]` Mpc/h, and is `offsets[starts[n]:starts[n + 1]]`."""
+
+    offsets: IntArray
+    starts: IntArray
+    radii: FloatArray
+
+
+@functools.lru_cache(4)
+def shells(cell_size: tuple[float, ...], radius: float) -> Shells:
+    """The shells of a mesh out to `radius` Mpc/h."""
+    axes = np.ix_(*(np.arange(-int(radius / cell), int(radius / cell) + 1) for cell in cell_size))
+    distance = np.sqrt(sum((axis * cell) ** 2 for axis, cell in zip(axes, cell_size, strict=True))).round(9)
+    inside = np.argwhere(distance <= radius)
+    order = np.argsort(distance[tuple(inside.T)], kind="stable")
+    radii, starts = np.unique(distance[tuple(inside[order].T)], return_index=True)
+    return Shells(
+        (inside[order] - np.array(distance.shape) // 2).astype(np.int32), np.append(starts, len(order)), radii
+    )
+
+
+def largest_radius(box: Box) -> float:
+    """The radius at which growth stops, in Mpc/h: a periodic sphere must not meet itself."""
+    half = (1 - 1e-6) * min(box.size) / 2 if box.periodic else max(box.size) / 2
+    return min(half, REACHES[-1] * math.prod(box.cell_size) ** (1 / 3))
+
+
+def find_spheres(field: FloatArray, box: Box, seed_level: float, mean_level: float, min_radius: float) -> Spheres:
+    """Spheres about cells above `seed_level`, out to the last shell before the enclosed mean drops below `mean_level`.
+
+    Means are over the cells inside the box. Among equal radii, the higher seed wins.
+    """
+    seeds = np.flatnonzero(field > seed_level)
+    radius, growing = np.full(len(seeds), -1.0), np.arange(len(seeds))
+    for reach in REACHES:
+        limit = min(reach * math.prod(box.cell_size) ** (1 / 3), largest_radius(box))
+        table = shells(box.cell_size, limit)
+        passed = _grow_all(field, box, seeds[growing], mean_level, table)
+        radius[growing] = np.append(-1, table.radii)[passed]
+        growing = growing[passed == len(table.radii)]
+        if len(growing) == 0 or limit == largest_radius(box):
+            break
+    seeds, radius = seeds[radius >= min_radius], radius[radius >= min_radius]
+    order = np.lexsort((-field.ravel()[seeds], -radius))
+    cells, radius = np.column_stack(np.unravel_index(seeds[order], box.shape)), radius[order]
+    kept = _keep_apart(cells, radius, np.full(box.shape, np.inf, np.float32), np.array(box.cell_size), box.periodic)
+    return Spheres(cells[kept], radius[kept])
+
+
+def _grow_all(field: FloatArray, box: Box, seeds: IntArray, level: float, table: Shells) -> IntArray:
+    """The count of shells that each seed passes."""
+    nx, ny, nz = box.shape
+    margin = table.offsets.max(axis=0)
+    # With the level subtracted a mean passes if the sum is not negative, so cells outside an open box can hold 0.
+    excess = np.zeros((nx + 1, ny + 1, nz + 2 * margin[2] + RUN), np.float32)
+    np.subtract(field, np.float32(level), out=excess[:nx, :ny, margin[2] : margin[2] + nz])
+    if box.periodic:
+        excess[..., : margin[2]] = excess[..., nz : nz + margin[2]]
+        excess[..., margin[2] + nz : 2 * margin[2] + nz] = excess[..., margin[2] : 2 * margin[2]]
+    x, y = (np.arange(-margin[axis], box.shape[axis] + margin[axis]) for axis in (0, 1))
+    x, y = (
+        index % n if box.periodic else np.where((index >= 0) & (index < n), index, n) for index, n in ((x, nx), (y, ny))
+    )
+    new_run = (np.diff(seeds, prepend=-2) > 1) | (seeds % nz % RUN == 0)
+    runs, passed = np.append(np.flatnonzero(new_run), len(seeds)), np.zeros(len(seeds), np.int64)
+    arguments = (
+        runs,
+        seeds,
+        ny,
+        nz,
+        excess.ravel(),
+        x * excess[0].size,
+        y * excess.shape[2],
+        table.offsets + margin,
+        table.starts,
+    )
+    in_threads(lambda part: _grow(part, *arguments, passed), np.array_split(np.arange(len(runs) - 1), 32))
+    return passed
+
+
+@compiled
+def _grow(
+    part: IntArray, runs: IntArray, seeds: IntArray, ny: int, nz: int, excess: FloatArray, x: IntArray, y: IntArray,
+    offsets: IntArray, starts: IntArray, passed: IntArray,
+) -> None:  # fmt: skip
+    """Grow each run of seeds along z together, so that one cell offset is one vector sum."""
+    total, shell_sum = np.empty(RUN), np.empty(RUN, np.float32)
+    for run in part:
+        first, count = runs[run], runs[run + 1] - runs[run]
+        i, j, k = seeds[first] // (ny * nz), seeds[first] // nz % ny, seeds[first] % nz
+        total[:], low, high = 0, 0, count
+        for shell in range(len(starts) - 1):
+            width = np.uint64((high - low + 7) // 8 * 8)
+            for n in range(width):
+                shell_sum[n] = 0
+            for cell in range(starts[shell], starts[shell + 1]):
+                at = np.uint64(x[i + offsets[cell, 0]] + y[j + offsets[cell, 1]] + k + offsets[cell, 2] + low)
+                for n in range(width):
+                    shell_sum[n] += excess[at + n]
+            for n in range(low, high):
+                total[n] += shell_sum[n - low]
+                passed[first + n] += passed[first + n] == shell and total[n] >= 0
+            while low < high and passed[first + low] <= shell:
+                low += 1
+            while low < high and passed[first + high - 1] <= shell:
+                high -= 1
+            if low == high:
+                break
+
+
+@compiled
+def _keep_apart(cells: IntArray, radius: FloatArray, room: FloatArray, cell: FloatArray, periodic: bool) -> IntArray:
+    """The spheres that overlap no earlier kept one. `room` tracks each cell's distance to the nearest kept surface."""
+    kept = np.zeros(len(radius), np.bool_)
+    for n in range(len(radius)):
+        if room[cells[n, 0], cells[n, 1], cells[n, 2]] >= radius[n] - 1e-5:
+            kept[n] = True
+            # Later spheres are no larger, so none beyond twice this radius can overlap it.
+            _lower_to_distance(room, cells[n] + 0.0, radius[n], 2 * radius[n], cell, periodic)
+    return np.flatnonzero(kept)
+
+
+@compiled
+def _lower_to_distance(
+    room: FloatArray, centre: FloatArray, radius: float, reach: float, cell: FloatArray, periodic: bool
+) -> None:
+    """Within `reach` of a sphere's centre, which is in cells, lower `room` to the distance from its surface."""
+    nx, ny, nz = room.shape
+    shape = np.array(room.shape)
+    low, high = (
+        np.ceil(centre - reach / cell - 1e-6).astype(np.int64),
+        np.floor(centre + reach / cell + 1e-6).astype(np.int64) + 1,
+    )
+    if not periodic:
+        low, high = np.maximum(low, 0), np.minimum(high, shape)
+    for i in range(low[0], high[0]):
+        for j in range(low[1], high[1]):
+            across, column = ((i - centre[0]) * cell[0]) ** 2 + ((j - centre[1]) * cell[1]) ** 2, room[i % nx, j % ny]
+            for k in range(low[2], high[2]):
+                at = k if 0 <= k < nz else k % nz
+                column[at] = min(column[at], math.sqrt(across + ((k - centre[2]) * cell[2]) ** 2) - radius)
+
+
+def covered(box: Box, position: FloatArray, radius: FloatArray) -> NDArray[np.bool_]:
+    """The cells whose centres lie in any of the spheres, given in Mpc/h."""
+    room = np.full(box.shape, np.inf, np.float32)
+    for centre, size in zip(position / box.cell_size - 0.5, radius, strict=True):
+        _lower_to_distance(room, centre, float(size), float(size), np.array(box.cell_size), box.periodic)
+    return room <= 1e-6
+
+
+def neighbourhood(field: NDArray[Any], box: Box, position: FloatArray, reach: float) -> tuple[FloatArray, NDArray[Any]]:
+    """The distances and values of the box's cells within `reach` Mpc/h of a position."""
+    indices, squares = [], []
+    for centre, cell, cells in zip(position, box.cell_size, box.shape, strict=True):
+        index = np.arange(math.floor((centre - reach) / cell), math.ceil((centre + reach) / cell))
+        index = index if box.periodic else index[(index >= 0) & (index < cells)]
+        indices.append(index % cells)
+        squares.append(((index + 0.5) * cell - centre) ** 2)
+    distance = np.sqrt(sum(np.ix_(*squares)))
+    inside = distance <= reach + 1e-6
+    return distance[inside], field[np.ix_(*indices)][inside]

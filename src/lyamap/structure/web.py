@@ -1,0 +1,111 @@
+"""The T-web: classes from the eigenvalues of the tidal tensor k_i k_j delta(k) / k^2."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import fft
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import Box
+from lyamap.core.errors import InputError, require_memory, require_positive
+from lyamap.core.grid import Grid, main_field
+from lyamap.numerics import fourier
+from lyamap.numerics.threads import by_planes, thread_count
+from lyamap.structure.eigen import COMPONENTS, diagonalise
+from lyamap.structure.fields import SMOOTHING, is_flux
+
+VOID_FRACTION = 0.22
+CLASSES = ("void", "sheet", "filament", "node")
+CUT = 5.5  # k sigma beyond which smoothing leaves less than 3e-7 of a mode
+
+
+def find_web(
+    grid: Grid,
+    field: str | None = None,
+    *,
+    smoothing_sigma: float = SMOOTHING,
+    threshold: float | None = None,
+    void_fraction: float | None = None,
+    eigenvalues: bool = False,
+    eigenvectors: bool = False,
+) -> Grid:
+    """Classify each cell of a flux or a density as `web_class`: 0 void, 1 sheet, 2 filament, 3 node.
+
+    The contrast is smoothed by `smoothing_sigma` Mpc/h. A density's class is its count of eigenvalues above
+    `threshold`; for flux the order is reversed. With no threshold, one is set so that voids fill `void_fraction` of
+    the volume, by default 0.22. `eigenvalues` adds `web_eigenvalue_1` (the largest) to `_3`, and `eigenvectors` adds
+    `web_eigenvector_1_x` and so on, whose signs are arbitrary. An open box's faces act as mirrors.
+    """
+    field, box = field or main_field(grid.fields), grid.box
+    reverse = is_flux(grid, field)
+    require_positive("smoothing_sigma", smoothing_sigma, or_zero=True)
+    if threshold is not None and (void_fraction is not None or not math.isfinite(threshold)):
+        raise InputError(f"The threshold is {threshold:g}. Give either a finite --threshold or a --void-fraction.")
+    fraction = VOID_FRACTION if void_fraction is None else void_fraction
+    if not 0 < fraction < 1:
+        raise InputError(f"void_fraction is {fraction:g}. Give a fraction between 0 and 1.")
+    require_memory(f"The web of {grid.source}", (76 if eigenvectors else 44) * box.cells, "Use larger cells.")
+
+    tensor = (_periodic_tensor if box.periodic else _mirrored_tensor)(grid.contrast(field), box, smoothing_sigma)
+    values, vectors = diagonalise(list(tensor), eigenvectors)
+    if threshold is None:
+        deciding = values[2 if reverse else 0].ravel()
+        rank = int((1 - fraction if reverse else fraction) * box.cells)
+        threshold = float(np.partition(deciding, rank)[rank])
+
+    def classify(*eigenvalues: FloatArray) -> FloatArray:
+        return np.sum(
+            [(one <= threshold) if reverse else (one > threshold) for one in eigenvalues], axis=0, dtype=np.uint8
+        )
+
+    fields = {"web_class": by_planes(classify, *values)}
+    if eigenvalues:
+        fields |= {f"web_eigenvalue_{rank + 1}": one for rank, one in enumerate(values)}
+    if vectors is not None:
+        fields |= {f"web_eigenvector_{rank + 1}_{'xyz'[axis]}": vectors[rank, axis] for rank, axis in np.ndindex(3, 3)}
+    settings = {"field": field, "smoothing_sigma": smoothing_sigma, "threshold": threshold}
+    return Grid(box, fields, grid.redshift, grid.cosmology, {"settings": settings}, "The web")
+
+
+def _green(k: tuple[FloatArray, ...], sigma: float) -> FloatArray:
+    """Gaussian smoothing over k^2, and 0 for the mean."""
+    squared = k[0] ** 2 + k[1] ** 2 + k[2] ** 2
+    squared[0, 0, 0] = np.inf
+    return math.prod(np.exp(-0.5 * (sigma * axis) ** 2) for axis in k) / squared
+
+
+def _periodic_tensor(contrast: FloatArray, box: Box, sigma: float) -> Iterator[FloatArray]:
+    frequencies = [fft.fftfreq(box.shape[0]), fft.fftfreq(box.shape[1]), fft.rfftfreq(box.shape[2])]
+    k = np.ix_(*((2 * np.pi * f / cell).astype(np.float32) for f, cell in zip(frequencies, box.cell_size, strict=True)))
+    kept = slice(int(np.sum(k[2] * sigma < CUT)))
+    k = (k[0], k[1], k[2][..., kept])
+    potential = fourier.forward(contrast)[..., kept] * _green(k, sigma)
+    # A wave at the Nyquist frequency has no sign, so its first derivative is 0.
+    odd = [
+        np.where(abs(f) < 0.5, 1, 0)[: axis.size].reshape(axis.shape) * axis
+        for f, axis in zip(frequencies, k, strict=True)
+    ]
+    for i, j in COMPONENTS:
+        yield fourier.inverse(potential * (k[i] ** 2 if i == j else odd[i] * odd[j]).astype(np.float32), box.shape)
+
+
+def _mirrored_tensor(contrast: FloatArray, box: Box, sigma: float) -> Iterator[FloatArray]:
+    """In a cosine series, where one derivative along an axis turns it into a sine series."""
+    k, potential = list[FloatArray](), contrast
+    for axis in (2, 1, 0):
+        wavenumbers = (np.arange(box.shape[axis]) * np.pi / box.size[axis]).astype(np.float32)
+        k.insert(0, wavenumbers[wavenumbers * sigma < CUT])
+        potential = fft.dct(potential, axis=axis, workers=thread_count()).take(np.arange(len(k[0])), axis)
+    mesh = np.ix_(*k)
+    potential *= _green(mesh, sigma)
+    for i, j in COMPONENTS:
+        component = potential * ((1 if i == j else -1) * mesh[i] * mesh[j])
+        for axis, cells in enumerate(box.shape):
+            sine = i != j and axis in (i, j)
+            # The sine series starts at the first wavenumber above 0; the term at 0, which is zero, pads its end.
+            component = np.roll(component, -1, axis) if sine else component
+            component = (fft.idst if sine else fft.idct)(
+                component, n=cells, axis=axis, overwrite_x=True, workers=thread_count()
+            )
+        yield np.ascontiguousarray(component)

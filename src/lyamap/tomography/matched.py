@@ -1,0 +1,46 @@
+"""The matched filter: the posterior mean for the forest's real spectrum, the resolution and continuum errors."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from lyamap.core.arrays import Array, FloatArray, Namespace
+from lyamap.core.box import Box
+from lyamap.core.grid import Grid
+from lyamap.core.sightlines import Sightlines
+from lyamap.tomography.forest import ForestModel
+from lyamap.tomography.method import Estimator, Method
+from lyamap.tomography.solvers import solve_with_noise
+from lyamap.tomography.spectrum import ForestSpectrum
+
+
+@dataclass(frozen=True)
+class Matched(Method):
+    """Settings of the matched filter.
+
+    The prior is the built-in flux spectrum, or that of the flux in `prior`, with its power times `amplitude`.
+    `tolerance` bounds the relative residual of the noise-whitened system.
+    """
+
+    prior: Grid | None = None
+    amplitude: float = 1.0
+    tolerance: float = 1e-3
+    max_iterations: int = 10_000
+
+    TUNED: ClassVar = ("amplitude",)
+
+    def spectrum(self, sightlines: Sightlines) -> ForestSpectrum:
+        """The prior at the survey's redshift and mean flux."""
+        spectrum = ForestSpectrum(sightlines.redshift, sightlines.mean_flux)
+        spectrum = spectrum.measured_on(self.prior) if self.prior else spectrum
+        return replace(spectrum, bias=spectrum.bias * self.amplitude**0.5)
+
+    def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
+        model = ForestModel(sightlines, box, self.spectrum(sightlines), xp)
+
+        def estimate(delta: FloatArray) -> tuple[Array, int]:
+            weights, iterations = solve_with_noise(
+                model.covariance, model.noise, delta, xp, "The matched filter", self.tolerance, self.max_iterations
+            )
+            return model.on_map(weights), iterations
+
+        return estimate

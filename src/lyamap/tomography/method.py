@@ -1,0 +1,40 @@
+"""What every reconstruction method offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any, ClassVar, Self, TypeAlias
+
+from lyamap.core.arrays import Array, FloatArray, Namespace
+from lyamap.core.box import Box
+from lyamap.core.errors import require_positive
+from lyamap.core.sightlines import Sightlines
+
+Estimator: TypeAlias = Callable[[FloatArray], tuple[Array, int]]
+"""From one delta for each pixel to the map and the solver's iterations."""
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A method's settings. Those that are None come from the survey."""
+
+    TUNED: ClassVar[tuple[str, ...]]
+    MAY_BE_ZERO: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for name, value in self.numbers().items():
+            require_positive(name, value, or_zero=name in self.MAY_BE_ZERO)
+
+    def numbers(self) -> dict[str, Any]:
+        """The settings that have a number."""
+        values = {setting.name: getattr(self, setting.name) for setting in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Real)}
+
+    def settled(self, sightlines: Sightlines) -> Self:
+        """These settings, with the survey's defaults for those not given."""
+        return self
+
+    @abstractmethod
+    def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
+        """The map in the box's cells, as a function of the deltas at this survey's pixels."""

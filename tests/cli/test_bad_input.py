@@ -1,0 +1,117 @@
+"""Bad input exits 2 with a message that names the file, the value and the remedy, and writes nothing."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+PAINT, TRAIN, MAP = "paint model.h5 grid.h5", "train grid.h5", "reconstruct survey.h5"
+
+
+def put(name, value):
+    def change(file):
+        file[name][(1,) * file[name].ndim] = value
+
+    return change
+
+
+def attribute(**values):
+    return lambda file: file.attrs.update(values)
+
+
+def swap(name, make):
+    def change(file):
+        values = make(file.pop(name)[()])
+        if values is not None:
+            file[name] = values
+
+    return change
+
+
+def claim_a_huge_grid(file):
+    for name in ("dm_density", "dm_velocity_z"):
+        del file[name]
+        file.create_dataset(name, (50_000,) * 3, "f4", chunks=(8, 8, 8))
+
+
+CASES = [
+    (PAINT, "grid", swap("dm_velocity_z", lambda _: None), ["no dm_velocity_z", "Add"]),
+    (TRAIN, "grid", swap("hi_density", lambda _: None), ["no hi_density", "Add"]),
+    (PAINT, "grid", put("dm_density", np.nan), ["NaN", "[1, 1, 1]", "Replace"]),
+    ("observe grid.h5", "grid", put("flux_redshift", np.inf), ["infinite", "Replace"]),
+    (TRAIN, "grid", put("hii_density", -0.25), ["negative value -0.25", "overdensity"]),
+    (PAINT, "grid", swap("dm_density", lambda values: 1e10 * values), ["mean of 1e+10", "Divide"]),
+    (PAINT, "grid", swap("dm_velocity_z", lambda values: values[1:]), ["(23, 20, 27)", "same shape"]),
+    (PAINT, "grid", swap("dm_density", lambda values: values[0]), ["(20, 27)", "three axes"]),
+    (PAINT, "grid", attribute(box_size=[37.5, 31.25, 42.1875]), ["1.562", "0.7812", "48 x 40 x 54 cells"]),
+    (PAINT, "grid", attribute(redshift=2.5), ["redshift 2.5", "redshift 2.", "train a model"]),
+    (PAINT, "grid", attribute(hubble=68.5), ["68.5", "0.7"]),
+    (PAINT, "grid", attribute(format_version=2), ["is 2", "Upgrade"]),
+    (PAINT, "grid", lambda file: file.attrs.pop("omega_m"), ["omega_m", "Add"]),
+    (PAINT, "grid", lambda file: file.attrs.pop("format"), ["not a lyamap file", "Give a grid"]),
+    (PAINT, "grid", claim_a_huge_grid, ["GB", "smaller"]),
+    (MAP, "survey", put("sigma", 0), ["sigma has the value 0", "drop"]),
+    (MAP, "survey", put("delta", np.nan), ["delta", "NaN"]),
+    (MAP, "survey", put("position", 99), ["y = 99", "box_size"]),
+    (MAP, "survey", swap("sigma", lambda values: values[1:]), ["sigma", "one row per pixel"]),
+    (MAP, "survey", swap("continuum_sigma", lambda values: values[1:]), ["one row per sightline"]),
+    ("paint grid.h5 model.h5", "grid", None, ["is a grid file", "lyamap train"]),
+    ("reconstruct grid.h5", "grid", None, ["is a grid file", "lyamap observe"]),
+    ("stats survey.h5", "survey", None, ["is a sightlines file", "Give a grid"]),
+    ("stats grid.h5 --field flux", "grid", None, ["no flux;", "flux_redshift"]),
+    ("observe grid.h5 --field dm_density", "grid", None, ["not a flux"]),
+    ("observe grid.h5 --spacing 1e-6", "grid", None, ["GB", "--spacing"]),
+    (f"{MAP} --cell 1e-4", "survey", None, ["GB", "--cell"]),
+    ("train absent.h5", "absent", None, ["does not exist"]),
+]
+
+
+@pytest.mark.parametrize(("line", "name", "change", "words"), CASES)
+def test_bad_files(command, files, line, name, change, words):
+    if change:
+        with h5py.File(f"{name}.h5", "r+") as file:
+            change(file)
+    message = command(f"{line} -o out", status=2)
+    assert all(word in message for word in [f"{name}.h5", *words]), message
+    assert len(message.splitlines()) <= 2 and not Path("out").exists()
+
+
+@pytest.mark.parametrize("kept", [0, 0.001, 0.5, 0.99])
+@pytest.mark.parametrize(("line", "name"), [(PAINT, "grid.h5"), (PAINT, "model.h5"), (MAP, "survey.h5")])
+def test_truncated_files(command, files, line, name, kept):
+    content = Path(name).read_bytes()
+    Path(name).write_bytes(content[: int(kept * len(content))])
+    assert f"{name} is truncated" in command(f"{line} -o out", status=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (f"{MAP} --cell 0", "cell is 0"),
+        (f"{MAP} --method wiener --k1 3", "no setting k1"),
+        (f"{MAP} --method orca --alpha 0.95", "below the mean flux"),
+        ("observe grid.h5 --survey desi", "pfs, tmt, clamato"),
+        ("observe grid.h5 --spacing nan", "spacing is nan"),
+        ("stats grid.h5 --k-edges 1,0.5", "rising"),
+        ("stats grid.h5 --triangle 3 3", "Nyquist"),
+        ("plot grid.h5", ".png"),
+        ("voids grid.h5", ".fits"),
+        ("web grid.h5 --field dm_velocity_z", "neither a flux nor a density"),
+        ("web grid.h5 --void-fraction 22", "between 0 and 1"),
+    ],
+)
+def test_bad_options(command, files, line, words):
+    assert words in command(f"{line} -o out", status=2) and not Path("out").exists()
+
+
+def test_files_are_replaced_only_on_request_and_inputs_never(command, files):
+    Path("out").write_text("precious")
+    assert "--overwrite" in command(f"{PAINT} -o out", status=2) and Path("out").read_text() == "precious"
+    assert "both an input" in command(f"{PAINT} -o ./grid.h5 --overwrite", status=2)
+    command(f"{PAINT} -o out --overwrite")
+    assert h5py.is_hdf5("out")
+
+
+def test_a_solver_that_does_not_converge_exits_1(command, files):
+    assert "did not converge" in command(f"{MAP} -o out --max-iterations 1", status=1) and not Path("out").exists()

@@ -1,0 +1,65 @@
+"""Small inputs, and the reference data where it is present."""
+
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lyamap import Box, Cosmology, Grid, Sightlines
+
+COSMOLOGY = Cosmology(0.3, 0.685)
+SHARED = Path(__file__).parents[2] / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data in ../shared is absent")
+
+
+def nyx(name):
+    return SHARED / "data" / "nyx" / f"{name}.h5"
+
+
+def yardstick():
+    spec = importlib.util.spec_from_file_location("yardstick", SHARED / "yardstick.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def grid_of(size, periodic=True, redshift=2.5, attributes=None, **fields):
+    shape = next(iter(fields.values())).shape
+    return Grid(Box(size, shape, periodic), fields, redshift, COSMOLOGY, attributes or {})
+
+
+def wavevectors(box):
+    return np.meshgrid(
+        *(2 * np.pi * np.fft.fftfreq(n, d) for n, d in zip(box.shape, box.cell_size, strict=True)), indexing="ij"
+    )
+
+
+def centres(box):
+    return np.stack(np.meshgrid(*map(box.centres, range(3)), indexing="ij"), axis=-1)
+
+
+def ragged_survey(seed=0, lines=14, size=(10.0, 8.0, 20.0), tilt=0.1, sigma=(0.1, 0.6), **changes):
+    """Oblique, gapped and unevenly sampled sightlines through noise."""
+    rng = np.random.default_rng(seed)
+    position, index = [], []
+    for line in range(lines):
+        depth = np.sort(rng.uniform(0, size[2], 50))
+        depth = depth[abs(depth - rng.uniform(0, size[2])) > 2]
+        across = rng.uniform(0, size[:2]) + np.outer(depth - size[2] / 2, rng.uniform(-tilt, tilt, 2))
+        inside = np.all((across >= 0) & (across <= size[:2]), axis=1)
+        position.append(np.column_stack([across, depth])[inside])
+        index += [line] * inside.sum()
+    noise = rng.uniform(*sigma, len(index))
+    values = {
+        "position": np.concatenate(position),
+        "delta": rng.normal(0, np.hypot(noise, 0.2)),
+        "sigma": noise,
+        "sightline": np.array(index),
+        "box_size": size,
+        "redshift": 2.5,
+        "mean_flux": 0.8,
+        "resolution_sigma": 1.0,
+        "cosmology": COSMOLOGY,
+    }
+    return Sightlines(**values | changes)

@@ -1,0 +1,45 @@
+import pytest
+from astropy.table import Table
+
+import lyamap
+from lyamap import InputError
+
+ROWS = [(1.5, 2.0, 3.0, 4.25), (5.0, 6.0, 7.0, 2.0)]
+CLEAN = "x,y,z,radius\n1.5,2,3,4.25\n5,6,7,2\n"
+
+
+@pytest.mark.parametrize("name", ["a.fits", "a.ecsv", "a.CSV"])
+@pytest.mark.parametrize("count", [0, 2])
+def test_round_trip(tmp_path, name, count):
+    lyamap.write(
+        Table(rows=ROWS, names=("x", "y", "z", "radius"), meta={"volume_fraction": 0.1})[:count], tmp_path / name
+    )
+    assert [tuple(row) for row in lyamap.read_catalogue(tmp_path / name)] == ROWS[:count]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(CLEAN.replace(",", other) for other in (";", "\t", " ", ", ")),
+        "\ufeff" + CLEAN.upper().replace("\n", "\r\n"),
+        "My voids, 2\n\n# " + CLEAN.replace("\n", "\n,,,\n"),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    assert [tuple(row) for row in lyamap.read_catalogue(tmp_path / "a.csv")] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (CLEAN.replace(",", ";").replace(".", ","), "'1,5'"),
+        (CLEAN.replace("radius", "r"), "header"),
+        (CLEAN.replace("4.25", ""), "every row"),
+        (CLEAN.replace("4.25", "-1"), "negative"),
+    ],
+)
+def test_ambiguous_tables_name_the_cause(tmp_path, text, words):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=rf"a\.csv.*{words}"):
+        lyamap.read_catalogue(tmp_path / "a.csv")

@@ -1,0 +1,77 @@
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+from helpers import ragged_survey
+
+import lyamap
+from lyamap import InputError, LyamapError
+from lyamap.io.output import staged
+from lyamap.mock.training import METHODS
+
+
+def test_a_grid_survives_a_round_trip(small, tmp_path):
+    grid = replace(small, attributes={"seed": 2**62, "settings": {"a": [1, 2]}, "own": "text"})
+    lyamap.write(grid, tmp_path / "grid.h5")
+    again = lyamap.read(tmp_path / "grid.h5")
+    assert (again.box, again.redshift, again.cosmology, again.attributes) == (
+        grid.box,
+        2,
+        grid.cosmology,
+        grid.attributes,
+    )
+    assert all(np.array_equal(again[name], values) for name, values in grid.fields.items())
+    with h5py.File(tmp_path / "grid.h5") as file:
+        assert (file.attrs["format"], file.attrs["format_version"], file["temperature"].attrs["units"]) == (
+            "lyamap-grid",
+            1,
+            "K",
+        )
+
+
+def test_sightlines_keep_their_64_bit_ids(tmp_path):
+    survey = ragged_survey(columns={"id": 2**62 + np.arange(14)})
+    lyamap.write(survey, tmp_path / "survey.h5")
+    again = lyamap.read(tmp_path / "survey.h5")
+    assert again.columns["id"].tolist() == survey.columns["id"].tolist() and np.array_equal(
+        again.position, survey.position
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_model_paints_the_same_after_a_round_trip(models, small, tmp_path, method):
+    lyamap.write(models[method], tmp_path / "model.h5")
+    first, second = (model.paint(small, seed=1) for model in (models[method], lyamap.read(tmp_path / "model.h5")))
+    assert all(np.array_equal(second[name], values) for name, values in first.fields.items())
+
+
+@pytest.mark.parametrize("damage", ["steps/0/conditional/first", "steps/1/finish", "steps/2"])
+def test_a_damaged_model_is_refused(models, tmp_path, damage):
+    lyamap.write(models["hydro-bam"], tmp_path / "model.h5")
+    with h5py.File(tmp_path / "model.h5", "r+") as file:
+        if damage.endswith("first"):
+            file[damage][0] = 2**30
+        else:
+            del file[damage]
+    with pytest.raises(InputError, match=r"model\.h5.*again"):
+        lyamap.read(tmp_path / "model.h5")
+
+
+def test_attributes_as_other_programs_write_them_are_read(tmp_path):
+    with h5py.File(tmp_path / "grid.h5", "w") as file:
+        file.attrs.update(format=np.bytes_("lyamap-grid"), format_version=[1], box_size=8, periodic="False")
+        file.attrs.update(redshift=np.float32([2]), omega_m=0.3, hubble=0.7)
+        file["dm_density"] = np.ones((2, 3, 4), ">f8")
+    assert lyamap.read(tmp_path / "grid.h5").box == lyamap.Box(8, (2, 3, 4), periodic=False)
+
+
+@pytest.mark.parametrize(
+    ("failure", "raised"), [(OSError(28, "full"), LyamapError), (KeyboardInterrupt(), KeyboardInterrupt)]
+)
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, failure, raised):
+    (tmp_path / "a").write_text("old")
+    with pytest.raises(raised), staged(tmp_path, True, ["a"]) as scratch:
+        (scratch / "a").write_text("new")
+        raise failure
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]

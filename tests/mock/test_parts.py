@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from helpers import COSMOLOGY, grid_of
+from scipy import stats
+
+from lyamap.mock.canvas import Canvas, Example
+from lyamap.mock.conditional import Conditional, bin_index
+from lyamap.mock.features import FEATURES, fill_features
+from lyamap.mock.finish import fit_finish
+from lyamap.mock.kernel import accepted, learn_kernel
+from lyamap.mock.network import fit_network
+from lyamap.mock.redshift_space import Shift, fit_shift
+from lyamap.mock.scale import Scale
+from lyamap.numerics.filters import CompactFilter, gaussian_filter
+from lyamap.stats.power import Wedges
+from lyamap.stats.response import SHELLS, pooled_power
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 8, 100])
+def test_bins_match_searchsorted(count):
+    first, second = noise(2, 3, 4, 50)
+    edges = [np.sort(first.ravel()[:count]), np.array([-1, 0.5], np.float32)]
+    expected = np.searchsorted(edges[0], first) * 3 + np.searchsorted(edges[1], second)
+    assert np.array_equal(bin_index([first, second], edges, first.shape), expected)
+
+
+def test_draws_follow_their_bin_and_an_empty_bin_falls_back_to_fewer_properties():
+    values = np.arange(3000, dtype=np.float32)
+    table = Conditional.measure([np.zeros(2), np.zeros(2)], np.array([0, 3, 4], np.int32).repeat(1000), values)
+    for number, (low, high) in {0: (0, 1000), 4: (2000, 3000), 1: (0, 1000), 5: (1000, 3000), 7: (0, 3000)}.items():
+        drawn = table.draw(np.full(20_000, number, np.int32), noise(20_000))
+        assert stats.kstest(drawn, stats.uniform(low, high - low).cdf).statistic < 0.015
+
+
+def test_the_accept_rule_has_the_papers_probability():
+    ones = np.ones(20_000)
+    truth, rng = Wedges(ones, ones, 200 * ones, ones), np.random.default_rng(0)  # sigma = 0.1
+    assert accepted(1.2 * ones, 0.9 * ones, truth, rng).all()
+    assert accepted(1.1 * ones, 0.8 * ones, truth, rng).mean() == pytest.approx(np.exp(-(4 - 1) / 2), abs=0.01)
+
+
+def test_a_known_kernel_is_learned_and_the_iteration_stops():
+    field, known = noise(48, 48, 48), CompactFilter.of(lambda k, mu: np.exp(-0.25 * np.minimum(k, 3)))
+
+    def power(kernel):
+        filtered = kernel(field)
+        return pooled_power([filtered / filtered.std()], SHELLS[:17], 1)
+
+    kernel, errors = learn_kernel(power, power(known), np.random.default_rng(0))
+    assert errors[0] > 0.3 and errors.min() < 0.01 and len(errors) < 40
+    assert kernel.gain[12, 0, 0] / kernel.gain[4, 0, 0] == pytest.approx(np.exp(-0.25 * np.pi / 2), rel=0.01)
+
+
+def test_the_finish_restores_anisotropic_power_and_the_pdf():
+    gaussian = gaussian_filter(0.6)(noise(48, 48, 48))
+    truth, drawn = np.tanh(gaussian), CompactFilter.of(lambda k, mu: 1 + 0.2 * k * mu**2)(gaussian)
+    finish, error = fit_finish([drawn], [truth], Scale())
+    assert error < 0.01 and np.std(finish(drawn) - truth) < 0.02 * truth.std()
+
+
+def test_features_match_their_formulas():
+    field, out = noise(4, 5, 6), np.empty((FEATURES, 6), np.float32)
+    fill_features([field], [True], np.array([0]), np.array([4]), out)
+    n = np.roll(field, (1, -3, 1), (0, 1, 2))[:3, :3, :3] - field[0, 4, 0]
+    ring = (n[0, 1] + n[2, 1] + n[1, 0] + n[1, 2]) / 4
+    m = n[..., 1]
+    gradient = np.hypot(m[2, 1] - m[0, 1], m[1, 2] - m[1, 0])
+    shear = np.hypot(m[0, 1] + m[2, 1] - m[1, 0] - m[1, 2], (m[0, 0] + m[2, 2] - m[0, 2] - m[2, 0]) / 2)
+    assert np.allclose(out[:, 0], [*n[1, 1], *ring, m[::2, ::2].mean(), gradient, shear], atol=1e-5)
+
+
+def test_the_network_learns_a_function_and_its_scatter():
+    a, b, error = noise(3, 40_000)
+    mean, sigma = np.sin(a) * b, 0.3 / (1 + np.exp(-2 * a))
+    target = mean + sigma * error
+    network = fit_network(np.stack([100 + 5 * a, b]), target, np.random.default_rng(0))
+    workspace = network.workspace(len(a))
+    workspace[0][:-1] = 100 + 5 * a, b
+    prediction, spread = network.run(workspace) * target.std()
+    assert np.std(prediction - mean) < 0.04 and np.std(spread - np.sqrt(2 / np.pi) * sigma) < 0.02
+
+
+def test_a_receding_cell_moves_to_larger_z_by_its_hubble_distance():
+    density = np.zeros((1, 1, 20))
+    density[..., 5] = 1
+    speed = 3 * COSMOLOGY.hubble_rate(2.5) / 3.5  # 3 Mpc/h
+    grid = grid_of((1, 1, 10), dm_density=density, dm_velocity_z=np.full_like(density, speed))
+    assert Shift(1, 0, 0)(Canvas.of(grid, grid.fields, 0), "dm_density")[0, 0, 11] == pytest.approx(1, abs=1e-4)
+
+
+def test_known_redshift_space_parameters_are_recovered(box_a):
+    canvas = Canvas.of(box_a, box_a.fields, 0)
+    canvas.fields["hi_density_redshift"] = Shift(0.8, 25, 0.4)(canvas, "hi_density")
+    fit = fit_shift([Example(canvas, canvas, slice(0, 56))], "hi_density", "hi_density_redshift")
+    assert (fit.bias, fit.dispersion, fit.exponent) == pytest.approx((0.8, 25, 0.4), rel=0.08)
