@@ -13,7 +13,7 @@ from lyamap.core.box import Box
 from lyamap.numerics.threads import compiled, in_threads
 
 REACHES = (16, 32, 64)  # cells; the few spheres that outgrow one reach are grown again with the next
-RUN = 64  # neighbouring seeds that grow together
+RUN, LANES = 256, 8  # the most neighbouring seeds that grow together, and the multiple to which they are rounded
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,54 +76,36 @@ def find_spheres(field: FloatArray, box: Box, seed_level: float, mean_level: flo
 
 def _grow_all(field: FloatArray, box: Box, seeds: IntArray, level: float, table: Shells) -> IntArray:
     """The count of shells that each seed passes."""
-    nx, ny, nz = box.shape
     margin = table.offsets.max(axis=0)
+    padding = np.column_stack([margin, margin + np.array([0, 0, LANES])])
     # With the level subtracted a mean passes if the sum is not negative, so cells outside an open box can hold 0.
-    excess = np.zeros((nx + 1, ny + 1, nz + 2 * margin[2] + RUN), np.float32)
-    np.subtract(field, np.float32(level), out=excess[:nx, :ny, margin[2] : margin[2] + nz])
-    if box.periodic:
-        excess[..., : margin[2]] = excess[..., nz : nz + margin[2]]
-        excess[..., margin[2] + nz : 2 * margin[2] + nz] = excess[..., margin[2] : 2 * margin[2]]
-    x, y = (np.arange(-margin[axis], box.shape[axis] + margin[axis]) for axis in (0, 1))
-    x, y = (
-        index % n if box.periodic else np.where((index >= 0) & (index < n), index, n) for index, n in ((x, nx), (y, ny))
-    )
-    new_run = (np.diff(seeds, prepend=-2) > 1) | (seeds % nz % RUN == 0)
-    runs, passed = np.append(np.flatnonzero(new_run), len(seeds)), np.zeros(len(seeds), np.int64)
-    arguments = (
-        runs,
-        seeds,
-        ny,
-        nz,
-        excess.ravel(),
-        x * excess[0].size,
-        y * excess.shape[2],
-        table.offsets + margin,
-        table.starts,
-    )
-    in_threads(lambda part: _grow(part, *arguments, passed), np.array_split(np.arange(len(runs) - 1), 32))
+    excess = np.pad(field - np.float32(level), padding, "wrap" if box.periodic else "constant")
+    corners = np.ravel_multi_index(np.unravel_index(seeds, box.shape), excess.shape).astype(np.uint64)
+    offsets = np.ravel_multi_index(tuple((table.offsets + margin).T), excess.shape).astype(np.uint64)
+    first = np.flatnonzero((np.diff(corners.astype(np.int64), prepend=-2) > 1) | (corners % RUN == 0))
+    runs, passed = np.column_stack([first, np.append(first, len(seeds))[1:]]), np.zeros(len(seeds), np.int64)
+    starts = table.starts.astype(np.uint64)
+    in_threads(lambda part: _grow(part, corners, excess.ravel(), offsets, starts, passed), np.array_split(runs, 32))
     return passed
 
 
 @compiled
 def _grow(
-    part: IntArray, runs: IntArray, seeds: IntArray, ny: int, nz: int, excess: FloatArray, x: IntArray, y: IntArray,
-    offsets: IntArray, starts: IntArray, passed: IntArray,
-) -> None:  # fmt: skip
+    runs: IntArray, corners: IntArray, excess: FloatArray, offsets: IntArray, starts: IntArray, passed: IntArray
+) -> None:
     """Grow each run of seeds along z together, so that one cell offset is one vector sum."""
-    total, shell_sum = np.empty(RUN), np.empty(RUN, np.float32)
-    for run in part:
-        first, count = runs[run], runs[run + 1] - runs[run]
-        i, j, k = seeds[first] // (ny * nz), seeds[first] // nz % ny, seeds[first] % nz
-        total[:], low, high = 0, 0, count
+    total, shell_sum = np.empty(RUN), np.empty(RUN + LANES, np.float32)
+    for first, last in runs:
+        total[:], low, high = 0, 0, last - first
         for shell in range(len(starts) - 1):
-            width = np.uint64((high - low + 7) // 8 * 8)
+            width, corner = np.uint64((high - low + LANES - 1) // LANES * LANES), corners[first + low]
             for n in range(width):
-                shell_sum[n] = 0
-            for cell in range(starts[shell], starts[shell + 1]):
-                at = np.uint64(x[i + offsets[cell, 0]] + y[j + offsets[cell, 1]] + k + offsets[cell, 2] + low)
+                shell_sum[n] = excess[corner + offsets[0] + n] if shell == 0 else 0
+            # Every later shell is made of opposite pairs.
+            for cell in range(starts[shell], starts[shell + 1] - np.uint64(1), np.uint64(2)):
+                one, other = corner + offsets[cell], corner + offsets[cell + np.uint64(1)]
                 for n in range(width):
-                    shell_sum[n] += excess[at + n]
+                    shell_sum[n] += excess[one + n] + excess[other + n]
             for n in range(low, high):
                 total[n] += shell_sum[n - low]
                 passed[first + n] += passed[first + n] == shell and total[n] >= 0

@@ -20,7 +20,7 @@ ORDER = 4
 NODES_PER_SPACING, FINEST_STEP = 3.0, 0.5  # Mpc/h
 COARSENING = 3  # the coarse mesh's step over the fine one's
 SPLIT = 0.55  # the wavenumber at which the meshes hand over, over the coarse one's Nyquist wavenumber
-FINE_PADDING, COARSE_PADDING = 20, 100.0  # in nodes and in Mpc/h, between the box and its periodic image
+FINE_PADDING, COARSE_PADDING = 20, 128.0  # in nodes and in Mpc/h, between the box and its periodic image
 
 
 class ForestModel:

@@ -13,7 +13,7 @@ from lyamap.tomography.solvers import solve_with_noise
 from lyamap.tomography.spectrum import ForestSpectrum
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Matched(Method):
     """Settings of the matched filter.
 

@@ -15,9 +15,12 @@ Estimator: TypeAlias = Callable[[FloatArray], tuple[Array, int]]
 """From one delta for each pixel to the map and the solver's iterations."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Method(ABC):
     """A method's settings. Those that are None come from the survey."""
+
+    tolerance: float
+    max_iterations: int
 
     TUNED: ClassVar[tuple[str, ...]]
     MAY_BE_ZERO: ClassVar[tuple[str, ...]] = ()

@@ -28,7 +28,7 @@ PAPER_SMOOTHING = 0.5  # Mpc/h
 DEFAULT_ALPHA = 0.375  # times the mean flux
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Orca(Method):
     """Settings of ORCA. Those left as None come from the survey.
 

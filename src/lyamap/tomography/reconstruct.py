@@ -1,6 +1,6 @@
 """From sightlines to a map, by any of the methods."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,10 @@ def reconstruct(
     maps, attributes = {"delta_flux": delta}, dict[str, Any](mean_flux=sightlines.mean_flux, settings=used)
     if errors or realisations:
         model = ForestModel(sightlines, box, matched.spectrum(sightlines))
+        # Random draws are noisy anyway, so their solves can stop sooner.
+        estimate = replace(chosen, tolerance=min(10 * chosen.tolerance, max(chosen.tolerance, 0.01))).estimator(
+            sightlines, box, np
+        )
         for number, (error, _) in enumerate(
             simulated_errors(model, estimate, realisations, rng("realisations"), "Drawing")
         ):

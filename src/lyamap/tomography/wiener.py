@@ -24,7 +24,7 @@ NODES_PER_LENGTH = 2.75
 REACH = 5.7  # correlation lengths; the kernel is below 1e-6 of its peak beyond
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Wiener(Method):
     """Settings of the Wiener filter. Those left as None come from the survey.
 

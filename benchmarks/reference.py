@@ -1,0 +1,24 @@
+"""The reference simulations and the independent yardstick, which are not part of the package."""
+
+import argparse
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import lyamap
+
+
+class Reference:
+    """The folder named on the command line, which holds `yardstick.py` and `data/nyx`."""
+
+    def __init__(self, description: str) -> None:
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("folder", type=Path, help="holds yardstick.py and data/nyx")
+        self.folder = parser.parse_args().folder
+        sys.path.insert(0, str(self.folder))
+        self.yardstick = importlib.import_module("yardstick")
+
+    def read(self, name: str) -> Any:
+        """One of the files."""
+        return lyamap.read(self.folder / "data" / "nyx" / f"{name}.h5")
