@@ -3,8 +3,9 @@ import pytest
 from helpers import COSMOLOGY, grid_of
 from scipy import stats
 
-from lyamap.mock.canvas import Canvas, Example
+from lyamap.mock.canvas import Canvas
 from lyamap.mock.conditional import Conditional, bin_index
+from lyamap.mock.example import Example
 from lyamap.mock.features import FEATURES, fill_features
 from lyamap.mock.finish import fit_finish
 from lyamap.mock.kernel import accepted, learn_kernel
@@ -58,7 +59,8 @@ def test_a_known_kernel_is_learned_and_the_iteration_stops():
 def test_the_finish_restores_anisotropic_power_and_the_pdf():
     gaussian = gaussian_filter(0.6)(noise(48, 48, 48))
     truth, drawn = np.tanh(gaussian), CompactFilter.of(lambda k, mu: 1 + 0.2 * k * mu**2)(gaussian)
-    finish, error = fit_finish([drawn], [truth], Scale())
+    canvas = Canvas.of(grid_of(48, delta_flux=truth), ["delta_flux"], 0)
+    finish, error = fit_finish([Example(canvas, canvas)], "delta_flux", [drawn], Scale())
     assert error < 0.01 and np.std(finish(drawn) - truth) < 0.02 * truth.std()
 
 
@@ -95,5 +97,5 @@ def test_a_receding_cell_moves_to_larger_z_by_its_hubble_distance():
 def test_known_redshift_space_parameters_are_recovered(box_a):
     canvas = Canvas.of(box_a, box_a.fields, 0)
     canvas.fields["hi_density_redshift"] = Shift(0.8, 25, 0.4)(canvas, "hi_density")
-    fit = fit_shift([Example(canvas, canvas, slice(0, 56))], "hi_density", "hi_density_redshift")
+    fit = fit_shift([Example(canvas, canvas)], "hi_density", "hi_density_redshift")
     assert (fit.bias, fit.dispersion, fit.exponent) == pytest.approx((0.8, 25, 0.4), rel=0.08)

@@ -83,6 +83,12 @@ def test_the_faces_of_an_open_box_do_not_meet(models, box_b):
     assert first.shape == (64,) * 3 and np.std((first - second)[-2:]) < 0.02 * np.std((first - second)[:2])
 
 
+def test_an_open_reference_trains_as_well_as_a_periodic_one(box_a):
+    model = lyamap.train(replace(box_a, box=replace(box_a.box, periodic=False)), seed=1)
+    found = scores(model, box_a)
+    assert abs(found["monopole_error"][1:]).max() < 0.04 and abs(found["quadrupole_error"][2:]).max() < 0.05
+
+
 @pytest.fixture
 def quickly(monkeypatch):
     monkeypatch.setattr(network, "STEPS", 600)

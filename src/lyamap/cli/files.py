@@ -33,7 +33,7 @@ def plot(
     position: Annotated[float | None, Option(help="Where to slice, in Mpc/h. By default halfway.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw slices, sightlines, or a model's kernels and convergence."""
+    """Draw a grid's slices, sightlines, or a model's filters."""
     from lyamap.io.files import kind, read
     from lyamap.io.grid import read_grid
     from lyamap.io.output import require_writable

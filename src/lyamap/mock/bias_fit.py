@@ -8,8 +8,8 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.mock.bias import BiasStep
-from lyamap.mock.canvas import Example
 from lyamap.mock.conditional import Conditional, bin_counts, bin_index, rank_edges
+from lyamap.mock.example import Example, power_of
 from lyamap.mock.features import FEATURES
 from lyamap.mock.finish import fit_finish
 from lyamap.mock.kernel import learn_kernel
@@ -22,7 +22,7 @@ from lyamap.mock.scatter import Binned, fit_correlation
 from lyamap.numerics import fourier
 from lyamap.numerics.filters import REACH, CompactFilter
 from lyamap.stats.power import Wedges
-from lyamap.stats.response import SHELLS, Response, pooled_power
+from lyamap.stats.response import SHELLS, Response
 
 NETWORK_CELLS = 600_000
 EDGE_CELLS = 200_000
@@ -57,7 +57,7 @@ def fit_bias_step(
         )
 
     drawn = Binned(mocks, painted).draws(recipe.target, conditional, correlation)
-    finish, error = fit_finish(drawn, [mock.truth.fields[recipe.target] for mock in mocks], lesson.scale)
+    finish, error = fit_finish(mocks, recipe.target, drawn, lesson.scale)
     filled = np.count_nonzero(np.bincount(lesson.fitted(indices)))
     step = BiasStep(
         recipe.target, properties, conditional, correlation, finish, np.append(errors, error), lesson.cells / filled
@@ -77,13 +77,13 @@ class Lesson:
         self._order = np.argsort(values)
         self._values = values[self._order]
         distinct = {
-            id(example.truth): example.fitted_part(truth).size for example, truth in zip(examples, truths, strict=True)
+            id(example.truth): truth[example.fitted].size for example, truth in zip(examples, truths, strict=True)
         }
         self.cells = sum(distinct.values())
 
     def fitted(self, fields: Iterable[Any], stride: int = 1) -> Any:
         """The fitted cells of one field for each example, as one flat array."""
-        parts = [example.fitted_part(field) for example, field in zip(self.examples, fields, strict=True)]
+        parts = [field[example.fitted] for example, field in zip(self.examples, fields, strict=True)]
         return np.concatenate([part.ravel()[::stride] for part in parts])
 
     def values(self, properties: Convolved | Predicted) -> list[list[FloatArray]]:
@@ -109,7 +109,7 @@ def _fit_prediction(lesson: Lesson, inputs: Neighbourhood, rng: np.random.Genera
         x, y = example.columns(NETWORK_CELLS // len(lesson.examples))
         block = np.empty((FEATURES * len(inputs.sources), len(x), truth.shape[2]), np.float32)
         inputs.fill(inputs(example.canvas), x, y, block.reshape(len(block), -1))
-        depth = example.truth.inner[2]
+        depth = example.trusted[2]
         features.append(block[..., depth].reshape(len(block), -1))
         targets.append(truth[x, y, depth].ravel())
     return Predicted(inputs, fit_network(np.hstack(features), np.concatenate(targets), rng))
@@ -129,7 +129,7 @@ def _fit_kernel(lesson: Lesson, properties: Convolved, rng: np.random.Generator)
         ]
         conditional, indices = lesson.tabulate(trial, properties.shares)
         drawn = (conditional.draw(index, normal.copy()) for index, normal in zip(indices, noise, strict=True))
-        return pooled_power(map(lesson.scale, drawn), shells, 1)
+        return power_of(lesson.examples, map(lesson.scale, drawn), shells, 1)
 
-    kernel, errors = learn_kernel(mock_power, pooled_power(lesson.scaled, shells, 1), rng)
+    kernel, errors = learn_kernel(mock_power, power_of(lesson.examples, lesson.scaled, shells, 1), rng)
     return replace(properties, kernel=kernel), errors

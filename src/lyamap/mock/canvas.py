@@ -11,6 +11,8 @@ from lyamap.core.grid import Grid
 from lyamap.numerics.filters import REACH, CompactFilter
 from lyamap.numerics.random import stream_key, white_noise
 
+VELOCITY = "dm_velocity_z"
+
 
 @dataclass(eq=False)
 class Canvas:
@@ -35,8 +37,13 @@ class Canvas:
         shape, before = grid.box.shape, 0 if grid.box.periodic else REACH
         padded = shape if grid.box.periodic else [next_fast_len(cells + 2 * REACH, real=True) for cells in shape]
         padding = [(before, total - cells - before) for cells, total in zip(shape, padded, strict=True)]
+        fields = {name: np.pad(grid[name], padding, "symmetric") if before else grid[name] for name in names}
+        if before and VELOCITY in fields:
+            fields[VELOCITY][
+                ..., (np.arange(padded[2]) - before) // shape[2] % 2 == 1
+            ] *= -1  # a mirror reverses motion
         return cls(
-            {name: np.pad(grid[name], padding, "symmetric") if before else grid[name] for name in names},
+            fields,
             grid.cosmology.length_per_velocity(grid.redshift) / grid.box.cell_size[2],
             seed,
             tuple((np.arange(total) - before) % total for total in padded),
@@ -56,27 +63,3 @@ class Canvas:
     def _white(self, key: int) -> FloatArray:
         noise = white_noise(key, self.indices)
         return -noise if self.antithetic else noise
-
-
-@dataclass(frozen=True, eq=False)
-class Example:
-    """A canvas to learn from, the canvas that holds its truth, and the planes of x that cell-by-cell fits may use."""
-
-    canvas: Canvas
-    truth: Canvas
-    fitted: slice
-
-    def fitted_part(self, field: FloatArray) -> FloatArray:
-        """The cells of a field that fits may use."""
-        return field[(self.fitted, *self.truth.inner[1:])]
-
-    def held_out_part(self, field: FloatArray) -> FloatArray:
-        """The cells of a field that are kept back to measure the error."""
-        return field[(slice(self.fitted.stop, self.truth.inner[0].stop), *self.truth.inner[1:])]
-
-    def columns(self, cells: int) -> tuple[IntArray, IntArray]:
-        """The x and y of random fitted columns that hold about this many cells."""
-        x, y = np.mgrid[self.fitted, self.truth.inner[1]].reshape(2, -1)
-        rng = np.random.default_rng(stream_key(self.canvas.seed, "columns"))
-        chosen = np.sort(rng.permutation(len(x))[: max(1, cells // self.canvas.shape[2])])
-        return x[chosen], y[chosen]

@@ -12,12 +12,13 @@ import numpy as np
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
 from lyamap.mock import redshift_space
-from lyamap.mock.canvas import Canvas, Example
-from lyamap.mock.redshift_space import VELOCITY, fit_shift, sample_columns, shifted
+from lyamap.mock.canvas import VELOCITY, Canvas
+from lyamap.mock.example import Example, power_of
+from lyamap.mock.redshift_space import fit_shift, sample_columns, shifted
 from lyamap.numerics import tensors
 from lyamap.numerics.threads import by_planes
 from lyamap.stats.power import Wedges
-from lyamap.stats.response import SHELLS, monopole_error, pooled_power
+from lyamap.stats.response import SHELLS, monopole_error
 
 DM = "dm_density"
 CLASSES = 16
@@ -155,12 +156,12 @@ def _match_power(step: FgpaStep, examples: Sequence[Example]) -> FgpaStep:
     densities = [step.density(example.canvas) for example in examples]
     classes = [web_classes(density, len(step.optical_depth)) for density in densities]
     truths = [example.truth.fields[step.target] for example in examples]
-    true_power, true_mean = pooled_power(truths, SHELLS, 1), np.mean([truth.mean(dtype=float) for truth in truths])
+    true_power, true_mean = power_of(examples, truths, SHELLS, 1), _mean(examples, truths)
 
     def stretched(trial: FloatArray) -> tuple[FgpaStep, Wedges, float]:
         new = replace(step, optical_depth=step.optical_depth * [1, trial[1], 1, 1] + [trial[0] - 1, 0, 0, 0])
         fluxes = [new.flux(density, own) for density, own in zip(densities, classes, strict=True)]
-        return new, pooled_power(fluxes, SHELLS, 1), float(np.mean([flux.mean(dtype=float) for flux in fluxes]))
+        return new, power_of(examples, fluxes, SHELLS, 1), _mean(examples, fluxes)
 
     def residuals(trial: FloatArray) -> FloatArray:
         _, power, mean = stretched(trial)
@@ -168,3 +169,8 @@ def _match_power(step: FgpaStep, examples: Sequence[Example]) -> FgpaStep:
 
     best, power, _ = stretched(least_squares(residuals, (1.0, 1.0), diff_step=1e-3, ftol=1e-3, max_nfev=15).x)
     return replace(best, errors=np.array([monopole_error(power, true_power)]))
+
+
+def _mean(examples: Sequence[Example], fields: Sequence[FloatArray]) -> float:
+    parts = [field[example.trusted] for example, field in zip(examples, fields, strict=True)]
+    return float(sum(part.sum(dtype=float) for part in parts) / sum(part.size for part in parts))

@@ -8,15 +8,17 @@ from scipy.special import ndtr
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
+from lyamap.mock.example import Example, power_of
 from lyamap.mock.scale import Scale
 from lyamap.numerics import fourier
 from lyamap.numerics.filters import CompactFilter
 from lyamap.numerics.threads import compiled, over_range
 from lyamap.stats.power import Wedges
-from lyamap.stats.response import SHELLS, Response, monopole_error, pooled_power
+from lyamap.stats.response import SHELLS, Response, monopole_error
 
 ROUNDS = 4
 STIFFNESS = 20.0
+SPAN = 1.0
 RANKS = ndtr(np.linspace(-5.5, 5.5, 1001))
 TABLE_SIZE = 8192
 
@@ -68,22 +70,27 @@ class Finish:
         return self.pdf_map(self.transfer(self.scale(drawn, out=drawn)))
 
 
-def fit_finish(drawn: Sequence[FloatArray], truths: Sequence[FloatArray], scale: Scale) -> tuple[Finish, float]:
-    """The finish that gives drawn fields the power and PDF of their truths, and the monopole error that remains."""
+def fit_finish(
+    examples: Sequence[Example], target: str, drawn: Sequence[FloatArray], scale: Scale
+) -> tuple[Finish, float]:
+    """The finish that gives the examples' drawn fields the true power and PDF, and the monopole error that remains."""
+    truths = [example.truth.fields[target] for example in examples]
     modes = [fourier.forward(scale(field)) for field in drawn]
-    true_power, true_quantiles = pooled_power(map(scale, truths)), _quantiles(truths)
+    true_power, true_quantiles = power_of(examples, map(scale, truths)), _quantiles(examples, truths)
     response = Response.flat()
     for _ in range(ROUNDS):
         transfer = response.filter()
         filtered = [transfer.from_modes(own, field.shape) for own, field in zip(modes, drawn, strict=True)]
-        pdf_map = MonotoneMap.between(_quantiles(filtered), true_quantiles)
-        power = pooled_power(scale(pdf_map(field), out=field) for field in filtered)
-        response = response.improved(power, true_power, STIFFNESS, _weights(power, true_power))
+        pdf_map = MonotoneMap.between(_quantiles(examples, filtered), true_quantiles)
+        power = power_of(examples, (scale(pdf_map(field), out=field) for field in filtered))
+        response = response.improved(power, true_power, STIFFNESS, _weights(power, true_power), SPAN)
     return Finish(scale, transfer, pdf_map), monopole_error(power, true_power)
 
 
-def _quantiles(fields: Sequence[FloatArray]) -> FloatArray:
-    ordered = np.concatenate(fields, axis=None)
+def _quantiles(examples: Sequence[Example], fields: Sequence[FloatArray]) -> FloatArray:
+    ordered = np.concatenate(
+        [field[example.trusted] for example, field in zip(examples, fields, strict=True)], axis=None
+    )
     ordered.sort()
     return ordered[(RANKS * len(ordered)).astype(int)]
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError, choose
-from lyamap.mock.canvas import Canvas
+from lyamap.mock.canvas import VELOCITY, Canvas
 from lyamap.mock.features import FEATURES, fill_features
 from lyamap.mock.network import Network
-from lyamap.mock.redshift_space import VELOCITY, Shift
+from lyamap.mock.redshift_space import Shift
 from lyamap.mock.scale import Scale
 from lyamap.numerics import tensors
 from lyamap.numerics.filters import CompactFilter, gaussian_filter

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lyamap.core.errors import InputError, choose
+from lyamap.mock.canvas import VELOCITY
 from lyamap.mock.properties import INVARIANTS
-from lyamap.mock.redshift_space import VELOCITY
 
 DM, HII, HI, TEMPERATURE = "dm_density", "hii_density", "hi_density", "temperature"
 FLUX_FIELDS = {"redshift": "flux_redshift", "real": "flux_real"}

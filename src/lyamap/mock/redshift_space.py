@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray
-from lyamap.mock.canvas import Canvas, Example
+from lyamap.mock.canvas import VELOCITY, Canvas
+from lyamap.mock.example import Example
 from lyamap.mock.scale import Scale
 from lyamap.numerics.shift import shift_columns
 from lyamap.numerics.threads import by_planes
 
-VELOCITY = "dm_velocity_z"
 FIT_CELLS = 60_000
 START, LOWEST, HIGHEST = (0.95, 12.0, 0.2), (0.3, 0.1, 0.0), (1.6, 150.0, 1.2)  # bias, dispersion, exponent
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lyamap.core.arrays import FloatArray, IntArray
-from lyamap.mock.canvas import Example
 from lyamap.mock.conditional import Conditional
+from lyamap.mock.example import Example, power_of
 from lyamap.mock.scale import Scale
 from lyamap.numerics.filters import CompactFilter
 from lyamap.stats.power import Wedges
-from lyamap.stats.response import Response, pooled_power
+from lyamap.stats.response import Response
 
 OWN_ROUNDS, TOTAL_ROUNDS = 2, 3
 STIFFNESS = 3.0
@@ -48,21 +48,25 @@ def fit_correlation(target: str, conditional: Conditional, own: Binned, mocks: B
     scale = Scale.of(target, own.truths(target)[0], FLOOR_RANK)
     means = conditional.means(scale(conditional.values[None, None]))
     expected = [means[index] for index in own.indices]
-    true, response = _power_between(map(scale, own.truths(target)), expected), Response.flat()
+    true, response = _power_between(own.examples, map(scale, own.truths(target)), expected), Response.flat()
     for _ in range(OWN_ROUNDS):
         drawn = own.draws(target, conditional, response.filter().with_unit_variance())
-        response = response.improved(_power_between(map(scale, drawn), expected), true, STIFFNESS, true.modes)
+        response = response.improved(
+            _power_between(own.examples, map(scale, drawn), expected), true, STIFFNESS, true.modes
+        )
 
     truths = [scale(truth) for truth in mocks.truths(target)]
     for _ in range(TOTAL_ROUNDS):
         drawn = [scale(field) for field in mocks.draws(target, conditional, response.filter().with_unit_variance())]
         twins = [n for n in range(1, len(drawn)) if mocks.examples[n].truth is mocks.examples[n - 1].truth]
-        apart = _power_between([drawn[n] for n in twins], [drawn[n - 1] for n in twins])
-        off = _power_between(drawn, truths)
+        apart = _power_between(
+            [mocks.examples[n] for n in twins], [drawn[n] for n in twins], [drawn[n - 1] for n in twins]
+        )
+        off = _power_between(mocks.examples, drawn, truths)
         # Half of the distance from the truth is the mock's own scatter, so the ratio shows half of the shortfall.
         response = response.improved(apart, replace(off, power=off.power**2 / apart.power), STIFFNESS, off.modes)
     return response.filter().with_unit_variance()
 
 
-def _power_between(first: Iterable[FloatArray], second: Iterable[FloatArray]) -> Wedges:
-    return pooled_power(np.subtract(a, b) for a, b in zip(first, second, strict=True))
+def _power_between(examples: Sequence[Example], first: Iterable[FloatArray], second: Iterable[FloatArray]) -> Wedges:
+    return power_of(examples, map(np.subtract, first, second))

@@ -13,17 +13,17 @@ from lyamap.core.errors import InputError, choose, require_memory
 from lyamap.core.grid import Grid
 from lyamap.mock import recipes
 from lyamap.mock.bias_fit import fit_bias_step
-from lyamap.mock.canvas import Canvas, Example
+from lyamap.mock.canvas import VELOCITY, Canvas
+from lyamap.mock.example import Example
 from lyamap.mock.fgpa import fit_fgpa
 from lyamap.mock.model import Model, Step, require_like
 from lyamap.mock.recipes import DM, FLUX_FIELDS, HI, Recipe
-from lyamap.mock.redshift_space import VELOCITY, ShiftStep, fit_shift
+from lyamap.mock.redshift_space import ShiftStep, fit_shift
 from lyamap.numerics.random import settle_seed, stream_key
 from lyamap.numerics.threads import serial_blas
 
 METHODS = ("neural-bam", "hydro-bam", "nonlocal-fgpa", "fgpa")
 HI_REDSHIFT = "hi_density_redshift"
-HELD_OUT = 1 / 8
 FEWEST_CELLS = 16  # along each axis
 CALIBRATION_CELLS, MOST_REPEATS = 2**21, 8  # small references are painted several times, to average over the noise
 BYTES_PER_CELL = 140
@@ -106,7 +106,8 @@ def train(
     plan = Plan(METHODS[0] if method is None else method, space, gas, temperature, redshift_hi, properties or {})
     grids, seed = [references] if isinstance(references, Grid) else list(references), settle_seed(seed)
     names = _checked_fields(grids, plan)
-    truths = [_example(Canvas.of(grid, names, stream_key(seed, f"truth {n}"))) for n, grid in enumerate(grids)]
+    canvases = [Canvas.of(grid, names, stream_key(seed, f"truth {n}")) for n, grid in enumerate(grids)]
+    truths = [Example(canvas, canvas) for canvas in canvases]
     fewest = 2 if any(recipe.correlated for recipe in plan.recipes) else 1  # scatter is measured between seeds
     wanted = 1 if plan.is_fgpa else CALIBRATION_CELLS // sum(grid.box.cells for grid in grids)
     repeats = min(max(wanted, fewest), MOST_REPEATS)
@@ -122,8 +123,8 @@ def train(
         tuple(steps),
         tuple(plan.needs),
         grids[0].box.cell_size,
-        fitted_error=_rms([mock.fitted_part(misfit) for mock, misfit in misfits]),
-        held_out_error=_rms([mock.held_out_part(misfit) for mock, misfit in misfits]),
+        fitted_error=_rms([misfit[mock.fitted] for mock, misfit in misfits]),
+        held_out_error=_rms([misfit[mock.held_out] for mock, misfit in misfits]),
         references=tuple(grid.fingerprint(flux) for grid in grids),
         redshift=grids[0].redshift,
         cosmology=grids[0].cosmology,
@@ -146,11 +147,6 @@ def _checked_fields(grids: Sequence[Grid], plan: Plan) -> list[str]:
                 )
     require_memory("Training", BYTES_PER_CELL * sum(grid.box.cells for grid in grids), "Train on a smaller volume.")
     return names
-
-
-def _example(truth: Canvas) -> Example:
-    x = truth.inner[0]
-    return Example(truth, truth, slice(x.start, x.stop - round(HELD_OUT * (x.stop - x.start))))
 
 
 def _blank(example: Example, needs: Sequence[str], repeat: int) -> Example:

@@ -61,7 +61,11 @@ def describe_model(model: "Model") -> str:
 
 
 def _text(value: Any) -> str:
-    return by(value.ravel().tolist()) if isinstance(value, np.ndarray) else str(value)
+    return (
+        np.array2string(value, precision=5, separator=", ").replace("\n", "")
+        if isinstance(value, np.ndarray)
+        else str(value)
+    )
 
 
 def _units(array: h5py.Dataset) -> str:

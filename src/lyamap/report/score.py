@@ -88,7 +88,7 @@ def _web(score: Score) -> Figure:
     style = {"cmap": ListedColormap(["#f7f7f7", "#a6bddb", "#2b6cb0", "#d7301f"]), "norm": Normalize(-0.5, 3.5)}
     for axes, web, label in zip(slices, score.webs, LABELS, strict=True):
         Slice(web.box).show(axes, web["web_class"], f"Web: {label}", style).set_ticks(range(4), labels=CLASSES)
-    confusion.imshow(score.confusion, cmap="Blues", vmin=0, vmax=1.4)
+    confusion.imshow(score.confusion, cmap="Blues", vmin=0, vmax=1.4, aspect="auto")
     for (row, column), share in np.ndenumerate(score.confusion):
         confusion.text(column, row, f"{share:.0%}", ha="center", va="center")
     confusion.set(
@@ -97,7 +97,7 @@ def _web(score: Score) -> Figure:
     for rank, (density, correlation) in enumerate(zip(score.alignment_pdf, score.eigenvalue_correlation, strict=True)):
         alignment.stairs(density, COSINE_EDGES, label=f"eigenvector {rank + 1}; eigenvalue r = {correlation:.2f}")
     alignment.set(title="Alignment with the truth", xlabel="|cosine|", ylabel="PDF")
-    alignment.legend()
+    alignment.legend(loc="upper left")
     return figure
 
 

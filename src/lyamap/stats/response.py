@@ -50,15 +50,25 @@ class Response:
         """A gain of 1 everywhere."""
         return cls(np.zeros(len(KNOTS) * ORDERS))
 
-    def improved(self, mock: Wedges, truth: Wedges, stiffness: float, weights: FloatArray | IntArray) -> "Response":
+    def improved(
+        self, mock: Wedges, truth: Wedges, stiffness: float, weights: FloatArray | IntArray, span: float = 0
+    ) -> "Response":
         """The response that would have given the true power, where this one gave the mock's.
 
         `weights` count each bin's modes, and `stiffness` is the count that it takes to bend the gain between two
-        knots. It keeps the largest scales, which have few modes, from fitting one box's chance features.
+        knots. It keeps the largest scales, which have few modes, from fitting one box's chance features. `span`
+        irons out wiggles of about that many knots, however many modes they have.
         """
         basis = _basis(truth.k, truth.mu)
-        bend = np.kron(np.diff(np.eye(len(KNOTS)), axis=0), np.eye(ORDERS))
-        normal = basis.T @ (weights[:, None] * basis) + stiffness * bend.T @ bend + 1e-3 * np.eye(basis.shape[1])
+        slope, curvature = (np.kron(np.diff(np.eye(len(KNOTS)), order, axis=0), np.eye(ORDERS)) for order in (1, 2))
+        information = basis.T @ (weights[:, None] * basis)
+        firmness = span**4 * np.diag(information)[ORDERS:-ORDERS, None]
+        normal = (
+            information
+            + stiffness * slope.T @ slope
+            + curvature.T @ (firmness * curvature)
+            + 1e-3 * np.eye(len(information))
+        )
         fit = np.linalg.solve(normal, basis.T * weights)
         wanted = basis @ self.coefficients + np.log(truth.power / mock.power).clip(-8, 8) / 2
         coefficients = fit @ wanted
