@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lyamap.cli import files, maps, mocks, statistics, structures
+from lyamap.cli import files, gravity, maps, mocks, snapshots, statistics, structures
 from lyamap.cli.progress import progress_bars
 from lyamap.core.errors import InputError, LyamapError
 from lyamap.core.version import __version__
@@ -16,6 +16,7 @@ from lyamap.core.version import __version__
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(files.demo, files.info, files.plot),
+    *(*snapshots.COMMANDS, *gravity.COMMANDS),
     *(mocks.train, mocks.paint, statistics.validate, statistics.stats),
     *(maps.observe, maps.reconstruct),
     *(structures.web, structures.voids, structures.clusters, structures.score),

@@ -1,0 +1,1 @@
+"""Snapshots to grids, optical depth, and gravity solvers."""
