@@ -3,8 +3,11 @@
 import importlib.util
 from pathlib import Path
 
+import astropy.units as u
 import numpy as np
 import pytest
+from astropy.coordinates import SkyCoord
+from astropy.table import Table
 
 from lyamap import Box, Cosmology, Grid, Sightlines
 
@@ -37,6 +40,24 @@ def wavevectors(box):
 
 def centres(box):
     return np.stack(np.meshgrid(*map(box.centres, range(3)), indexing="ij"), axis=-1)
+
+
+def sky_rows(ra=150.0, dec=2.0, lines=30, width=0.5, redshift=(2.2, 2.4), pixels=60, seed=0):
+    """Columns of pixels in forests scattered within `width` degrees of a place, with noise for their deltas."""
+    rng = np.random.default_rng(seed)
+    places = SkyCoord(ra, dec, unit="deg").directional_offset_by(
+        rng.uniform(0, 360, lines) * u.deg, width * np.sqrt(rng.random(lines)) * u.deg
+    )
+    return Table(
+        {
+            "id": (2**62 + 1 + np.arange(lines)).repeat(pixels),
+            "ra": places.ra.deg.repeat(pixels),
+            "dec": places.dec.deg.repeat(pixels),
+            "redshift": np.tile(np.linspace(*redshift, pixels), lines),
+            "delta": rng.normal(0, 0.3, lines * pixels),
+            "sigma": rng.uniform(0.1, 0.5, lines).repeat(pixels),
+        }
+    )
 
 
 def ragged_survey(seed=0, lines=14, size=(10.0, 8.0, 20.0), tilt=0.1, sigma=(0.1, 0.6), **changes):

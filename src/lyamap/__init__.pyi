@@ -36,4 +36,9 @@ from .structure.web import find_web as find_web
 from .tomography.reconstruct import reconstruct as reconstruct
 from .tomography.survey import Survey as Survey
 from .tomography.survey import observe as observe
+from .workflows.dachshund import dachshund as dachshund
 from .workflows.demo import demo as demo
+from .workflows.export import export as export
+from .workflows.export import export_quickquasars as export_quickquasars
+from .workflows.ingest import ingest as ingest
+from .workflows.map_tiles import reconstruct_file as reconstruct_file

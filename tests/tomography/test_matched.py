@@ -11,7 +11,7 @@ from lyamap import Box, Cosmology
 from lyamap.core.linear_theory import growth_factor, linear_power
 from lyamap.numerics.separable import gaussian_smoothing
 from lyamap.tomography.forest import ForestModel
-from lyamap.tomography.reconstruct import METHODS
+from lyamap.tomography.plan import METHODS
 from lyamap.tomography.solvers import solve_with_noise
 from lyamap.tomography.spectrum import ForestSpectrum
 
@@ -58,7 +58,7 @@ def test_it_matches_a_dense_solve_with_resolution_and_continuum_errors():
     cell = np.exp(-(k_perp[:, None] ** 2 + k_par**2) * 0.5**2 / 24)
     expected = covariance(centres(box)[::3, ::3, ::3], np.exp(-(k_par**2) / 2) * cell) @ weights
     model = ForestModel(survey, box, spectrum)
-    found = model.on_map(solve_with_noise(model.covariance, model.noise, survey.delta, np, "", 1e-4, 1000)[0])
+    found = model.on_map(solve_with_noise(model.covariance, model.noise, survey.delta, "", 1e-4, 1000)[0])
     assert np.std(found[::3, ::3, ::3] - expected) < 0.03 * expected.std()
 
 

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import COSMOLOGY, SHARED, centres, needs_shared, ragged_survey
+from helpers import centres, ragged_survey
 from scipy import ndimage
 
 import lyamap
-from lyamap import Box, ConvergenceError, Sightlines
+from lyamap import Box, ConvergenceError
 from lyamap.tomography.pixels import PixelOperator
 
 
@@ -32,16 +32,6 @@ def test_it_matches_a_dense_solve_for_oblique_sightlines(seed, sigma):
     expected = covariance(centres(flux_map.box)) @ weights
     assert abs(flux_map["delta_flux"] - expected).max() < 1e-4 * abs(expected).max()
     assert np.std(flux_map["delta_flux"] - expected) < 1e-4 * expected.std()
-
-
-@needs_shared
-def test_it_matches_dachshund_on_eboss():
-    pixels = np.fromfile(SHARED / "data/eboss/pixel_data.bin").reshape(-1, 5)
-    line = np.cumsum(np.diff(pixels[:, 2], prepend=0) < 0)
-    survey = Sightlines(pixels[:, :3], pixels[:, 4], pixels[:, 3], line, (120, 56, 836), 2.4, 0.8, 0.0, COSMOLOGY)
-    found = lyamap.reconstruct(survey, "wiener", cell=4, variance=0.01, sigma_perp=13, sigma_par=13)["delta_flux"]
-    expected = np.fromfile(SHARED / "data/eboss/dachshund_map.bin").reshape(30, 14, 209)
-    assert np.sqrt(np.mean((found - expected) ** 2)) < 0.01 * expected.std()
 
 
 def test_defaults_are_the_papers_for_the_papers_survey(box_b):

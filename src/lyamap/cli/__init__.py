@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lyamap.cli import files, gravity, maps, mocks, snapshots, statistics, structures
+from lyamap.cli import files, gravity, maps, mocks, snapshots, statistics, structures, surveys
 from lyamap.cli.progress import progress_bars
 from lyamap.core.errors import InputError, LyamapError
 from lyamap.core.version import __version__
@@ -18,8 +18,8 @@ for command in (
     *(files.demo, files.info, files.plot),
     *(*snapshots.COMMANDS, *gravity.COMMANDS),
     *(mocks.train, mocks.paint, statistics.validate, statistics.stats),
-    *(maps.observe, maps.reconstruct),
-    *(structures.web, structures.voids, structures.clusters, structures.score),
+    *(maps.observe, surveys.ingest, maps.reconstruct, surveys.dachshund),
+    *(structures.web, structures.voids, structures.clusters, structures.score, surveys.export),
 ):
     app.command()(command)
 

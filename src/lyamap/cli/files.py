@@ -31,14 +31,20 @@ def plot(
     field: Annotated[str | None, Option(help="Show only this dataset of a grid.")] = None,
     axis: Annotated[str, Option(help="The axis that slices are normal to: x, y or z.")] = "x",
     position: Annotated[float | None, Option(help="Where to slice, in Mpc/h. By default halfway.")] = None,
+    catalogue: Annotated[Path | None, Option(help="Draw these voids or clusters on the slices.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a grid's slices, sightlines, or a model's filters."""
     from lyamap.io.files import kind, read
-    from lyamap.io.grid import read_grid
+    from lyamap.io.grid import read_field
     from lyamap.io.output import require_writable
     from lyamap.report import contents, panels
 
     require_writable(output, overwrite, [file])
-    item = read_grid(file, [field]) if field and kind(file) == "grid" else read(file)
-    panels.save(contents.plot(item, field, axis=axis, position=position), output, overwrite=overwrite)
+    item = read_field(file, field, ["delta_flux", "constrained"]) if field and kind(file) == "grid" else read(file)
+    table = None
+    if catalogue:
+        from lyamap.io.catalogue import read_catalogue
+
+        table = read_catalogue(catalogue)
+    panels.save(contents.plot(item, field, axis=axis, position=position, catalogue=table), output, overwrite=overwrite)

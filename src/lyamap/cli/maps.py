@@ -5,13 +5,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from lyamap.cli.options import Field, GridFile, Output, Overwrite, Seed, given
+from lyamap.cli.options import Field, GridFile, Memory, Output, Overwrite, Scheduler, Seed, Workers, given
 
 
 def observe(
     grid: GridFile,
     output: Output,
     survey: Annotated[str, Option(help="pfs, tmt or clamato. The options below change its settings.")] = "pfs",
+    like: Annotated[
+        Path | None, Option(metavar="SIGHTLINES", help="Or copy this survey's positions, gaps and noise.")
+    ] = None,
     spacing: Annotated[float | None, Option(help="Mean distance between sightlines, in Mpc/h.")] = None,
     resolution_sigma: Annotated[float | None, Option(help="The spectrograph's Gaussian sigma, in Mpc/h.")] = None,
     snr_min: Annotated[float | None, Option(help="The lowest S/N per Angstrom.")] = None,
@@ -26,14 +29,15 @@ def observe(
     """Observe a flux grid with a mock survey."""
     from lyamap.io.grid import field_names, read_grid
     from lyamap.io.output import require_writable
-    from lyamap.io.sightlines import write_sightlines
+    from lyamap.io.sightlines import read_sightlines, write_sightlines
     from lyamap.tomography.survey import flux_field, observe
 
-    require_writable(output, overwrite, [grid])
+    require_writable(output, overwrite, [grid, like or grid])
     changes = given(spacing=spacing, resolution_sigma=resolution_sigma, snr_min=snr_min, snr_max=snr_max)
     changes |= given(snr_slope=snr_slope, continuum_scale=continuum_scale, continuum_floor=continuum_floor)
     field = field or flux_field(field_names(grid))
-    write_sightlines(observe(read_grid(grid, [field]), survey, field=field, seed=seed, **changes), output, overwrite)
+    plan = read_sightlines(like) if like else survey
+    write_sightlines(observe(read_grid(grid, [field]), plan, field=field, seed=seed, **changes), output, overwrite)
 
 
 def reconstruct(
@@ -60,28 +64,25 @@ def reconstruct(
     smoothing_sigma: Annotated[float | None, Option(help="orca: the last stage's smoothing, in Mpc/h.")] = None,
     tolerance: Annotated[float | None, Option(help="The error at which the solver stops.")] = None,
     max_iterations: Annotated[int | None, Option(help="The iterations after which it gives up.")] = None,
+    device: Annotated[str, Option(help="cpu, or cuda for an NVIDIA GPU.")] = "cpu",
+    memory: Memory = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Map the 3D flux from sightlines. Defaults follow the survey."""
-    from lyamap.io.grid import read_field, write_grid
+    from lyamap.io.grid import read_field
     from lyamap.io.output import require_writable
-    from lyamap.io.sightlines import read_sightlines
-    from lyamap.tomography.reconstruct import reconstruct
+    from lyamap.workflows.map_tiles import reconstruct_file
 
     require_writable(output, overwrite, [sightlines, prior or sightlines])
     settings = given(prior=prior and read_field(prior), amplitude=amplitude)
     settings |= given(variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
     settings |= given(k0=k0, k1=k1, k2=k2, k3=k3, alpha=alpha, smoothing_sigma=smoothing_sigma)
     settings |= given(tolerance=tolerance, max_iterations=max_iterations)
-    extras = given(errors=errors, error_smoothing_sigma=error_smoothing_sigma, error_draws=error_draws)
-    extras |= given(realisations=realisations, tune=tune, seed=seed)
-    flux_map = reconstruct(read_sightlines(sightlines), method, cell=cell, **extras, **settings)
-    write_grid(flux_map, output, overwrite)
+    settings |= given(errors=errors, error_smoothing_sigma=error_smoothing_sigma, error_draws=error_draws)
+    settings |= given(cell=cell, realisations=realisations, tune=tune, seed=seed, device=device)
+    settings |= given(memory=memory, workers=workers, scheduler=scheduler, overwrite=overwrite)
+    used = reconstruct_file(sightlines, output, method, **settings)
     if tune:
-        print(
-            ", ".join(
-                f"{name} = {value:.4g}"
-                for name, value in flux_map.attributes["settings"].items()
-                if isinstance(value, float)
-            )
-        )
+        print(", ".join(f"{name} = {value:.4g}" for name, value in used.items() if isinstance(value, float)))

@@ -12,6 +12,14 @@ Truth = Annotated[Path, Option(help="The grid that holds the true field.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.")]
 Seed = Annotated[int | None, Option(help="Random seed. By default one is drawn and recorded in the output.")]
 Field = Annotated[str | None, Option(help="The dataset to use. By default the flux, or else the grid's main field.")]
+Memory = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE", help="Each process's budget, such as 8GB; half the machine's by default. Larger jobs are tiled."
+    ),
+]
+Workers = Annotated[int | None, Option(help="Start this many local Dask workers.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")]
 
 
 def given(**settings: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typer import Option
 
 from lyamap.cli.options import Field, Folder, GridFile, Output, Overwrite, Truth, given
 
-Smoothing = Annotated[float, Option(help="Gaussian smoothing, in Mpc/h.")]
+Smoothing = Annotated[float | None, Option(help="Gaussian smoothing, in Mpc/h. By default 2, or two coarse cells.")]
 Thresholds = Annotated[
     tuple[float, float] | None,
     Option(
@@ -19,7 +19,7 @@ Thresholds = Annotated[
 VolumeFraction = Annotated[
     float | None, Option(help="Calibrate the thresholds so that the spheres fill this fraction.")
 ]
-MinRadius = Annotated[float, Option(help="The smallest radius to keep, in Mpc/h.")]
+MinRadius = Annotated[float | None, Option(help="The smallest radius to keep, in Mpc/h.")]
 Summary = Annotated[Path | None, Option(metavar="DIR", help="Also write the radius function and stacked profile here.")]
 
 
@@ -27,7 +27,7 @@ def web(
     grid: GridFile,
     output: Output,
     field: Field = None,
-    smoothing_sigma: Smoothing = 2.0,
+    smoothing_sigma: Smoothing = None,
     threshold: Annotated[float | None, Option(help="A fixed threshold for the eigenvalues.")] = None,
     void_fraction: Annotated[float | None, Option(help="Or the volume that voids fill; 0.22 by default.")] = None,
     eigenvalues: Annotated[bool, Option("--eigenvalues", help="Also write the eigenvalues.")] = False,
@@ -41,7 +41,9 @@ def web(
 
     require_writable(output, overwrite, [grid])
     settings = given(smoothing_sigma=smoothing_sigma, threshold=threshold, void_fraction=void_fraction)
-    result = find_web(read_field(grid, field), eigenvalues=eigenvalues, eigenvectors=eigenvectors, **settings)
+    result = find_web(
+        read_field(grid, field, ["constrained"]), field, eigenvalues=eigenvalues, eigenvectors=eigenvectors, **settings
+    )
     write_grid(result, output, overwrite)
 
 
@@ -51,8 +53,8 @@ def voids(
     field: Field = None,
     thresholds: Thresholds = None,
     volume_fraction: VolumeFraction = None,
-    smoothing_sigma: Smoothing = 0.0,
-    min_radius: MinRadius = 2.0,
+    smoothing_sigma: Annotated[float, Option(help="Gaussian smoothing, in Mpc/h.")] = 0.0,
+    min_radius: MinRadius = None,
     summary: Summary = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -71,8 +73,8 @@ def clusters(
     field: Field = None,
     thresholds: Thresholds = None,
     volume_fraction: VolumeFraction = None,
-    smoothing_sigma: Smoothing = 2.0,
-    min_radius: MinRadius = 1.0,
+    smoothing_sigma: Smoothing = None,
+    min_radius: MinRadius = None,
     summary: Summary = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -92,11 +94,11 @@ def _catalogue(
     from lyamap.io.catalogue import catalogue_format, write_catalogue
     from lyamap.io.grid import read_field
     from lyamap.io.output import require_writable
-    from lyamap.structure.catalogues import ERROR_FIELDS
+    from lyamap.structure.catalogues import COMPANIONS
 
     require_writable(output, overwrite, [path])
     catalogue_format(output)
-    grid = read_field(path, field, ERROR_FIELDS)
+    grid = read_field(path, field, COMPANIONS)
     table = find(grid, field, **settings)
     if summary:
         from lyamap.report.populations import write_population
@@ -106,7 +108,9 @@ def _catalogue(
             radius_function(table, grid.box), stacked_profile(table, grid, field), summary, overwrite=overwrite
         )
     write_catalogue(table, output, overwrite)
-    outcome = "{kind} fill {volume_fraction:.1%} of the box; thresholds {seed_threshold:.3g} and {mean_threshold:.3g}."
+    outcome = (
+        "{kind} fill {volume_fraction:.1%} of the volume; thresholds {seed_threshold:.3g} and {mean_threshold:.3g}."
+    )
     print(len(table), outcome.format_map(table.meta))
 
 
@@ -116,7 +120,7 @@ def score(
     output: Folder,
     field: Field = None,
     truth_field: Annotated[str | None, Option(help="The truth's dataset. By default its flux.")] = None,
-    smoothing_sigma: Smoothing = 2.0,
+    smoothing_sigma: Annotated[float, Option(help="Gaussian smoothing, in Mpc/h.")] = 2.0,
     catalogues: Annotated[
         tuple[Path, Path] | None, Option(metavar="FOUND TRUE", help="Compare these in place of the default voids.")
     ] = None,

@@ -1,8 +1,8 @@
 """The geometry of a regular mesh."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,11 +26,15 @@ def by(values: Iterable[float]) -> str:
 
 @dataclass(frozen=True)
 class Box:
-    """A mesh of `shape` cells over `size` comoving Mpc/h. The last axis is the line of sight."""
+    """A mesh of `shape` cells over `size` comoving Mpc/h. The last axis is the line of sight.
+
+    Only a tile of a larger box has an `origin`, in Mpc/h.
+    """
 
     size: tuple[float, ...]
     shape: tuple[int, ...]
     periodic: bool = True
+    origin: tuple[float, ...] = field(default=(0.0, 0.0, 0.0), repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", side_lengths(self.size))
@@ -66,7 +70,27 @@ class Box:
 
     def centres(self, axis: int) -> FloatArray:
         """Cell centres along one axis, in Mpc/h."""
-        return (np.arange(self.shape[axis]) + 0.5) * self.cell_size[axis]
+        return self.origin[axis] + (np.arange(self.shape[axis]) + 0.5) * self.cell_size[axis]
+
+    def in_cells(self, position: FloatArray) -> FloatArray:
+        """Positions in Mpc/h, as cells from the first centre."""
+        return (position - self.origin) / self.cell_size - 0.5
+
+    def part(self, spans: Sequence[slice]) -> "Box":
+        """The open box of these cells."""
+        start, stop = np.array([(span.start, span.stop) for span in spans]).T
+        origin = self.origin + start * self.cell_size
+        return Box(tuple((stop - start) * self.cell_size), tuple(stop - start), False, tuple(origin.tolist()))
+
+    def spans(self, low: ArrayLike, high: ArrayLike) -> tuple[slice, ...]:
+        """The cells that overlap the block between two corners in Mpc/h."""
+        start = np.floor(self.in_cells(np.asarray(low)) + 0.5 + 1e-6).clip(0, np.subtract(self.shape, 1))
+        stop = np.ceil(self.in_cells(np.asarray(high)) + 0.5 - 1e-6).clip(start + 1, self.shape)
+        return tuple(slice(int(first), int(last)) for first, last in zip(start, stop, strict=True))
+
+    def around(self, other: "Box") -> "Box":
+        """The part of this box that covers another."""
+        return self.part(self.spans(other.origin, np.add(other.origin, other.size)))
 
     def wavenumbers(self, axis: int) -> FloatArray:
         """The non-negative wavenumbers along one axis, in h/Mpc."""

@@ -1,7 +1,10 @@
 """The package's errors, and the checks that several modules share."""
 
+import functools
 import math
 from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
 
 
 class LyamapError(Exception):
@@ -30,12 +33,22 @@ def choose(name: str, value: str, choices: Collection[str]) -> str:
     return choice
 
 
+@functools.cache
+def machine_memory() -> float:
+    """The bytes that this process may use: the machine's memory, or the limit of its container or batch job."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError):
+        group = Path(Path("/proc/self/cgroup").read_text().rpartition(":")[2].strip().lstrip("/"))
+        files = [Path("/sys/fs/cgroup", level, "memory.max") for level in (group, *group.parents)]
+        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    return float(min(limits))
+
+
 def require_memory(job: str, size: float, remedy: str) -> None:
     """Refuse a job of `size` bytes that is larger than this machine's memory."""
     if size < 1e9:
         return
-    import psutil
-
-    total = psutil.virtual_memory().total
-    if size > total:
+    if size > (total := machine_memory()):
         raise InputError(f"{job} needs {size / 1e9:.3g} GB, but this machine has {total / 1e9:.3g} GB.\n{remedy}")

@@ -44,6 +44,7 @@ QUANTITIES = {
     "delta_flux_smoothed": CONTRAST,
     "delta_flux_smoothed_sigma": Quantity("1", 0, remedy="Store a standard deviation."),
     "sightline_distance": Quantity("Mpc/h", 0, remedy="Store a distance."),
+    "constrained": Quantity("1", 0, 1, "Store 1 near a sightline and 0 elsewhere."),
     "web_class": Quantity("1", 0, 3, "Store 0 void, 1 sheet, 2 filament, 3 node."),
 }
 """In the order in which a command picks a field when none is named."""

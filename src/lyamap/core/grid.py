@@ -12,6 +12,7 @@ from lyamap.core.box import Box
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.fields import QUANTITIES, checked, quantity
+from lyamap.core.sky import Frame, frame_of
 
 REDSHIFT_TOLERANCE = 0.02  # grids this close count as being at one redshift
 
@@ -24,6 +25,15 @@ def require_fields(source: str, present: Iterable[str], needed: Iterable[str]) -
             f"{source} has no {', '.join(missing)}; it holds {', '.join(present) or 'nothing'}.\n"
             "Add what is missing, or use a file that has it."
         )
+
+
+def require_shape(shapes: Mapping[str, tuple[int, ...]], box: Box) -> None:
+    """Refuse fields whose shapes are not the box's."""
+    for name, shape in shapes.items():
+        if shape != box.shape:
+            raise InputError(
+                f"{name} has the shape {shape}, but the box has {box.shape}.\nGive every field the same shape."
+            )
 
 
 def main_field(present: Iterable[str]) -> str:
@@ -50,14 +60,15 @@ class Grid:
         require_positive("redshift", self.redshift, or_zero=True)
         if not self.fields:
             raise InputError("There are no fields. A grid needs at least one 3D array.")
-        for name, values in self.fields.items():
-            if np.shape(values) != self.box.shape:
-                raise InputError(
-                    f"{name} has the shape {np.shape(values)}, but the box has {self.box.shape}.\n"
-                    "Give every field the same shape."
-                )
+        require_shape({name: np.shape(values) for name, values in self.fields.items()}, self.box)
         fields = {name: checked(name, values, quantity(name)) for name, values in self.fields.items()}
         object.__setattr__(self, "fields", fields)
+        frame_of(self.attributes)
+
+    @property
+    def frame(self) -> Frame | None:
+        """The sky frame, if the grid has one."""
+        return frame_of(self.attributes)
 
     def __getitem__(self, name: str) -> FloatArray:
         require_fields(self.source, self.fields, [name])

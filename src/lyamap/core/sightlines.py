@@ -14,6 +14,7 @@ from lyamap.core.box import by, side_lengths
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.fields import CONTRAST, Quantity, checked
+from lyamap.core.sky import ComovingFrame, Frame, frame_of
 
 PIXEL_ARRAYS = ("position", "delta", "sigma", "sightline")
 SIGMA = Quantity("1", 1e-12, remedy="Every pixel needs a sigma above 0; drop those that carry no data.")
@@ -26,7 +27,8 @@ class Sightlines:
 
     `position` is (pixels, 3) in Mpc/h within `[0, box_size]`. `delta` is F / `mean_flux` - 1, `sigma` its pixel
     noise and `sightline` the index of each pixel's sightline. `resolution_sigma` is in Mpc/h. `columns` holds
-    arrays with one row for each sightline, such as `continuum_sigma`, `id`, `ra` and `dec`.
+    arrays with one row for each sightline, such as `continuum_sigma`, `id`, `ra` and `dec`. A tile of a survey keeps
+    the whole one's `spacing` and `pixel_length` as its `scales`.
     """
 
     position: FloatArray = field(repr=False)
@@ -41,6 +43,7 @@ class Sightlines:
     columns: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False)
     attributes: Mapping[str, Any] = field(default_factory=dict)
     source: str = "The survey"
+    scales: tuple[float, float] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         require_positive("redshift", self.redshift, or_zero=True)
@@ -60,6 +63,9 @@ class Sightlines:
             object.__setattr__(self, name, value)
         self._check_shapes()
         self._check_positions()
+        frame_of(self.attributes)
+        if not np.array_equal(modes := self.attributes.get("continuum_modes", 0), self.continuum_modes):
+            raise InputError(f"continuum_modes is {modes}. Give 0, 1 for each forest's mean, or 2 for mean and slope.")
 
     def _check_shapes(self) -> None:
         pixels = len(self.delta)
@@ -82,11 +88,32 @@ class Sightlines:
                         "Shift the positions to start at 0, or enlarge box_size."
                     )
 
+    @property
+    def frame(self) -> Frame | None:
+        """The sky frame, if the survey has one."""
+        return frame_of(self.attributes)
+
+    @property
+    def continuum_modes(self) -> int:
+        """How many terms, mean then slope, continuum fitting removed from each sightline."""
+        return next((n for n in (1, 2) if np.array_equal(self.attributes.get("continuum_modes"), n)), 0)  # type: ignore[arg-type]
+
+    @cached_property
+    def line(self) -> IntArray:
+        """Each pixel's sightline, numbered from 0 without gaps."""
+        starts = self._starts(self.sightline)
+        return np.unique(self.sightline[starts], return_inverse=True)[1].repeat(np.diff(starts, append=len(self.delta)))
+
+    @cached_property
+    def ends(self) -> FloatArray:
+        """Where each sightline starts and ends, as (sightlines, 2, 3) in Mpc/h."""
+        first = self._starts(self.sightline[self._order])
+        return self.position[self._order[np.column_stack([first, np.append(first[1:], len(self.delta)) - 1])]]
+
     @cached_property
     def count(self) -> int:
         """The number of sightlines that have pixels."""
-        starts = np.flatnonzero(np.diff(self.sightline, prepend=-1))
-        return len(np.unique(self.sightline[starts]))
+        return len(np.unique(self.sightline[self._starts(self.sightline)]))
 
     @cached_property
     def spacing(self) -> float:
@@ -95,19 +122,26 @@ class Sightlines:
         It is the root of the area per sightline, in the layers of the box where a typical pixel lies, so forests
         that span part of the depth count only where they have pixels.
         """
-        order = self._order
-        depth, line = self.position[order, 2], self.sightline[order]
-        first = np.flatnonzero(np.diff(line, prepend=-1))
-        near, far = np.sort(depth[first]), np.sort(depth[np.append(first[1:], len(line)) - 1])
-        sample = depth[:: max(1, len(depth) // 10_007)]
-        crossing = np.searchsorted(near, sample, "right") - np.searchsorted(far, sample, "left")
-        return math.sqrt(self._covered_area(self.position[order[first], :2]) / float(np.median(crossing)))
+        if self.scales:
+            return self.scales[0]
+        ends, sample, face = self.ends, self.position[:: max(1, len(self.delta) // 10_007)], self.box_size[:2]
+        if isinstance(frame := self.frame, ComovingFrame):
+            ends, sample = frame.unrolled(ends), frame.unrolled(sample)
+            ends[..., :2] = (ends[..., :2] - ends[..., :2].min(axis=(0, 1))) * np.median(sample[:, 2])
+            face = tuple(ends[..., :2].max(axis=(0, 1)).clip(2.0) * (1 + 2 / len(ends)))
+        near, far = np.sort(ends[..., 2].min(axis=1)), np.sort(ends[..., 2].max(axis=1))
+        crossing = np.searchsorted(near, sample[:, 2], "right") - np.searchsorted(far, sample[:, 2], "left")
+        return math.sqrt(_covered_area(ends[:, 0, :2], np.array(face)) / max(float(np.median(crossing)), 1))
 
     @cached_property
     def pixel_length(self) -> float:
         """The median distance between neighbouring pixels of a sightline, in Mpc/h; the spacing if there are none."""
-        steps = np.linalg.norm(np.diff(self.position[self._order], axis=0), axis=1)
-        steps = steps[(np.diff(self.sightline[self._order]) == 0) & (steps > 0)]
+        if self.scales:
+            return self.scales[1]
+        rank = np.arange(0, len(self.delta) - 1, len(self.delta) // 500_000 | 1)
+        before, after = self._order[rank], self._order[rank + 1]
+        steps = np.linalg.norm(self.position[after] - self.position[before], axis=1)
+        steps = steps[(self.sightline[after] == self.sightline[before]) & (steps > 0)]
         return float(np.median(steps)) if len(steps) else self.spacing
 
     def select(self, pixels: NDArray[Any]) -> "Sightlines":
@@ -116,21 +150,28 @@ class Sightlines:
 
     @cached_property
     def _order(self) -> IntArray:
-        return np.lexsort((self.position[:, 2], self.sightline))
+        """The pixels by sightline and then by depth, which is how most files already have them."""
+        step, depth = np.diff(self.sightline), self.position[:, 2]
+        ordered = np.all((step > 0) | ((step == 0) & (depth[1:] >= depth[:-1])))
+        return np.arange(len(depth)) if ordered else np.lexsort((depth, self.sightline))
 
-    def _covered_area(self, points: FloatArray) -> float:
-        """The part of the box's face that the sightlines' footprint fills, in (Mpc/h)^2.
+    @staticmethod
+    def _starts(index: IntArray) -> IntArray:
+        return np.flatnonzero(np.diff(index, prepend=-1))
 
-        The footprint is traced in patches that hold about 16 sightlines each, so chance leaves none of them empty.
-        """
-        face = np.array(self.box_size[:2])
-        area = float(face.prod())
-        for _ in range(8):
-            patches = np.clip(np.floor(face / math.sqrt(16 * area / len(points))), 1, 1e6)
-            index = np.clip(np.floor(points / face * patches), 0, patches - 1)
-            filled = len(np.unique(index[:, 0] * patches[1] + index[:, 1]))
-            covered = float(face.prod() * filled / patches.prod())
-            if covered > 0.95 * area:
-                break
-            area = covered
-        return area
+
+def _covered_area(points: FloatArray, face: FloatArray) -> float:
+    """The part of a face that the sightlines' footprint fills, in (Mpc/h)^2.
+
+    The footprint is traced in patches that hold about 16 sightlines each, so chance leaves none of them empty.
+    """
+    area = float(face.prod())
+    for _ in range(8):
+        patches = np.clip(np.floor(face / math.sqrt(16 * area / len(points))), 1, 1e6)
+        index = np.clip(np.floor(points / face * patches), 0, patches - 1)
+        filled = len(np.unique(index[:, 0] * patches[1] + index[:, 1]))
+        covered = float(face.prod() * filled / patches.prod())
+        if covered > 0.95 * area:
+            break
+        area = covered
+    return area

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import h5py
+
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
 from lyamap.io import hdf5
@@ -16,14 +18,20 @@ if TYPE_CHECKING:
 
 
 def kind(path: str | Path) -> str:
-    """Whether a file is a "grid", "sightlines" or a "model"."""
+    """Whether a file is a "grid", "sightlines", a "model" or a "catalogue"."""
+    if Path(path).suffix.lower() in (".fits", ".ecsv", ".csv") and not h5py.is_hdf5(path):
+        return "catalogue"
     with hdf5.opened(Path(path)) as file:
         return hdf5.kind_of(file)
 
 
 def read(path: str | Path) -> Any:
-    """The `Grid`, `Sightlines` or `Model` in an HDF5 file."""
-    if (found := kind(path)) != "model":
+    """The `Grid`, `Sightlines`, `Model` or catalogue in a file."""
+    if (found := kind(path)) == "catalogue":
+        from lyamap.io.catalogue import read_catalogue
+
+        return read_catalogue(path)
+    if found != "model":
         return read_grid(path) if found == "grid" else read_sightlines(path)
     from lyamap.io.model import read_model
 

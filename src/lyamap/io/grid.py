@@ -1,15 +1,23 @@
 """The `lyamap-grid` format."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import h5py
+import numpy as np
 
+from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
-from lyamap.core.errors import InputError
-from lyamap.core.fields import QUANTITIES, quantity
-from lyamap.core.grid import Grid, main_field, require_fields
+from lyamap.core.errors import InputError, require_memory
+from lyamap.core.fields import QUANTITIES, checked, quantity
+from lyamap.core.grid import Grid, main_field, require_fields, require_shape
 from lyamap.io import hdf5
+from lyamap.io.output import require_space
+from lyamap.numerics.tiles import Spans
+
+OWN = ("box_size", "periodic")
 
 
 def field_names(path: str | Path) -> list[str]:
@@ -21,18 +29,24 @@ def field_names(path: str | Path) -> list[str]:
 def read_grid(path: str | Path, fields: Iterable[str] | None = None) -> Grid:
     """Read a grid, with all of its fields or only those named."""
     with hdf5.opened(Path(path), "grid") as file:
-        arrays = _arrays(file)
-        names = list(arrays if fields is None else fields)
-        require_fields(str(path), arrays, names)
-        box = Box(hdf5.attribute(file, "box_size"), arrays[names[0]].shape, _is_periodic(file))
-        header = hdf5.read_header(file, ("box_size", "periodic"))
-        return Grid(box, hdf5.load({name: arrays[name] for name in names}), **header)
+        box, arrays = _selected(file, fields)
+        header = hdf5.read_header(file, OWN)
+        return Grid(box, hdf5.load(arrays), **header)
 
 
 def read_field(path: str | Path, field: str | None = None, beside: Collection[str] = ()) -> Grid:
     """Read one field, by default the main one, and those `beside` it that the file has."""
     present = field_names(path)
     return read_grid(path, [field or main_field(present), *(name for name in present if name in beside)])
+
+
+def _selected(file: h5py.File, fields: Iterable[str] | None) -> tuple[Box, dict[str, h5py.Dataset]]:
+    arrays = _arrays(file)
+    names = list(arrays if fields is None else fields)
+    require_fields(file.filename, arrays, names)
+    box = Box(hdf5.attribute(file, "box_size"), arrays[names[0]].shape, _is_periodic(file))
+    require_shape({name: arrays[name].shape for name in names}, box)
+    return box, {name: arrays[name] for name in names}
 
 
 def _arrays(file: h5py.File) -> dict[str, h5py.Dataset]:
@@ -52,7 +66,54 @@ def _is_periodic(file: h5py.File) -> bool:
 
 def write_grid(grid: Grid, path: Path, overwrite: bool) -> None:
     """Write a grid."""
-    attributes = {**grid.attributes, "box_size": grid.box.size, "periodic": grid.box.periodic}
-    with hdf5.created(path, "grid", grid.redshift, grid.cosmology, attributes, overwrite) as file:
-        for name, values in grid.fields.items():
-            file.create_dataset(name, data=values).attrs["units"] = quantity(name).units
+    write_tiles(grid.box, [(slice(None),) * 3], [grid], {}, len(grid.fields), path, overwrite)
+
+
+def write_tiles(
+    box: Box, cores: Sequence[Spans], tiles: Iterable[Grid], attributes: Mapping[str, Any], field_count: int,
+    path: Path, overwrite: bool,
+) -> None:  # fmt: skip
+    """Write a grid from tiles that fill these cells, holding one at a time. The header is the first tile's."""
+    require_space(path, 4.0 * field_count * box.cells)
+    with ExitStack() as stack:
+        file, remaining = None, iter(cores)
+        if isinstance(tiles, Generator):
+            stack.callback(tiles.close)
+        for tile in tiles:
+            if file is None:
+                header = {**tile.attributes, **attributes, "box_size": box.size, "periodic": box.periodic}
+                file = stack.enter_context(hdf5.created(path, "grid", tile.redshift, tile.cosmology, header, overwrite))
+                for name in tile.fields:
+                    file.create_dataset(name, box.shape, np.float32).attrs["units"] = quantity(name).units
+            core = next(remaining)
+            for name in tile.fields:
+                file[name][core] = tile[name]
+            del tile
+
+
+def read_columns(path: str | Path, fields: Iterable[str], x: IntArray, y: IntArray) -> dict[str, FloatArray]:
+    """The whole columns of the named fields at each pair of these indices, which may repeat or wrap round."""
+    with hdf5.opened(Path(path), "grid") as file:
+        return {name: checked(name, _columns(file[name], x, y), quantity(name)) for name in fields}
+
+
+def _columns(array: h5py.Dataset, x: IntArray, y: IntArray) -> FloatArray:
+    (rows, row_of), (columns, column_of) = (np.unique(index, return_inverse=True) for index in (x, y))
+    x_runs, y_runs = (np.split(index, np.flatnonzero(np.diff(index) > 1) + 1) for index in (rows, columns))
+    block = np.block([[[array[i[0] : i[-1] + 1, j[0] : j[-1] + 1]] for j in y_runs] for i in x_runs])
+    return block[row_of[:, None], column_of]
+
+
+def read_corner(path: str | Path, fields: Iterable[str], cells: int) -> tuple[Box, Grid]:
+    """A grid's box, and as an open grid its first planes, which hold about this many cells."""
+    with hdf5.opened(Path(path), "grid") as file:
+        box, arrays = _selected(file, fields)
+        rows = min(max(cells // (box.shape[1] * box.shape[2]), 16), box.shape[0])
+        spans = (
+            slice(0, rows),
+            slice(0, min(max(cells // (rows * box.shape[2]), 16), box.shape[1])),
+            slice(0, box.shape[2]),
+        )
+        require_memory(f"A few columns of {path}", 16.0 * box.part(spans).cells, "Use a smaller box.")
+        header = hdf5.read_header(file, OWN)
+        return box, Grid(box.part(spans), {name: array[spans] for name, array in arrays.items()}, **header)

@@ -114,7 +114,8 @@ def created(
     """A new file with its header written, which appears at `path` only if the block succeeds."""
     values = (f"lyamap-{kind}", FORMAT_VERSION, __version__, redshift, cosmology.omega_m, cosmology.hubble)
     header = {**attributes, **dict(zip(HEADER, (*values, cosmology.omega_b), strict=True))}
-    with staged_file(path, overwrite) as scratch, h5py.File(scratch, "w") as file:
+    # Tracking the order lifts HDF5's limit on the size of an attribute.
+    with staged_file(path, overwrite) as scratch, h5py.File(scratch, "w", track_order=True) as file:
         for name, value in header.items():
             if value is not None:
                 file.attrs[name] = json.dumps(value, default=float) if isinstance(value, Mapping) else value

@@ -1,6 +1,7 @@
 """Output that appears whole or not at all."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,9 +20,22 @@ def require_writable(path: Path, overwrite: bool, inputs: Sequence[Path] = ()) -
         raise InputError(f"{path} is not a regular file. Write to another path.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Add --overwrite to replace it, or write to another file.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    folder = _nearest_folder(path)
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{path} cannot be made, because {folder} is not a writable folder. Write elsewhere.")
+
+
+def require_space(path: Path, size: float) -> None:
+    """Refuse a large output of `size` bytes that its disk has no room for."""
+    if size > 1e9 and size > (free := shutil.disk_usage(_nearest_folder(path)).free):
+        raise InputError(
+            f"{path} would take {size / 1e9:.3g} GB, but its disk has {free / 1e9:.3g} GB free.\n"
+            "Write elsewhere, or use fewer cells."
+        )
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next(parent for parent in path.absolute().parents if parent.exists())
 
 
 def require_folder(folder: Path, names: Iterable[str], overwrite: bool, inputs: Sequence[Path] = ()) -> None:
@@ -44,6 +58,7 @@ def staged(folder: Path, overwrite: bool, names: Sequence[str]) -> Iterator[Path
             require_folder(folder, names, overwrite)
             for name in names:
                 if (written := Path(scratch) / name).exists():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
                     written.replace(folder / name)
                 else:
                     (folder / name).unlink(missing_ok=True)

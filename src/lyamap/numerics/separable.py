@@ -11,6 +11,7 @@ from lyamap.core.box import Box
 from lyamap.numerics.threads import in_threads
 
 BLOCK_ROWS = (8, 16, 32)  # along x, y and z
+DEVICE_ROWS = (256, 256, 256)  # a GPU does better with a few large products
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Separable:
         self.xp = xp
         self.blocks = [
             [(span, xp.asarray(block.astype(dtype))) for span, block in _dense_blocks(band, rows)]
-            for band, rows in zip(bands, BLOCK_ROWS, strict=True)
+            for band, rows in zip(bands, BLOCK_ROWS if xp is np else DEVICE_ROWS, strict=True)
         ]
         self.shape = tuple(len(band.columns) for band in bands)
         self._starts = [0, *accumulate(block.shape[0] for _, block in self.blocks[0])]
@@ -45,7 +46,7 @@ class Separable:
                 block @ sheets[span, :], values.shape[1:]
             )
 
-        in_threads(fill, range(len(self.blocks[0])))
+        list((in_threads if self.xp is np else map)(fill, range(len(self.blocks[0]))))
         return out
 
     def _slab(self, sheets: Array, face: tuple[int, int]) -> Array:
@@ -91,11 +92,11 @@ def gaussian_smoothing(
 
 
 def resampling(source: Box, target: Box, xp: Namespace = np) -> Separable:
-    """Linear interpolation from one mesh to another of the same size, with averaging where the second is coarser."""
+    """Linear interpolation from one mesh to another within it, with averaging where the second is coarser."""
 
     def band(axis: int) -> Band:
-        width = max(1.0, source.shape[axis] / target.shape[axis])
-        at = target.centres(axis) / source.cell_size[axis] - 0.5
+        width = max(1.0, target.cell_size[axis] / source.cell_size[axis])
+        at = (target.centres(axis) - source.origin[axis]) / source.cell_size[axis] - 0.5
         return window_band(at, source.shape[axis], lambda d: np.clip((width + 1) / 2 - abs(d), 0, 1), width / 2 + 1)
 
     return Separable([band(axis) for axis in range(3)], xp)

@@ -11,35 +11,55 @@ from lyamap.core.box import Box
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
-from lyamap.report.panels import WAVENUMBER, Slice, colours, figure_of
+from lyamap.report.panels import WAVENUMBER, Slice, colours, figure_of, mark_blinding
+from lyamap.report.strips import show_spheres, strips
 
 if TYPE_CHECKING:
+    from astropy.table import Table
+
     from lyamap.mock.model import Model
 
-MOST_POINTS = 50_000
+MOST_POINTS, MOST_PANELS, MOST_VOID_CELLS = 50_000, 60, 30_000_000
 
 
 def plot(
-    item: "Grid | Sightlines | Model", field: str | None = None, *, axis: str = "x", position: float | None = None
+    item: "Grid | Sightlines | Model",
+    field: str | None = None,
+    *,
+    axis: str = "x",
+    position: float | None = None,
+    catalogue: "Table | None" = None,
 ) -> Figure:
     """A grid's slices, a survey's sightlines, or a model's filters and convergence.
 
-    Slices are normal to `axis` at `position` Mpc/h, and show one `field` or all.
+    Slices are normal to `axis` at `position` Mpc/h, and show one `field` or all, with the spheres of any `catalogue`.
+    A long map, or one on the sky, is shown as several strips of one field, by default with its voids.
     """
     if isinstance(item, Grid):
-        return _slices(item, [field] if field else list(item.fields), Slice(item.box, axis, position))
-    if field:
-        raise InputError(f"{item.source} is not a grid, so it has no field {field}. Leave out --field.")
+        return mark_blinding(_slices(item, field, axis, position, catalogue), item.attributes)
+    if not hasattr(item, "source"):
+        raise InputError("A catalogue is drawn on its map. Plot the map, and add --catalogue.")
+    if field or catalogue is not None:
+        raise InputError(f"{item.source} is not a grid. Leave out --field and --catalogue.")
     if isinstance(item, Sightlines):
-        return _survey(item, Slice(Box(item.box_size, (1001,) * 3), axis, position))
+        return mark_blinding(_survey(item, Slice(Box(item.box_size, (1001,) * 3), axis, position)), item.attributes)
     return _model(item)
 
 
-def _slices(grid: Grid, names: list[str], plane: Slice) -> Figure:
+def _slices(grid: Grid, field: str | None, axis: str, position: float | None, catalogue: "Table | None") -> Figure:
+    plane, names = Slice(grid.box, axis, position), [field] if field else list(grid.fields)
     stretch = grid.box.size[plane.horizontal] / grid.box.size[plane.vertical]
+    if "delta_flux" in grid and (grid.frame or stretch > 3):
+        from lyamap.structure.catalogues import find_voids
+
+        quick = catalogue is None and grid.box.cells <= MOST_VOID_CELLS and np.ptp(grid["delta_flux"]) > 0
+        return strips(grid, field or "delta_flux", axis, position, find_voids(grid) if quick else catalogue)
+    if len(names) > MOST_PANELS:
+        raise InputError(f"{grid.source} has {len(names)} fields, too many for one figure. Choose a --field.")
     figure, panels = figure_of(len(names), 1, (13, 1.4 + 10 / stretch)) if stretch > 3 else figure_of(len(names))
     for axes, name in zip(panels, names, strict=True):
         plane.show(axes, grid[name], name, colours(name, plane.of(grid[name])))
+        show_spheres(axes, catalogue, plane)
     figure.suptitle(f"Redshift {grid.redshift:g}, {plane}")
     return figure
 

@@ -1,5 +1,6 @@
 """What the figures share: their layout, slices through fields, and saving."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import CenteredNorm, LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
@@ -37,6 +39,13 @@ def save(figure: Figure, path: str | Path, *, overwrite: bool = False) -> None:
         raise InputError(f"{path} does not end in an image format. Use .png, .pdf, .svg or .jpg.")
     with staged_file(path, overwrite) as scratch:
         figure.savefig(scratch, format=extension, dpi=110)
+
+
+def mark_blinding(figure: Figure, attributes: Mapping[str, Any]) -> Figure:
+    """The figure, with a footer if its data are blinded."""
+    if (blinding := str(attributes.get("blinding", "none"))) != "none":
+        figure.supxlabel(f"Blinded: {blinding}", color="darkred", parse_math=False)
+    return figure
 
 
 def colours(name: str, values: FloatArray) -> dict[str, Any]:
@@ -80,7 +89,11 @@ class Slice:
 
     def show(self, axes: Axes, field: FloatArray, title: str, style: dict[str, Any]) -> Colorbar:
         """Draw this plane of a field, with a colour bar."""
+        return axes.figure.colorbar(self.draw(axes, self.of(field), title, style), ax=axes, shrink=0.85)
+
+    def draw(self, axes: Axes, values: FloatArray, title: str, style: dict[str, Any]) -> AxesImage:
+        """Draw values on this plane."""
         extent = (0, self.box.size[self.horizontal], 0, self.box.size[self.vertical])
-        image = axes.imshow(self.of(field), origin="lower", extent=extent, interpolation="nearest", **style)
+        image = axes.imshow(values, origin="lower", extent=extent, interpolation="nearest", **style)
         self.label(axes, title)
-        return axes.figure.colorbar(image, ax=axes, shrink=0.85)
+        return image

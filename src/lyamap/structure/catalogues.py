@@ -12,9 +12,10 @@ from lyamap.core.box import Box
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.fields import DENSITY, FLUX, quantity
 from lyamap.core.grid import Grid, main_field
+from lyamap.core.sky import inherited
 from lyamap.core.version import __version__
 from lyamap.numerics.threads import serial_blas
-from lyamap.structure.fields import SMOOTHING, is_flux, smoothed
+from lyamap.structure.fields import is_flux, known_cells, smallest_scale, smoothed
 from lyamap.structure.spheres import Spheres, covered, find_spheres, neighbourhood
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ FLUX_VOIDS, PAPER_MEAN_FLUX = (0.192, 0.152), 0.8
 DENSITY_VOIDS = (0.15, 0.3)
 VOID_FRACTION, CLUSTER_FRACTION = 0.2, 0.027
 LEVEL_RATIO = FLUX_VOIDS[1] / FLUX_VOIDS[0]
-ERROR_FIELDS = ("delta_flux_sigma", "delta_flux_smoothed_sigma")
+COMPANIONS = ("delta_flux_sigma", "delta_flux_smoothed_sigma", "constrained")  # the fields used beside a map
 MOST_TRIES, TOLERANCE = 14, 0.03
 
 
@@ -35,10 +36,11 @@ def find_voids(
     thresholds: tuple[float, float] | None = None,
     volume_fraction: float | None = None,
     smoothing_sigma: float = 0.0,
-    min_radius: float = 2.0,
+    min_radius: float | None = None,
 ) -> "Table":
     """Spherical voids of at least `min_radius` Mpc/h in a flux or a density, largest first.
 
+    `min_radius` is by default 2, or two cells if one is larger. Unconstrained volume yields none.
     `thresholds` are those of a seed cell and of a sphere's mean: delta for flux, and rho over its mean for a density.
     Or they are calibrated so that voids fill `volume_fraction`. With neither, a simulation's flux or density gets the
     ORCA paper's thresholds, scaled to the mean flux, and a map is calibrated to 20%, as those give in true flux.
@@ -53,6 +55,7 @@ def find_voids(
             thresholds = DENSITY_VOIDS
         else:
             volume_fraction = VOID_FRACTION
+    min_radius = smallest_scale(grid.box) if min_radius is None else min_radius
     return _catalogue(grid, field, "voids", thresholds, volume_fraction, smoothing_sigma, min_radius)
 
 
@@ -62,13 +65,16 @@ def find_clusters(
     *,
     thresholds: tuple[float, float] | None = None,
     volume_fraction: float | None = None,
-    smoothing_sigma: float = SMOOTHING,
-    min_radius: float = 1.0,
+    smoothing_sigma: float | None = None,
+    min_radius: float | None = None,
 ) -> "Table":
     """Protoclusters: `find_voids` with the sign turned, after smoothing by `smoothing_sigma` Mpc/h.
 
-    By default they are calibrated to fill 2.7% of the volume. `min_radius` is in Mpc/h.
+    By default they are calibrated to fill 2.7% of the volume, the smoothing is 2 Mpc/h, or two cells if one is
+    larger, and `min_radius`, in Mpc/h, is half of that.
     """
+    smoothing_sigma = smallest_scale(grid.box) if smoothing_sigma is None else smoothing_sigma
+    min_radius = smallest_scale(grid.box) / 2 if min_radius is None else min_radius
     fraction = CLUSTER_FRACTION if thresholds is None and volume_fraction is None else volume_fraction
     return _catalogue(
         grid, field or main_field(grid.fields), "clusters", thresholds, fraction, smoothing_sigma, min_radius
@@ -96,12 +102,20 @@ def _catalogue(
     box, sign = grid.box, 1 if is_flux(grid, field) == (kind == "voids") else -1
     zero = 1 if quantity(field) is DENSITY else 0  # thresholds and means of a density are not contrasts
     height = sign * smoothed(grid.contrast(field), box, sigma)
-    base = float(height.mean(dtype=float))
+    known = known_cells(grid)
+    usable = height if known is None else height[known]
+    base = float(usable.mean(dtype=float))
+    height = height if known is None else np.where(known, height, np.float32(base))
+
+    def find(seed_level: float, mean_level: float) -> tuple[Spheres, float]:
+        """The spheres, and the share of the usable volume that they fill."""
+        spheres = find_spheres(height, box, max(seed_level, base), mean_level, min_radius)
+        inside = covered(box, (spheres.cells + 0.5) * box.cell_size, spheres.radius)
+        return spheres, np.count_nonzero(inside if known is None else inside & known) / usable.size
+
     if thresholds is None:
         assert fraction is not None
-        levels, spheres = _calibrate(
-            height, base, box, fraction, lambda seed, mean: find_spheres(height, box, seed, mean, min_radius)
-        )
+        levels, spheres, filled = _calibrate(usable, base, fraction, find)
     else:
         levels = (sign * (thresholds[0] - zero), sign * (thresholds[1] - zero))
         if fraction is not None:
@@ -111,37 +125,40 @@ def _catalogue(
                 f"The thresholds are {thresholds[0]:g} and {thresholds[1]:g}, so {kind} in {grid.source} would grow "
                 f"without end.\nGive values {'above' if sign > 0 else 'below'} the mean, {zero + sign * base:.3g}."
             )
-        spheres = find_spheres(height, box, levels[0], levels[1], min_radius)
+        spheres, filled = find(*levels)
 
-    position, radius = (spheres.cells + 0.5) * box.cell_size, spheres.radius
-    means = np.array(
-        [neighbourhood(height, box, *one)[1].mean(dtype=float) for one in zip(position, radius, strict=True)]
-    )
-    columns: dict[str, Any] = {
-        **dict(zip("xyz", position.T, strict=True)),
-        "radius": radius,
-        "mean": zero + sign * means,
-    }
-    columns["at_edge"] = crosses_edge(box, position, radius).astype(np.int16)
-    if field == "delta_flux" and "delta_flux_sigma" in grid:
-        columns["significance"] = means / _error_of_mean(grid, spheres, sigma)
-    meta = {
-        "kind": kind,
-        "field": field,
-        "seed_threshold": zero + sign * levels[0],
-        "mean_threshold": zero + sign * levels[1],
-    }
-    meta |= {
-        "volume_fraction": float(covered(box, position, radius).mean()),
-        "smoothing_sigma": sigma,
-        "min_radius": min_radius,
-    }
+    columns = _measured(grid, field, height, spheres, sigma)
+    columns["mean"] = zero + sign * columns["mean"]
+    meta = {"kind": kind, "field": field, "volume_fraction": filled, "smoothing_sigma": sigma, "min_radius": min_radius}
+    meta |= {"seed_threshold": zero + sign * levels[0], "mean_threshold": zero + sign * levels[1]}
+    meta |= {name: np.asarray(value).tolist() for name, value in inherited(grid.attributes).items()}
     return Table(columns, meta=meta | {"lengths": "comoving Mpc/h", "lyamap_version": __version__})
 
 
+def _measured(grid: Grid, field: str, height: FloatArray, spheres: Spheres, sigma: float) -> dict[str, Any]:
+    """A catalogue's columns."""
+    position, radius = (spheres.cells + 0.5) * grid.box.cell_size, spheres.radius
+
+    def mean_of(values: FloatArray) -> FloatArray:
+        cells = (neighbourhood(values, grid.box, *one)[1] for one in zip(position, radius, strict=True))
+        return np.array([one.mean(dtype=float) for one in cells])
+
+    columns: dict[str, Any] = {**dict(zip("xyz", position.T, strict=True)), "radius": radius}
+    if frame := grid.frame:
+        columns |= dict(zip(("ra", "dec", "redshift"), frame.to_sky(position), strict=True))
+    columns["mean"] = mean_of(height)
+    at_hole = mean_of(grid["constrained"]) < 1 if "constrained" in grid else False
+    columns["at_edge"] = (crosses_edge(grid.box, position, radius) | at_hole).astype(np.int16)
+    if field == "delta_flux" and "delta_flux_sigma" in grid:
+        columns["significance"] = columns["mean"] / _error_of_mean(grid, spheres, sigma)
+    if (blinding := str(grid.attributes.get("blinding", "none"))) != "none":
+        columns["blinding"] = np.full(len(radius), blinding)  # CSV has no other place for it
+    return columns
+
+
 def _calibrate(
-    height: FloatArray, base: float, box: Box, fraction: float, find: Callable[[float, float], Spheres]
-) -> tuple[tuple[float, float], Spheres]:
+    height: FloatArray, base: float, fraction: float, find: Callable[[float, float], tuple[Spheres, float]]
+) -> tuple[tuple[float, float], Spheres, float]:
     """The levels, in the paper's ratio, for which the spheres come nearest to filling `fraction` of the box.
 
     The unknown is the share of cells above the mean's level, to which the filled volume is nearly proportional.
@@ -155,9 +172,8 @@ def _calibrate(
         level = float(sample[min(int((1 - share) * len(sample)), len(sample) - 1)])
         # A skewed field may have no cell at the seed's level, which is then halfway to the top.
         levels = (min(base + (level - base) / LEVEL_RATIO, (level + float(sample[-1])) / 2), level)
-        spheres = find(*levels)
-        filled = float(covered(box, (spheres.cells + 0.5) * box.cell_size, spheres.radius).mean())
-        tries.append((abs(filled / fraction - 1), levels, spheres))
+        spheres, filled = find(*levels)
+        tries.append((abs(filled / fraction - 1), levels, spheres, filled))
         low, high = (share, high) if filled < fraction else (low, share)
         if tries[-1][0] <= TOLERANCE or high - low < 1e-3 * high:
             break

@@ -1,6 +1,7 @@
 """Which way a field points, and smoothing it within its own boundaries."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
@@ -11,6 +12,20 @@ from lyamap.numerics import fourier
 from lyamap.numerics.separable import gaussian_smoothing
 
 SMOOTHING = 2.0  # Mpc/h, as in the ORCA paper
+
+
+def smallest_scale(box: Box) -> float:
+    """The default smoothing and smallest void, in Mpc/h: the paper's, or two cells if one is larger than that."""
+    return SMOOTHING if min(box.cell_size) <= SMOOTHING else 2 * min(box.cell_size)
+
+
+def known_cells(grid: Grid) -> NDArray[np.bool_] | None:
+    """The cells that sightlines constrain, if the grid marks them."""
+    if "constrained" not in grid:
+        return None
+    if not np.any(known := grid["constrained"] > 0.5):
+        raise InputError(f"No cell of {grid.source} is constrained. Make the map with smaller cells.")
+    return known
 
 
 def is_flux(grid: Grid, name: str) -> bool:

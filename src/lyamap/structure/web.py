@@ -10,10 +10,11 @@ from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
 from lyamap.core.errors import InputError, require_memory, require_positive
 from lyamap.core.grid import Grid, main_field
+from lyamap.core.sky import inherited
 from lyamap.numerics import fourier
 from lyamap.numerics.threads import by_planes, thread_count
 from lyamap.structure.eigen import COMPONENTS, diagonalise
-from lyamap.structure.fields import SMOOTHING, is_flux
+from lyamap.structure.fields import is_flux, known_cells, smallest_scale
 
 VOID_FRACTION = 0.22
 CLASSES = ("void", "sheet", "filament", "node")
@@ -24,7 +25,7 @@ def find_web(
     grid: Grid,
     field: str | None = None,
     *,
-    smoothing_sigma: float = SMOOTHING,
+    smoothing_sigma: float | None = None,
     threshold: float | None = None,
     void_fraction: float | None = None,
     eigenvalues: bool = False,
@@ -32,13 +33,15 @@ def find_web(
 ) -> Grid:
     """Classify each cell of a flux or a density as `web_class`: 0 void, 1 sheet, 2 filament, 3 node.
 
-    The contrast is smoothed by `smoothing_sigma` Mpc/h. A density's class is its count of eigenvalues above
-    `threshold`; for flux the order is reversed. With no threshold, one is set so that voids fill `void_fraction` of
-    the volume, by default 0.22. `eigenvalues` adds `web_eigenvalue_1` (the largest) to `_3`, and `eigenvectors` adds
-    `web_eigenvector_1_x` and so on, whose signs are arbitrary. An open box's faces act as mirrors.
+    The contrast is smoothed by `smoothing_sigma` Mpc/h, by default 2, or two cells if one is larger. A density's
+    class is its count of eigenvalues above `threshold`; for flux the order is reversed. With no threshold, one is set
+    so that voids fill `void_fraction` of the constrained volume, by default 0.22. `eigenvalues` adds
+    `web_eigenvalue_1` (the largest) to `_3`, and `eigenvectors` adds `web_eigenvector_1_x` and so on, whose signs are
+    arbitrary. An open box's faces act as mirrors.
     """
     field, box = field or main_field(grid.fields), grid.box
     reverse = is_flux(grid, field)
+    smoothing_sigma = smallest_scale(box) if smoothing_sigma is None else smoothing_sigma
     require_positive("smoothing_sigma", smoothing_sigma, or_zero=True)
     if threshold is not None and (void_fraction is not None or not math.isfinite(threshold)):
         raise InputError(f"The threshold is {threshold:g}. Give either a finite --threshold or a --void-fraction.")
@@ -51,7 +54,8 @@ def find_web(
     values, vectors = diagonalise(list(tensor), eigenvectors)
     if threshold is None:
         deciding = values[2 if reverse else 0].ravel()
-        rank = int((1 - fraction if reverse else fraction) * box.cells)
+        deciding = deciding if (known := known_cells(grid)) is None else deciding[known.ravel()]
+        rank = int((1 - fraction if reverse else fraction) * len(deciding))
         threshold = float(np.partition(deciding, rank)[rank])
 
     def classify(*eigenvalues: FloatArray) -> FloatArray:
@@ -60,12 +64,15 @@ def find_web(
         )
 
     fields = {"web_class": by_planes(classify, *values)}
+    fields |= {"constrained": grid["constrained"]} if "constrained" in grid else {}
     if eigenvalues:
         fields |= {f"web_eigenvalue_{rank + 1}": one for rank, one in enumerate(values)}
     if vectors is not None:
         fields |= {f"web_eigenvector_{rank + 1}_{'xyz'[axis]}": vectors[rank, axis] for rank, axis in np.ndindex(3, 3)}
     settings = {"field": field, "smoothing_sigma": smoothing_sigma, "threshold": threshold}
-    return Grid(box, fields, grid.redshift, grid.cosmology, {"settings": settings}, "The web")
+    return Grid(
+        box, fields, grid.redshift, grid.cosmology, {**inherited(grid.attributes), "settings": settings}, "The web"
+    )
 
 
 def _green(k: tuple[FloatArray, ...], sigma: float) -> FloatArray:

@@ -9,11 +9,12 @@ import scipy.fft
 
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
-from lyamap.core.errors import require_memory
 from lyamap.core.sightlines import Sightlines
+from lyamap.numerics.devices import to_host
 from lyamap.numerics.separable import Band, Separable
 from lyamap.numerics.threads import thread_count
-from lyamap.tomography.pixels import PixelOperator, SightlineOperator, spline
+from lyamap.tomography.noise import Noise
+from lyamap.tomography.pixels import LineOperator, pixel_operator, spline
 from lyamap.tomography.spectrum import ForestSpectrum
 
 ORDER = 4
@@ -33,12 +34,7 @@ class ForestModel:
 
     def __init__(self, sightlines: Sightlines, box: Box, spectrum: ForestSpectrum, xp: Namespace = np) -> None:
         self.box, self.spectrum = box, spectrum
-        self.step = max(sightlines.spacing / NODES_PER_SPACING, FINEST_STEP)
-        require_memory(
-            f"The map of {sightlines.source}",
-            50.0 * math.prod(side / self.step + FINE_PADDING for side in box.size) + 400 * len(sightlines.delta),
-            "Map a part of the survey.",
-        )
+        self.step = _fine_step(sightlines)
         coarse = COARSENING * self.step
 
         def large_scales(k_perp: FloatArray, k_par: FloatArray) -> FloatArray:
@@ -55,14 +51,29 @@ class ForestModel:
                 xp,
             ),
         ]
-        self.lines = SightlineOperator(sightlines, xp)
+        self.line, self.lines = sightlines.line, LineOperator(sightlines.line, xp)
+        continuum = sightlines.columns.get("continuum_sigma")
+        self.continuum = np.zeros(len(self.line)) if continuum is None else np.ravel(continuum)[sightlines.sightline]
+        self._continuum_variance = xp.asarray(self.continuum.astype(np.float32) ** 2)
         # The circle with the area of the fine mesh's square of transverse modes.
         fine = spectrum.power_1d_beyond(2 * math.sqrt(np.pi) / self.step, 0.5 / sightlines.spacing)
-        self.noise = np.sqrt(sightlines.sigma**2 + np.float32(fine / sightlines.pixel_length))
+        self.sigma = np.sqrt(sightlines.sigma**2 + np.float32(fine / sightlines.pixel_length))
+        self.noise = Noise(sightlines, self.sigma, xp)
+
+    @staticmethod
+    def bytes_for(sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
+        """The memory for a part of the survey with this `size` in Mpc/h and this many pixels."""
+        step = _fine_step(sightlines)
+        fine, coarse = (
+            [side / step + FINE_PADDING for side in size],
+            [(side + COARSE_PADDING) / step for side in size],
+        )
+        return 40.0 * (math.prod(fine) + math.prod(coarse) / COARSENING**3) + 400 * pixels
 
     def covariance(self, values: Array) -> Array:
         """The data's covariance without the white noise, times one value per pixel."""
-        return sum((layer.covariance(values) for layer in self.layers), self.lines.covariance(values))
+        offsets = self._continuum_variance * self.lines.totals(values)
+        return sum((layer.covariance(values) for layer in self.layers), offsets)
 
     def on_map(self, values: Array) -> Array:
         """The covariance between the map's cells and the data, times one value per pixel."""
@@ -71,8 +82,9 @@ class ForestModel:
     def simulate(self, rng: np.random.Generator) -> tuple[Array, FloatArray]:
         """A random flux contrast in the map's cells, and the deltas that this survey would measure in it."""
         (fine, fine_seen), (coarse, coarse_seen) = (layer.simulate(rng) for layer in self.layers)
-        noise = self.noise * rng.standard_normal(len(self.noise), np.float32) + self.lines.draw(rng)
-        return fine + coarse, np.from_dlpack(fine_seen + coarse_seen, device="cpu") + noise
+        noise = self.sigma * rng.standard_normal(len(self.sigma), np.float32)
+        noise += self.continuum * rng.standard_normal(self.line.max() + 1)[self.line]
+        return fine + coarse, to_host(fine_seen + coarse_seen) + noise
 
     def unresolved_variance(self, sigma: float) -> float:
         """The variance that the meshes leave out of a cell, after Gaussian smoothing by `sigma` Mpc/h."""
@@ -87,10 +99,12 @@ class Layer:
         self, sightlines: Sightlines, box: Box, power: Callable[..., FloatArray], step: float, padding: float,
         xp: Namespace,
     ) -> None:  # fmt: skip
-        self.xp, self.shape = xp, tuple(int(side / step) + ORDER for side in box.size)
-        self.padded = tuple(scipy.fft.next_fast_len(int(side / step + padding), real=True) for side in box.size)
-        self.pixels = PixelOperator(sightlines.position / step + 1, self.shape, ORDER, xp)
-        self.to_map = Separable([_spline_band(box.centres(axis) / step + 1, self.shape[axis]) for axis in range(3)], xp)
+        first = np.floor(np.divide(box.origin, step)) - 1  # tiles share the whole box's nodes
+        spans = np.add(box.origin, box.size) / step - first - 1
+        self.xp, self.shape = xp, tuple(int(span) + ORDER for span in spans)
+        self.padded = tuple(scipy.fft.next_fast_len(int(span + padding), real=True) for span in spans)
+        self.pixels = pixel_operator(sightlines.position / step - first, self.shape, ORDER, xp)
+        self.to_map = Separable([_spline_band(box.centres(n) / step - first[n], self.shape[n]) for n in range(3)], xp)
 
         frequency = np.ix_(*(np.fft.rfftfreq(nodes) for nodes in self.padded))
         x, y, z = (2 * np.pi * f / step for f in frequency)
@@ -140,6 +154,10 @@ class Layer:
         nx, ny, nz = self.shape
         columns = self._transform("ifft", self._transform("ifft", modes, 0)[:nx, ...], 1)[:, :ny, :]
         return self._transform("irfft", columns, 2)[..., :nz]
+
+
+def _fine_step(sightlines: Sightlines) -> float:
+    return max(sightlines.spacing / NODES_PER_SPACING, FINEST_STEP)
 
 
 def _spline_band(at: FloatArray, nodes: int) -> Band:

@@ -34,12 +34,15 @@ class Matched(Method):
         spectrum = spectrum.measured_on(self.prior) if self.prior else spectrum
         return replace(spectrum, bias=spectrum.bias * self.amplitude**0.5)
 
+    def bytes_for(self, sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
+        return ForestModel.bytes_for(sightlines, size, pixels)
+
     def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
         model = ForestModel(sightlines, box, self.spectrum(sightlines), xp)
 
         def estimate(delta: FloatArray) -> tuple[Array, int]:
             weights, iterations = solve_with_noise(
-                model.covariance, model.noise, delta, xp, "The matched filter", self.tolerance, self.max_iterations
+                model.covariance, model.noise, delta, "The matched filter", self.tolerance, self.max_iterations
             )
             return model.on_map(weights), iterations
 

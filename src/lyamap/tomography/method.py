@@ -39,5 +39,13 @@ class Method(ABC):
         return self
 
     @abstractmethod
+    def bytes_for(self, sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
+        """The solver's memory for a part of the survey with this `size` in Mpc/h and this many pixels."""
+
+    def reach(self, sightlines: Sightlines) -> float:
+        """The transverse distance in Mpc/h beyond which a pixel hardly changes the map."""
+        return 8 * max(sightlines.spacing, 2.0)
+
+    @abstractmethod
     def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
         """The map in the box's cells, as a function of the deltas at this survey's pixels."""

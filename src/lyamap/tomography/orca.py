@@ -15,12 +15,13 @@ import numpy as np
 
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
-from lyamap.core.errors import InputError, require_memory
+from lyamap.core.errors import InputError
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.separable import gaussian_smoothing, resampling
 from lyamap.numerics.threads import by_planes
 from lyamap.tomography.method import Estimator, Method
-from lyamap.tomography.pixels import PixelOperator
+from lyamap.tomography.noise import Noise
+from lyamap.tomography.pixels import pixel_operator
 from lyamap.tomography.solvers import accelerated_descent, dot
 
 STAGES = ((2.5, 2.5), (2.0, 2.0), (1.5, 2.0), (1.0, 2.0), (1.0, 1.0))  # smoothing and cell, over the final smoothing
@@ -53,10 +54,14 @@ class Orca(Method):
 
         def estimate(delta: FloatArray) -> tuple[Array, int]:
             flux, loss, iterations = settings.minimise(replace(sightlines, delta=delta), box, xp)
-            flux = flux if loss.box.shape == box.shape else resampling(loss.box, box, xp)(flux)
+            flux = flux if loss.box == box else resampling(loss.box, box, xp)(flux)
             return flux / sightlines.mean_flux - 1, iterations
 
         return estimate
+
+    def bytes_for(self, sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
+        cell = self.settled(sightlines).numbers()["smoothing_sigma"]
+        return 80.0 * math.prod(side / cell + 2 for side in size) + 300 * pixels
 
     def settled(self, sightlines: Sightlines) -> Self:
         sigma = self.smoothing_sigma or max(PAPER_SMOOTHING, sightlines.spacing / 5)
@@ -74,12 +79,7 @@ class Orca(Method):
         """The flux on the last stage's mesh, that stage's loss, and the iterations of all stages."""
         settings = self.settled(sightlines)
         assert settings.smoothing_sigma is not None
-        meshes = [_mesh(box, cell * settings.smoothing_sigma) for _, cell in STAGES]
-        require_memory(
-            f"ORCA with a smoothing of {settings.smoothing_sigma:.3g} Mpc/h",
-            60.0 * meshes[-1].cells + 300 * len(sightlines.delta),
-            "Raise --smoothing-sigma, or map a part of the survey.",
-        )
+        meshes = [_mesh(sightlines.box_size, box, cell * settings.smoothing_sigma) for _, cell in STAGES]
         flux, total = xp.full(meshes[0].shape, sightlines.mean_flux, dtype=xp.float32), 0
         for number, ((stage, _), mesh) in enumerate(zip(STAGES, meshes, strict=True)):
             flux = resampling(meshes[max(0, number - 1)], mesh, xp)(flux)
@@ -91,11 +91,11 @@ class Orca(Method):
         return flux, loss, total
 
 
-def _mesh(box: Box, sigma: float) -> Box:
-    """The map's own mesh if its cells are near `sigma`, otherwise one with cells of `sigma`."""
-    suits = all(0.85 * sigma <= cell <= 1.1 * sigma for cell in box.cell_size)
-    shape = box.shape if suits else Box.covering(box.size, sigma).shape
-    return Box(box.size, tuple(max(2, cells) for cells in shape), periodic=False)
+def _mesh(size: tuple[float, ...], box: Box, sigma: float) -> Box:
+    """The map's own mesh if its cells are near `sigma`, otherwise its part of the survey's with cells of `sigma`."""
+    if min(box.shape) > 1 and all(0.85 * sigma <= cell <= 1.1 * sigma for cell in box.cell_size):
+        return box
+    return Box(size, tuple(max(2, cells) for cells in Box.covering(size, sigma).shape)).around(box)
 
 
 class OrcaLoss:
@@ -111,18 +111,18 @@ class OrcaLoss:
         volume = math.prod(box.cell_size) / settings.smoothing_sigma**3
         self.k0, self.k1, self.k2, self.k3 = (k * volume for k in (settings.k0, settings.k1, settings.k2, settings.k3))
         self.smooth = gaussian_smoothing(box, stage * settings.smoothing_sigma, xp, dtype)
-        self.pixels = PixelOperator(sightlines.position / box.cell_size - 0.5, box.shape, 2, xp, dtype)
+        self.pixels = pixel_operator(box.in_cells(sightlines.position), box.shape, 2, xp, dtype)
         self.observed = xp.asarray(sightlines.mean_flux * (1 + sightlines.delta.astype(dtype)))
-        self.weight = xp.asarray((sightlines.mean_flux * sightlines.sigma.astype(dtype)) ** -2)
+        self.noise = Noise(sightlines, sightlines.mean_flux * sightlines.sigma.astype(dtype), xp)
         # Each row's sum bounds the curvature, so this step cannot overshoot, and it is short only on the sightlines.
-        self.step = 0.5 / (self.k0 + self.k1 + self.pixels.scatter(self.weight))
+        self.step = 0.5 / (self.k0 + self.k1 + self.pixels.scatter(self.noise.weight**2))
 
     def value(self, flux: Array) -> float:
         """The loss, less the constant that the k2 term has where no flux is above 1."""
         xp = self.xp
-        rough, misfit = flux - self.smooth(flux), self.pixels.gather(flux) - self.observed
+        rough, misfit = flux - self.smooth(flux), self._misfit(flux)
         clips = self.k2 * xp.clip(flux - 1, 0.0, None) + self.k3 * xp.clip(flux, 0.0, self.alpha)
-        squares = self.k1 * dot(rough, rough, xp) + dot(misfit, self.weight * misfit, xp)
+        squares = self.k1 * dot(rough, rough, xp) + dot(misfit, misfit, xp)
         return squares + float(xp.sum(clips + self.k0 * (flux - self.mean_flux) ** 2, dtype=xp.float64))
 
     def gradient(self, flux: Array) -> Array:
@@ -144,11 +144,10 @@ class OrcaLoss:
     def _couplings(self, flux: Array) -> tuple[Array, Array, Array]:
         """The parts of the gradient that join cells: (1 - S) s, S (1 - S) s and the data term."""
         rough = by_planes(operator.sub, flux, self.smooth(flux))
-        return (
-            rough,
-            self.smooth(rough),
-            self.pixels.scatter(2 * self.weight * (self.pixels.gather(flux) - self.observed)),
-        )
+        return rough, self.smooth(rough), self.pixels.scatter(2 * self.noise.weight * self._misfit(flux))
+
+    def _misfit(self, flux: Array) -> Array:
+        return self.noise.whiten(self.pixels.gather(flux) - self.observed)
 
     def _slope(self, flux: Array, rough: Array, smoothed: Array, data: Array) -> Array:
         """The gradient of all but k2 max(s, 1) + k3 max(s, 0), given clip(s, 0, a) = max(s, 0) - max(s, a) + a."""

@@ -1,16 +1,16 @@
 """Gather from a mesh, or from the sightlines, at the pixels, and scatter back.
 
-The array API has neither, so this is the only part of the solvers that is tied to NumPy.
+The array API has neither, so this is the only part of the solvers that depends on the library.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from lyamap.core.arrays import Array, FloatArray, IntArray, Namespace
-from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.threads import compiled, over_range
 
 
@@ -82,22 +82,55 @@ class PixelOperator:
         return self.xp.asarray(mesh)
 
 
-class SightlineOperator:
-    """The continuum's error, as one random offset that all of a sightline's pixels share."""
+class DevicePixelOperator:
+    """`PixelOperator` for a library that has NumPy's indexing and `bincount` on a GPU, such as CuPy."""
 
-    def __init__(self, sightlines: Sightlines, xp: Namespace = np) -> None:
-        lines, self._line = np.unique(sightlines.sightline, return_inverse=True)
-        sigma = sightlines.columns.get("continuum_sigma")
-        self._sigma, self.xp = np.zeros(len(lines)) if sigma is None else np.ravel(sigma)[lines].astype(float), xp
+    def __init__(
+        self, position: FloatArray, shape: tuple[int, ...], order: int, xp: Namespace = np, dtype: str = "float32"
+    ) -> None:
+        self.shape, self.xp, self.dtype = shape, xp, dtype
+        first, weights = zip(
+            *(spline(at, nodes, order) for at, nodes in zip(position.T, shape, strict=True)), strict=True
+        )
+        x, y, z = (xp.asarray(one.astype(dtype)) for one in weights)
+        offsets = np.ravel_multi_index(tuple(np.indices((order,) * 3).reshape(3, -1)), shape)
+        self._nodes = xp.asarray(np.ravel_multi_index(first, shape))[:, None] + xp.asarray(offsets)
+        self._weights = (x[:, :, None, None] * y[:, None, :, None] * z[:, None, None, :]).reshape(self._nodes.shape)
 
-    def covariance(self, values: Array) -> Array:
-        """The offsets' covariance times one value per pixel."""
-        totals = np.bincount(self._line, np.from_dlpack(values))
-        return self.xp.asarray((self._sigma**2 * totals).astype(np.float32)[self._line])
+    def gather(self, mesh: Array) -> Array:
+        """The mesh's value at each pixel."""
+        return (mesh.ravel()[self._nodes] * self._weights).sum(axis=1)
 
-    def draw(self, rng: np.random.Generator) -> FloatArray:
-        """Random offsets, at each pixel."""
-        return rng.normal(0, self._sigma).astype(np.float32)[self._line]
+    def scatter(self, values: Array) -> Array:
+        """The mesh on which each pixel's value has been spread."""
+        spread = (self._weights * values[:, None]).ravel()
+        total = self.xp.bincount(self._nodes.ravel(), spread, math.prod(self.shape))
+        return total.astype(self.dtype).reshape(self.shape)
+
+
+def pixel_operator(
+    position: FloatArray, shape: tuple[int, ...], order: int, xp: Namespace = np, dtype: str = "float32"
+) -> PixelOperator | DevicePixelOperator:
+    """The operator that suits the array library."""
+    return (DevicePixelOperator if on_device(xp) else PixelOperator)(position, shape, order, xp, dtype)
+
+
+class LineOperator:
+    """Sums over the pixels of each sightline."""
+
+    def __init__(self, line: IntArray, xp: Namespace = np) -> None:
+        self.xp, self._library = xp, xp if on_device(xp) else np
+        self._line = self._library.asarray(line)
+
+    def totals(self, values: Array) -> Array:
+        """At each pixel, the sum over its sightline."""
+        own = self._library.asarray(values) if on_device(self.xp) else np.from_dlpack(values)
+        return self.xp.asarray(self._library.bincount(self._line, own).astype(own.dtype)[self._line])
+
+
+def on_device(xp: Namespace) -> bool:
+    """Whether a library has its own indexed sums. Arrays of the others are on the host, where NumPy can reach them."""
+    return xp is not np and hasattr(xp, "bincount")
 
 
 def spline(position: FloatArray, nodes: int, order: int) -> tuple[IntArray, FloatArray]:

@@ -8,6 +8,7 @@ from lyamap.core import progress
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.errors import ConvergenceError
 from lyamap.numerics.threads import by_planes
+from lyamap.tomography.noise import Noise
 
 
 def dot(a: Array, b: Array, xp: Namespace) -> float:
@@ -28,15 +29,17 @@ def _not_converged(task: str, error: float, tolerance: float, iterations: int) -
 
 
 def solve_with_noise(
-    covariance: Callable[[Array], Array], noise: FloatArray, data: FloatArray, xp: Namespace, task: str,
-    tolerance: float, max_iterations: int,
+    covariance: Callable[[Array], Array], noise: Noise, data: FloatArray, task: str, tolerance: float,
+    max_iterations: int,
 ) -> tuple[Array, int]:  # fmt: skip
-    """(C + noise^2)^-1 data in the precision of `noise`, and the iterations taken. The system is whitened first."""
-    weight = xp.asarray(1 / noise)
-    whitened, iterations = conjugate_gradient(
-        lambda x: x + weight * covariance(weight * x), xp.asarray(data / noise), xp, task, tolerance, max_iterations
-    )
-    return weight * whitened, iterations
+    """(C + N)^-1 data, and the iterations taken. The system is whitened first."""
+
+    def product(x: Array) -> Array:
+        return x + noise.whiten(covariance(noise.weight * x))
+
+    target = noise.whiten(noise.xp.asarray(data, dtype=noise.weight.dtype))
+    whitened, iterations = conjugate_gradient(product, target, noise.xp, task, tolerance, max_iterations)
+    return noise.weight * whitened, iterations
 
 
 def conjugate_gradient(

@@ -13,8 +13,8 @@ from lyamap.core.fields import FLUX, quantity
 from lyamap.core.grid import Grid, main_field
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.random import settle_seed
-
-CONTINUUM_LIMIT = 0.6
+from lyamap.numerics.threads import by_planes
+from lyamap.tomography.imitation import continuum_errors, imitate
 
 
 @dataclass(frozen=True)
@@ -44,25 +44,39 @@ SURVEYS = {"pfs": Survey(2.5, 1.4), "tmt": Survey(1.0, 2.8), "clamato": Survey(2
 
 
 def observe(
-    grid: Grid, survey: str | Survey = "pfs", *, field: str | None = None, seed: int | None = None, **changes: float
+    grid: Grid,
+    survey: str | Survey | Sightlines = "pfs",
+    *,
+    field: str | None = None,
+    seed: int | None = None,
+    **changes: float,
 ) -> Sightlines:
     """Observe a flux grid along random parallel sightlines, with one pixel for each cell of depth.
 
     `survey` is "pfs", "tmt", "clamato" or a `Survey`, and `changes` replace its fields, such as `spacing` in Mpc/h.
+    Given `Sightlines` as the survey, the mock has their positions, gaps and noise; on the sky, its optical depth is
+    scaled to the observed mean flux at each redshift.
     `field` is by default `flux_redshift`, or `flux_real` in a grid that has only that.
     """
-    plan = replace(SURVEYS[choose("survey", survey, SURVEYS)] if isinstance(survey, str) else survey, **changes)
     field = field or flux_field(grid.fields)
     flux, box, seed = grid[field], grid.box, settle_seed(seed)
     if quantity(field) is not FLUX:
         raise InputError(f"{field} in {grid.source} is not a flux. Observe flux_redshift or flux_real.")
+    if isinstance(survey, Sightlines):
+        if changes:
+            raise InputError(f"{survey.source} fixes the survey's settings. Leave out {', '.join(changes)}.")
+        # A pixel averages over its own length, of which the cells and the interpolation already supply some.
+        width = math.sqrt(survey.resolution_sigma**2 + max(survey.pixel_length**2 - 3 * box.cell_size[2] ** 2, 0) / 12)
+        seen = by_planes(lambda planes: _smooth(planes, box, width).clip(0, 1), flux)
+        return imitate(replace(grid, fields={field: seen}), field, survey, seed)
+    plan = replace(SURVEYS[choose("survey", survey, SURVEYS)] if isinstance(survey, str) else survey, **changes)
     count, depth, mean_flux = _sightline_count(grid, plan.spacing), box.shape[2], grid.unit(field)
 
     rng = np.random.default_rng(seed)
     where = rng.random((count, 2)) * box.size[:2]
     snr = np.minimum(plan.snr_min * (1 - rng.random(count)) ** (-1 / plan.snr_slope), plan.snr_max)
     continuum_sigma = plan.continuum_scale / snr + plan.continuum_floor
-    continuum = np.clip(rng.normal(0, continuum_sigma), -CONTINUUM_LIMIT, CONTINUUM_LIMIT)
+    continuum = continuum_errors(continuum_sigma, rng)
     noise = math.sqrt(grid.cosmology.length_per_angstrom(grid.redshift) / box.cell_size[2]) / snr
     spectra = _smooth(_skewers(flux, box, where), box, plan.resolution_sigma)
     observed = spectra / (1 + continuum[:, None]) + noise[:, None] * rng.standard_normal((count, depth))
@@ -115,6 +129,6 @@ def _skewers(flux: FloatArray, box: Box, where: FloatArray) -> FloatArray:
 
 def _smooth(skewers: FloatArray, box: Box, sigma: float) -> FloatArray:
     """Gaussian smoothing along each skewer, which is mirrored at its ends unless the box is periodic."""
-    loop = skewers if box.periodic else np.hstack([skewers, skewers[:, ::-1]])
-    k = 2 * np.pi * np.fft.rfftfreq(loop.shape[1], box.cell_size[2])
-    return np.fft.irfft(np.fft.rfft(loop) * np.exp(-0.5 * (k * sigma) ** 2), loop.shape[1])[:, : box.shape[2]]
+    loop = skewers if box.periodic else np.concatenate([skewers, skewers[..., ::-1]], axis=-1)
+    k = 2 * np.pi * np.fft.rfftfreq(loop.shape[-1], box.cell_size[2])
+    return np.fft.irfft(np.fft.rfft(loop) * np.exp(-0.5 * (k * sigma) ** 2), loop.shape[-1])[..., : box.shape[2]]

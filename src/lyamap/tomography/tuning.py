@@ -11,6 +11,7 @@ from lyamap.core.box import Box
 from lyamap.core.errors import InputError
 from lyamap.core.sightlines import Sightlines
 from lyamap.tomography.method import Method
+from lyamap.tomography.noise import Noise
 from lyamap.tomography.pixels import PixelOperator
 
 FOLDS, FEWEST_SIGHTLINES = 5, 20
@@ -27,8 +28,7 @@ def tuned(method: Method, sightlines: Sightlines, fixed: Collection[str], rng: n
         raise InputError(
             f"{sightlines.source} has {part.count} sightlines; tuning needs {FEWEST_SIGHTLINES}. Leave out --tune."
         )
-    line = np.unique(part.sightline, return_inverse=True)[1]
-    fold = (rng.permutation(part.count) % FOLDS)[line]
+    fold = (rng.permutation(part.count) % FOLDS)[part.line]
     splits = [(part.select(fold != n), part.select(fold == n)) for n in range(FOLDS)]
     box = Box.covering(part.box_size, min(part.spacing / 2.5, min(part.box_size) / 2))
 
@@ -57,8 +57,9 @@ def tuned(method: Method, sightlines: Sightlines, fixed: Collection[str], rng: n
 def prediction_error(method: Method, kept: Sightlines, left_out: Sightlines, box: Box) -> float:
     """The chi-squared of the sightlines `left_out` about a map of those `kept`."""
     flux_map = method.estimator(kept, box, np)(kept.delta)[0]
-    predicted = PixelOperator(left_out.position / box.cell_size - 0.5, box.shape, 2).gather(flux_map)
-    return float(np.sum((left_out.delta - predicted) ** 2 / (left_out.sigma**2 + SIGNAL_VARIANCE), dtype=float))
+    predicted = PixelOperator(box.in_cells(left_out.position), box.shape, 2).gather(flux_map)
+    misfit = Noise(left_out, np.sqrt(left_out.sigma**2 + SIGNAL_VARIANCE)).whiten(left_out.delta - predicted)
+    return float(np.sum(misfit**2, dtype=float))
 
 
 def _middle(sightlines: Sightlines) -> Sightlines:
@@ -68,4 +69,5 @@ def _middle(sightlines: Sightlines) -> Sightlines:
     distance = abs(sightlines.position - np.median(sightlines.position, axis=0)).max(axis=1)
     part = sightlines.select(distance <= np.partition(distance, MOST_PIXELS)[MOST_PIXELS])
     position = part.position - part.position.min(axis=0)
-    return replace(part, position=position, box_size=tuple(np.maximum(position.max(axis=0), sightlines.spacing)))
+    size, attributes = np.maximum(position.max(axis=0), sightlines.spacing), {"continuum_modes": part.continuum_modes}
+    return replace(part, position=position, box_size=tuple(size), attributes=attributes)

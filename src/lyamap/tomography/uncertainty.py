@@ -6,8 +6,6 @@ import numpy as np
 
 from lyamap.core import progress
 from lyamap.core.arrays import FloatArray
-from lyamap.core.box import Box
-from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.separable import gaussian_smoothing
 from lyamap.tomography.forest import ForestModel
 from lyamap.tomography.method import Estimator
@@ -65,23 +63,3 @@ def _separable_fit(values: FloatArray) -> FloatArray:
     """The product of one function of each axis that has the same means over planes."""
     x, y, z = (values.mean(others, float, keepdims=True).astype(np.float32) for others in ((1, 2), (0, 2), (0, 1)))
     return x * (y / y.mean()) * (z / z.mean())
-
-
-def sightline_distance(sightlines: Sightlines, box: Box) -> FloatArray:
-    """The distance in Mpc/h from each cell's centre to a pixel in the nearest cell that has one."""
-    from scipy.ndimage import distance_transform_edt
-
-    cells = np.clip(sightlines.position // box.cell_size, 0, np.array(box.shape) - 1).astype(int)
-    offset = np.linalg.norm(sightlines.position - (cells + 0.5) * box.cell_size, axis=1)
-    pixel, order = np.full(box.shape, -1, np.int32), np.argsort(-offset)
-    pixel[tuple(cells[order].T)] = order  # the last assignment stands, which is the pixel nearest the centre
-    nearest = pixel[
-        tuple(distance_transform_edt(pixel < 0, box.cell_size, return_distances=False, return_indices=True))
-    ]
-    centres = np.ix_(*(box.centres(axis).astype(np.float32) for axis in range(3)))
-    return np.sqrt(
-        sum(
-            (axis.astype(np.float32)[nearest] - centre) ** 2
-            for axis, centre in zip(sightlines.position.T, centres, strict=True)
-        )
-    )

@@ -5,18 +5,21 @@ separable kernel from which the spline has been divided out, and gather.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
+from lyamap.core.absorption import power_growth
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
 from lyamap.core.errors import require_memory
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.separable import Band, Separable
 from lyamap.tomography.method import Estimator, Method
-from lyamap.tomography.pixels import PixelOperator
+from lyamap.tomography.noise import Noise
+from lyamap.tomography.pixels import pixel_operator
 from lyamap.tomography.solvers import solve_with_noise
 
 SPLINE_ORDER = 6
@@ -46,14 +49,25 @@ class Wiener(Method):
         variance = self.variance or forest_variance(sightlines.redshift, sigma_par)
         return replace(self, variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
 
+    def bytes_for(self, sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
+        return _bytes_for(np.divide(size, self._lengths(sightlines)) * NODES_PER_LENGTH + SPLINE_ORDER, pixels)
+
+    def reach(self, sightlines: Sightlines) -> float:
+        return 8 * max(self._lengths(sightlines)[0], sightlines.spacing / 4)
+
+    def _lengths(self, sightlines: Sightlines) -> tuple[float, ...]:
+        settings = self.settled(sightlines).numbers()
+        return settings["sigma_perp"], settings["sigma_perp"], settings["sigma_par"]
+
     def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
         settings = self.settled(sightlines).numbers()
-        prior = GaussianCovariance(sightlines, (settings["sigma_perp"],) * 2 + (settings["sigma_par"],), xp)
-        noise = sightlines.sigma.astype(float) / math.sqrt(settings["variance"])  # the prior then has unit height
+        prior = GaussianCovariance(sightlines.position, self._lengths(sightlines), xp)
+        # In these units the prior has a height of 1.
+        noise = Noise(sightlines, sightlines.sigma.astype(float) / math.sqrt(settings["variance"]), xp)
 
         def estimate(delta: FloatArray) -> tuple[Array, int]:
             weights, iterations = solve_with_noise(
-                prior.at_pixels, noise, delta, xp, "The Wiener filter", self.tolerance, self.max_iterations
+                prior.at_pixels, noise, delta, "The Wiener filter", self.tolerance, self.max_iterations
             )
             return prior.on_map(weights, box), iterations
 
@@ -66,24 +80,24 @@ def forest_variance(redshift: float, length: float) -> float:
     The ORCA paper's 0.082 is for 2 Mpc/h at z = 2.5. The forest's 1D power is flat on larger scales, so the variance
     falls as 1 / length, and it grows with redshift as measured in BOSS.
     """
-    return 0.082 * (2 / max(length, 2)) * ((1 + redshift) / 3.5) ** 3.8
+    return 0.082 * (2 / max(length, 2)) * power_growth(redshift, 2.5)
 
 
 class GaussianCovariance:
     """Sums over pixels of a unit-height Gaussian with the given sigma along each axis."""
 
-    def __init__(self, sightlines: Sightlines, sigmas: tuple[float, ...], xp: Namespace) -> None:
+    def __init__(self, position: FloatArray, sigmas: tuple[float, ...], xp: Namespace = np) -> None:
         self.xp = xp
         self.step = np.array(sigmas) / NODES_PER_LENGTH
-        self.origin = sightlines.position.min(axis=0) - (SPLINE_ORDER // 2 - 1) * self.step
-        position = (sightlines.position - self.origin) / self.step
+        self.origin = position.min(axis=0) - (SPLINE_ORDER // 2 - 1) * self.step
+        position = (position - self.origin) / self.step
         self.shape = tuple(int(last) + SPLINE_ORDER // 2 + 1 for last in position.max(axis=0))
         require_memory(
             f"A Wiener filter with correlation lengths of {sigmas[0]:.3g} and {sigmas[2]:.3g} Mpc/h",
-            40.0 * math.prod(self.shape) + 500 * len(position),
+            _bytes_for(self.shape, len(position)),
             "Raise --sigma-perp and --sigma-par, or map a part of the survey.",
         )
-        self.pixels = PixelOperator(position, self.shape, SPLINE_ORDER, xp, "float64")
+        self.pixels = pixel_operator(position, self.shape, SPLINE_ORDER, xp, "float64")
         self.kernel = Separable([_band(np.arange(n, dtype=float), n, splines=2) for n in self.shape], xp, "float64")
 
     def at_pixels(self, values: Array) -> Array:
@@ -95,6 +109,10 @@ class GaussianCovariance:
         centres = [(box.centres(axis) - self.origin[axis]) / self.step[axis] for axis in range(3)]
         bands = [_band(at, nodes, splines=1) for at, nodes in zip(centres, self.shape, strict=True)]
         return Separable(bands, self.xp)(self.xp.astype(self.pixels.scatter(values), self.xp.float32))
+
+
+def _bytes_for(nodes: Iterable[float], pixels: int) -> float:
+    return 40 * math.prod(map(float, nodes)) + 700.0 * pixels
 
 
 def _band(at: FloatArray, nodes: int, splines: int) -> Band:

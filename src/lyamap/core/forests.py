@@ -1,0 +1,71 @@
+"""Observed forests on the sky, before they have a place in a box."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.errors import InputError
+from lyamap.core.fields import Quantity, checked
+
+RA = Quantity("deg", -360, 360, "Give right ascensions in degrees.")
+DEC = Quantity("deg", -90, 90, "Give declinations in degrees, from -90 to 90.")
+REDSHIFT = Quantity("1", 0.1, 7, "Give the absorption's redshift, from 0.1 to 7, or its wavelength in Angstrom.")
+
+
+@dataclass(frozen=True, eq=False)
+class Forests:
+    """Pixels at `redshift` with `delta` and its noise `sigma`, in the forests that `line` numbers.
+
+    `columns` has a row for each forest: `ra` and `dec` in degrees, and any of `id`, `source_redshift` and
+    `continuum_sigma`. A pixel with no data has a delta that is not finite, or a sigma that is not finite and positive.
+    `continuum_modes` counts the terms, mean then slope, that continuum fitting took from each forest.
+    """
+
+    columns: Mapping[str, NDArray[Any]] = field(repr=False)
+    line: IntArray = field(repr=False)
+    redshift: FloatArray = field(repr=False)
+    delta: FloatArray = field(repr=False)
+    sigma: FloatArray = field(repr=False)
+    noise_rule: str = "sigma as given"
+    blinding: str = "none"
+    continuum_modes: int = 0
+
+    def checked(self) -> "Forests":
+        """These forests, once their places are known to be on the sky."""
+        if len(self.line):
+            for name, kind in (("ra", RA), ("dec", DEC)):
+                checked(name, self.columns[name], kind, np.float64)
+            checked("redshift", self.redshift, REDSHIFT, np.float64)
+        return self
+
+    @property
+    def count(self) -> int:
+        """The number of forests."""
+        return len(self.columns["ra"])
+
+    def select(self, keep: NDArray[np.bool_]) -> "Forests":
+        """Only the pixels in this mask, and the forests that still have any."""
+        if keep.all() and np.bincount(self.line, minlength=self.count).all():
+            return self
+        line = self.line[keep]
+        used = np.bincount(line, minlength=self.count) > 0
+        return replace(
+            self,
+            columns={name: values[used] for name, values in self.columns.items()},
+            line=(np.cumsum(used) - 1)[line],
+            **{name: getattr(self, name)[keep] for name in ("redshift", "delta", "sigma")},
+        )
+
+
+def has_data(delta: FloatArray, sigma: FloatArray) -> NDArray[np.bool_]:
+    """Which pixels carry data. A negative sigma is an error, since it suggests that columns are swapped."""
+    if np.any(negative := (sigma < 0) & np.isfinite(delta)):
+        raise InputError(
+            f"sigma is negative in {negative.sum()} pixel(s), such as {sigma[negative][0]:.4g}.\n"
+            "Check the order of the columns, and mark pixels without data by a sigma of 0 or NaN."
+        )
+    return (abs(delta) < 1e30) & (sigma > 1e-12) & (sigma < 1e15)

@@ -1,0 +1,97 @@
+"""dachshund's configuration and pixel files, and CLAMATO's pixels on the sky."""
+
+import re
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.errors import InputError, require_memory, require_positive
+from lyamap.core.forests import REDSHIFT
+from lyamap.io.reading import reading
+
+ROW, COUNT = 40, 4  # bytes
+LARGEST_CONFIG = 1e6  # bytes
+WORDS = {"true": 1, "yes": 1, "on": 1, "false": 0, "no": 0, "off": 0}
+
+
+@dataclass(frozen=True)
+class Config:
+    """dachshund's keys and defaults, except that with no `num_pixels` all of them are read. Lengths are in Mpc/h."""
+
+    lx: float = 10.0
+    ly: float = 10.0
+    lz: float = 10.0
+    map_nx: int = 10
+    map_ny: int = 10
+    map_nz: int = 10
+    num_pixels: int = 0
+    corr_var_s: float = 1.0
+    corr_l_perp: float = 1.0
+    corr_l_para: float = 1.0
+    solve_via_pcg: int = 1
+    pcg_max_iter: int = 100
+    pcg_step_r: int = 50
+    pcg_tol: float = 1.0
+    option_map_covar: int = 0
+    option_noise_covar: int = 0
+    pixel_data_path: str = "pixel_data.bin"
+    map_path: str = "map.bin"
+
+
+def read_config(path: Path) -> Config:
+    """Read `key = value` lines. Text after a value is ignored, as is a title, and the last duplicate wins."""
+    kinds, values = {key.name: type(key.default) for key in fields(Config)}, {}
+    with reading(path):
+        if path.stat().st_size > LARGEST_CONFIG:
+            raise InputError(f"It is larger than {LARGEST_CONFIG / 1e6:g} MB. Give dachshund's configuration file.")
+        for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
+            if not (parts := re.match(r"""\s*(\w+)\s*([=:,;]?)\s*("[^"]*"|'[^']*'|[^\s#]*)""", line)):
+                continue
+            if (key := parts[1].lower()) in kinds:
+                values[key] = _value(f"Line {number}: {key}", parts[3].strip("\"'"), kinds[key], key)
+            elif parts[2] == "=" or (values and re.match(r"[-+.]?\d", parts[3])):
+                raise InputError(f"Line {number} has the unknown key {parts[1]}.\nUse one of: {', '.join(kinds)}.")
+        if not values:
+            raise InputError("It sets none of dachshund's keys. Give lines such as map_nx = 60.")
+    return Config(**values)  # type: ignore[arg-type]
+
+
+def _value(name: str, text: str, kind: type, key: str) -> float | str:
+    if kind is str and text:
+        return text
+    switch = key.startswith(("option", "solve"))
+    try:
+        value = float(WORDS.get(text.lower(), text.rstrip(",;")) if switch else text.rstrip(",;"))
+    except ValueError:
+        raise InputError(f"{name} is {text!r}. Give a value; write numbers with a point for decimals.") from None
+    require_positive(name, value, or_zero=switch or key.startswith("pcg"))
+    if kind is int and not value.is_integer():
+        raise InputError(f"{name} is {text}. Give a whole number.")
+    return kind(value)
+
+
+def read_pixels(path: Path) -> FloatArray:
+    """The float64 values of a pixel file, five to a row, after the leading count if there is one."""
+    size = path.stat().st_size
+    count, extra = divmod(size, ROW)
+    if count == 0 or extra not in (0, COUNT) or (extra and np.fromfile(path, "<i4", 1)[0] != count):
+        raise InputError(
+            f"Its {size} bytes are not rows of five float64 values, with or without a leading count.\n"
+            "Give a whole dachshund or CLAMATO pixel file, or a table that ends in .csv, .ecsv or .fits."
+        )
+    require_memory("Reading it", 4.0 * size, "Split it.")
+    values = np.fromfile(path, "<f8", offset=extra).reshape(count, 5)
+    sizes = abs(values[np.isfinite(values) & (values != 0)])
+    if np.count_nonzero((sizes < 1e-30) | (sizes > 1e30)) > 0.3 * len(sizes):
+        raise InputError("Its values are not plausible. Store little-endian float64.")
+    return values
+
+
+def sky_columns(values: FloatArray) -> FloatArray | None:
+    """The same values as whole columns of RA, Dec, redshift, sigma and delta, if they make sense that way."""
+    ra, dec, redshift, sigma, _ = columns = values.reshape(5, -1)
+    in_forest = (redshift >= 1) & (redshift <= REDSHIFT.highest)
+    plausible = np.all((abs(ra) <= 360) & (abs(dec) <= 90) & in_forest) and not np.any(sigma < 0)
+    return columns if plausible and len(values) > 4 else None

@@ -1,0 +1,111 @@
+"""FITS files for other programs: cubes with a WCS, and tables of pixels."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+from astropy.table import Table
+from astropy.wcs import WCS
+from scipy.ndimage import map_coordinates
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import Box
+from lyamap.core.errors import require_memory
+from lyamap.core.fields import quantity
+from lyamap.core.grid import Grid, main_field
+from lyamap.core.sightlines import Sightlines
+from lyamap.core.sky import Frame
+from lyamap.core.version import __version__
+
+KEYWORDS = {"mean_flux": "MEANFLUX", "blinding": "BLINDING", "frame": "FRAME", "seed": "SEED"}
+KEYWORDS |= {"frame_ra": "FRAMERA", "frame_dec": "FRAMEDEC", "frame_omega_m": "FRAMEOM"}
+STEPPED = ("web_class", "constrained")
+
+
+def write_cubes(grid: Grid, path: Path) -> None:
+    """One image for each field, the main one first, with x along the first FITS axis.
+
+    A map on the sky also has each field as `<NAME>_SKY`, resampled to right ascension, declination and redshift.
+    """
+    names = list(dict.fromkeys([main_field(grid.fields), *grid.fields]))
+    cubes = [(name, name, grid[name].T, _box_header(grid.box)) for name in names]
+    if frame := grid.frame:
+        wcs, shape = _sky_mesh(grid.box, frame)
+        require_memory(f"The sky cubes of {grid.source}", 8.0 * len(names) * np.prod(shape), "Use larger cells.")
+        resampled = _on_sky(grid, names, frame, wcs, shape)
+        cubes += [(f"{name}_sky", name, values, wcs.to_header()) for name, values in zip(names, resampled, strict=True)]
+    hdus = fits.HDUList()
+    for label, name, values, header in cubes:
+        header.update(_cards(grid), EXTNAME=_ascii(label).upper(), BUNIT=_unit(name))
+        hdus.append((fits.ImageHDU if len(hdus) else fits.PrimaryHDU)(np.ascontiguousarray(values, ">f4"), header))
+    hdus.writeto(path)
+
+
+def write_pixels(sightlines: Sightlines, path: Path) -> None:
+    """A table with a row for each pixel. One with a sky frame can be ingested again."""
+    table = Table(dict(zip("xyz", sightlines.position.T, strict=True)), meta=_cards(sightlines))
+    if frame := sightlines.frame:
+        table["ra"], table["dec"], table["redshift"] = frame.to_sky(sightlines.position)
+    for name in ("delta", "sigma", "sightline"):
+        table[name] = getattr(sightlines, name)
+    for name, values in sightlines.columns.items():
+        table[_ascii(name)] = values[sightlines.sightline]
+    table.meta["MEANFLUX"] = sightlines.mean_flux
+    table.write(path, format="fits")
+
+
+def _ascii(text: str) -> str:
+    return text.encode("unicode_escape").decode()
+
+
+def _unit(name: str) -> str:
+    return {"km/s": "km/s", "K": "K"}.get(quantity(name).units, "")
+
+
+def _cards(item: Grid | Sightlines) -> dict[str, Any]:
+    cards = {key: item.attributes[name] for name, key in KEYWORDS.items() if name in item.attributes}
+    if frame := item.frame:
+        cards |= {f"FRAME{axis}0": at for axis, at in zip("XYZ", frame.origin, strict=True)}
+    cards |= {"REDSHIFT": item.redshift, "OMEGA_M": item.cosmology.omega_m, "HUBBLE": item.cosmology.hubble}
+    cards["CREATOR"] = f"lyamap {__version__}"
+    return {key: _ascii(value) if isinstance(value, str) else value for key, value in cards.items()}
+
+
+def _box_header(box: Box) -> fits.Header:
+    """FITS has no unit for Mpc/h, so the axes' names carry it."""
+    wcs = WCS(naxis=3)
+    wcs.wcs.ctype, wcs.wcs.cname = list("XYZ"), [f"{axis} [comoving Mpc/h]" for axis in "xyz"]
+    wcs.wcs.crpix, wcs.wcs.cdelt, wcs.wcs.crval = [1, 1, 1], box.cell_size, np.divide(box.cell_size, 2)
+    return wcs.to_header()
+
+
+def _sky_mesh(box: Box, frame: Frame) -> tuple[WCS, tuple[int, ...]]:
+    """An equal-area mesh that holds the box and is about as fine, and its shape as NumPy orders it."""
+    middle, cell = np.divide(box.size, 2), min(box.cell_size)
+    (ra, _), (dec, _), (redshift, _) = frame.to_sky(np.array([middle, middle]))
+    wcs = WCS(naxis=3)
+    wcs.wcs.ctype, wcs.wcs.cunit, wcs.wcs.radesys = ["RA---ZEA", "DEC--ZEA", "ZOPT"], ["deg", "deg", ""], "ICRS"
+    wcs.wcs.crval, wcs.wcs.crpix, wcs.wcs.restwav = [ra, dec, redshift], [1, 1, 1], 1.21567e-7
+    nudged = frame.to_box(np.full(2, ra), dec + np.array([1e-3, 0]), redshift + np.array([0, 1e-3]))
+    degrees, depth = 1e-3 * cell / np.linalg.norm(nudged - middle, axis=1)
+    wcs.wcs.cdelt = [-degrees, degrees, depth]
+    outline = np.indices((17,) * 3).reshape(3, -1).T / 16 * box.size
+    pixels = np.array(wcs.wcs_world2pix(*frame.to_sky(outline), 0))
+    low, high = np.floor(np.nanmin(pixels, axis=1)), np.ceil(np.nanmax(pixels, axis=1))
+    wcs.wcs.crpix = 1 - low
+    return wcs, tuple(int(cells) for cells in (high - low + 1)[::-1])
+
+
+def _on_sky(grid: Grid, names: list[str], frame: Frame, wcs: WCS, shape: tuple[int, ...]) -> FloatArray:
+    """The fields on that mesh, with NaN outside the box."""
+    ra, dec = wcs.celestial.wcs_pix2world(*np.indices(shape[1:])[::-1], 0)
+    redshifts = wcs.wcs.crval[2] + (np.arange(shape[0]) + 1 - wcs.wcs.crpix[2]) * wcs.wcs.cdelt[2]
+    cubes = np.full((len(names), *shape), np.nan, np.float32)
+    for plane, redshift in enumerate(redshifts):
+        position = frame.to_box(ra, dec, np.array(redshift))
+        inside = np.all((position >= 0) & (position <= grid.box.size), axis=-1)
+        cells = grid.box.in_cells(position[inside]).T
+        for cube, name in zip(cubes, names, strict=True):
+            cube[plane][inside] = map_coordinates(grid[name], cells, order=int(name not in STEPPED), mode="nearest")
+    return cubes

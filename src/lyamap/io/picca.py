@@ -1,0 +1,136 @@
+"""picca's delta files, in the table and the image flavour."""
+
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import fitsio
+import numpy as np
+from isal import igzip, isal_zlib
+from numpy.typing import NDArray
+
+from lyamap.core.absorption import pixel_variance
+from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.cosmology import LYMAN_ALPHA
+from lyamap.core.errors import InputError
+from lyamap.core.forests import Forests
+
+LARGEST_FILE = 4e9  # bytes, once unpacked
+FITS_BLOCK = 2880
+LEAST_NOISE = 0.1  # of 1 / WEIGHT, for pixels so clean that the forest's variance is not known well enough to subtract
+IDS = ("THING_ID", "LOS_ID")
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[Path]:
+    """A plain copy of a FITS file, under a name in which CFITSIO sees no filter or address."""
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder) / "plain.fits"
+        try:
+            opener: Callable[..., Any] = igzip.open if path.suffix.lower() == ".gz" else open
+            with opener(path, "rb") as source, plain.open("wb") as target:
+                while piece := source.read(2**20):
+                    if target.write(piece) and target.tell() > LARGEST_FILE:
+                        raise InputError(f"It unpacks to more than {LARGEST_FILE / 1e9:g} GB. Split it.")
+        except (EOFError, isal_zlib.error) as error:  # type: ignore[misc]
+            raise OSError(error) from error
+        if plain.stat().st_size % FITS_BLOCK or not plain.stat().st_size:
+            raise OSError("it does not hold whole FITS blocks")
+        yield plain
+
+
+def read_picca(path: Path) -> Forests | None:
+    """The forests in an unpacked delta file, or None if it is some other FITS file."""
+    with fitsio.FITS(str(path)) as file:
+        hdus = list(file)[1:]
+        if max((hdu.get_offsets()["data_end"] for hdu in hdus), default=0) > path.stat().st_size:
+            raise OSError("its last HDU is cut short")
+        if "METADATA" in file:
+            return _images({hdu.get_extname().upper(): hdu for hdu in hdus})
+        if not hdus:
+            return Forests({"ra": np.zeros(0), "dec": np.zeros(0)}, np.zeros(0, int), *np.zeros((3, 0)))
+        return _tables(hdus) if "RA" in _header(hdus[0]) else None
+
+
+def _header(hdu: Any) -> dict[str, Any]:
+    return {card["name"]: card["value"] for card in hdu.read_header_list()}
+
+
+def _tables(hdus: list[Any]) -> Forests:
+    headers, tables = [_header(hdu) for hdu in hdus], [hdu.read(upper=True) for hdu in hdus]
+    names = tables[0].dtype.names
+    if any(table.dtype.names != names for table in tables):
+        raise InputError("Its forests have different columns. Keep each flavour in a file of its own.")
+
+    def column(name: str) -> FloatArray:
+        return np.concatenate([table[name] for table in tables], dtype=float)
+
+    keys = [key for key in ("RA", "DEC", "Z", *IDS) if all(key in header for header in headers)]
+    metadata = {key: np.array([header[key] for header in headers]) for key in keys}
+    line = np.arange(len(tables)).repeat([len(table) for table in tables])
+    return _forests(metadata, line, _redshift(names, column), names, column, headers[0])
+
+
+def _images(hdus: Mapping[str, Any]) -> Forests:
+    rows = hdus["METADATA"].read(upper=True)
+    redshift = _redshift(hdus, lambda name: hdus[name].read().astype(float))
+
+    def image(name: str) -> FloatArray:
+        if (shape := tuple(hdus[name].get_dims())) != (len(rows), len(redshift)):
+            raise InputError(f"{name} has the shape {shape}, not that of the forests and wavelengths. Make it again.")
+        return hdus[name].read().ravel()
+
+    delta = image(delta_name := _first(hdus, "DELTA_BLIND", "DELTA"))
+    inside = np.flatnonzero(~np.isnan(delta))
+    line, wavelength = np.divmod(inside, len(redshift))
+
+    def column(name: str) -> FloatArray:
+        return (delta if name == delta_name else image(name))[inside].astype(float)
+
+    metadata = {name: rows[name] for name in rows.dtype.names}
+    return _forests(metadata, line, redshift[wavelength], hdus, column, _header(hdus["METADATA"]))
+
+
+def _first(present: Collection[str], *names: str) -> str:
+    if not (found := [name for name in names if name in present]):
+        raise InputError(f"It has no {' or '.join(names)}. Give one of picca's delta files.")
+    return found[0]
+
+
+def _redshift(names: Collection[str], column: Callable[[str], FloatArray]) -> FloatArray:
+    name = _first(names, "LOGLAM", "LAMBDA")
+    with np.errstate(over="ignore"):
+        return (np.exp(np.log(10) * column(name)) if name == "LOGLAM" else column(name)) / LYMAN_ALPHA - 1
+
+
+def _forests(
+    metadata: Mapping[str, NDArray[Any]], line: IntArray, redshift: FloatArray, names: Collection[str],
+    column: Callable[[str], FloatArray], header: Mapping[str, Any],
+) -> Forests:  # fmt: skip
+    # Angles are radians whatever their label says.
+    columns = {name.lower(): np.degrees(metadata[_first(metadata, name)], dtype=float) for name in ("RA", "DEC")}
+    if np.any(abs(columns["ra"]) > 360.001) or np.any(abs(columns["dec"]) > 90.001):
+        raise InputError("RA or DEC is out of range. Store them in radians, as picca does.")
+    columns["source_redshift"] = metadata[_first(metadata, "Z")].astype(float)
+    columns["id"] = metadata[_first(metadata, *IDS)].astype(np.int64)
+    delta_name, blinding = _first(names, "DELTA_BLIND", "DELTA"), str(header.get("BLINDING", "none")).strip()
+    blinding = "unnamed" if (delta_name, blinding) == ("DELTA_BLIND", "none") else blinding
+    with np.errstate(all="ignore"):
+        rule, sigma = _noise(names, column, redshift)
+        return Forests(
+            columns, line, redshift, column(delta_name).astype(np.float32), sigma.astype(np.float32), rule, blinding, 2
+        )
+
+
+def _noise(names: Collection[str], column: Callable[[str], FloatArray], redshift: FloatArray) -> tuple[str, FloatArray]:
+    """The flavour's rule for the noise in delta, and its result, which is not finite where there is no data."""
+    if _first(names, "IVAR", "WEIGHT") == "WEIGHT":
+        total = 1 / column("WEIGHT")
+        variance = np.maximum(total - pixel_variance(redshift), LEAST_NOISE * total)
+        return "sigma^2 = 1 / WEIGHT - the forest's variance", np.sqrt(variance)
+    if "DIFF" in names or "CONT" not in names:
+        return "sigma^2 = 1 / IVAR", 1 / np.sqrt(column("IVAR"))
+    used = column("WEIGHT") > 0 if "WEIGHT" in names else True
+    return "sigma^2 = 1 / (CONT^2 IVAR)", 1 / np.sqrt(column("CONT") ** 2 * column("IVAR") * used)

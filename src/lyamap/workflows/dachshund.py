@@ -1,0 +1,81 @@
+"""Do what dachshund does with a configuration file."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import Box, by
+from lyamap.core.cosmology import Cosmology
+from lyamap.core.errors import InputError, require_memory
+from lyamap.core.fields import CONTRAST, checked
+from lyamap.core.sightlines import SIGMA, Sightlines
+from lyamap.io.dachshund import Config, read_config, read_pixels
+from lyamap.io.output import require_writable, staged_file
+from lyamap.io.reading import reading
+from lyamap.numerics.threads import serial_blas
+from lyamap.tomography.wiener import Wiener
+
+COVARIANCE, NOISE_COVARIANCE = Path("map_covar.bin"), Path("map_covar_nd.bin")
+
+
+def dachshund(path: str | Path, *, overwrite: bool = False) -> str:
+    """Write the Wiener map, and any covariance files, that a dachshund configuration asks for; say what was done.
+
+    Its lengths are in Mpc/h and its paths are relative to the working directory. The solver always runs to
+    convergence, so the `pcg` keys can only tighten it.
+    """
+    config = read_config(Path(path))
+    source, target = Path(config.pixel_data_path), Path(config.map_path)
+    outputs = [target, *[COVARIANCE] * bool(config.option_map_covar)]
+    outputs += [NOISE_COVARIANCE] * bool(config.option_noise_covar)
+    if len({os.path.realpath(output) for output in outputs}) < len(outputs):
+        raise InputError(f"{path}: map_path is {target}, which is a covariance file's name. Choose another.")
+    for output in outputs:
+        require_writable(output, overwrite, [source, Path(path)])
+    box = Box((config.lx, config.ly, config.lz), (config.map_nx, config.map_ny, config.map_nz), periodic=False)
+    require_memory(f"The map of {by(box.shape)} cells in {path}", 32.0 * box.cells, "Lower map_nx, map_ny or map_nz.")
+    with reading(source):
+        rows = read_pixels(source)
+        if config.num_pixels > len(rows):
+            raise InputError(f"It has {len(rows)} pixels, but {path} has num_pixels = {config.num_pixels}. Lower that.")
+        used = checked("the pixels", rows[: config.num_pixels or None], CONTRAST, np.float64)
+        checked("sigma, the fourth column,", used[:, 3], SIGMA)
+
+    results = [_map(used, box, config), *_variances(used, box, config)]
+    with ExitStack() as stack:
+        for output, values in zip(outputs, results, strict=True):
+            values.astype("<f8").tofile(stack.enter_context(staged_file(output, overwrite)))
+    which = f"all {len(rows)}" if len(used) == len(rows) else f"only the first {len(used)} of {len(rows)}"
+    return f"Wrote {', '.join(map(str, outputs))}: {by(box.shape)} cells from {which} pixels."
+
+
+@serial_blas()
+def _map(rows: FloatArray, box: Box, config: Config) -> FloatArray:
+    """Pixels may lie outside the map, so both move into a box that holds them."""
+    low, tolerance = rows[:, :3].min(axis=0), min(config.pcg_tol or 1, Wiener.tolerance)
+    position, line = rows[:, :3] - low, np.zeros(len(rows), int)
+    # With every setting given, the filter uses neither the redshift, the mean flux nor the cosmology.
+    survey = Sightlines(
+        position, rows[:, 4], rows[:, 3], line, tuple(position.max(axis=0) + 1), 0, 1, 0, Cosmology(1, 1)
+    )
+    wiener = Wiener(
+        variance=config.corr_var_s,
+        sigma_perp=config.corr_l_perp,
+        sigma_par=config.corr_l_para,
+        tolerance=max(tolerance, 1e-12),
+        max_iterations=max(config.pcg_max_iter, Wiener.max_iterations),
+    )
+    return wiener.estimator(survey, Box(box.size, box.shape, False, tuple(-low)), np)(survey.delta)[0]
+
+
+def _variances(rows: FloatArray, box: Box, config: Config) -> list[FloatArray]:
+    if not (config.option_map_covar or config.option_noise_covar):
+        return []
+    from lyamap.tomography.variance import explained_variance, noise_dominated_variance
+
+    lengths = (config.corr_l_perp, config.corr_l_perp, config.corr_l_para)
+    jobs = ((explained_variance, config.option_map_covar), (noise_dominated_variance, config.option_noise_covar))
+    return [job(rows[:, :3], rows[:, 3], box, config.corr_var_s, lengths) for job, wanted in jobs if wanted]
