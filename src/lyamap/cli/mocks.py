@@ -31,6 +31,12 @@ def train(
     hi_properties: Properties = None,
     temperature_properties: Properties = None,
     flux_properties: Properties = None,
+    dark_matter: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="GRID", help="Learn from this dark matter, with the reference's phases. One for each reference."
+        ),
+    ] = None,
     seed: Seed = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -39,9 +45,10 @@ def train(
     from lyamap.io.model import write_model
     from lyamap.io.output import require_writable
     from lyamap.mock import training
+    from lyamap.mock.substitution import DARK_FIELDS
     from lyamap.report.describe import describe_model
 
-    require_writable(output, overwrite, grids)
+    require_writable(output, overwrite, [*grids, *(dark_matter or [])])
     lists = given(hii=hii_properties, hi=hi_properties, temperature=temperature_properties, flux=flux_properties)
     properties = {
         step: [name for name in text.lower().replace(",", " ").split() if name != "none"]
@@ -51,18 +58,25 @@ def train(
         method=method, space=space, gas=gas, temperature=temperature, redshift_hi=redshift_hi, properties=properties
     )
     plan = training.Plan(**settings)
-    model = training.train(
-        [read_grid(path, plan.reference_fields(field_names(path))) for path in grids], seed=seed, **settings
-    )
+    replaced = [name for name in DARK_FIELDS if name in plan.needs and dark_matter]
+    references = [
+        read_grid(path, [name for name in plan.reference_fields(field_names(path)) if name not in replaced])
+        for path in grids
+    ]
+    solved = [read_grid(path, replaced or None) for path in dark_matter] if dark_matter else None
+    model = training.train(references, dark_matter=solved, seed=seed, **settings)
     write_model(model, output, overwrite)
     print(describe_model(model))
 
 
 def paint(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model from `train`.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model from `train`, or the ready model pm-z2.")],
     grid: GridFile,
     output: Output,
     seed: Seed = None,
+    any_dark_matter: Annotated[
+        bool, Option("--any-dark-matter", help="Paint even dark matter that is unlike the model's own.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Paint gas and flux on a dark matter grid."""
@@ -72,4 +86,5 @@ def paint(
 
     require_writable(output, overwrite, [model, grid])
     trained = read_model(model)
-    write_grid(trained.paint(read_grid(grid, trained.needs), seed=seed), output, overwrite)
+    mock = trained.paint(read_grid(grid, trained.needs), seed=seed, any_dark_matter=any_dark_matter)
+    write_grid(mock, output, overwrite)

@@ -12,8 +12,10 @@ import numpy as np
 
 from lyamap.core.errors import InputError
 from lyamap.io import hdf5
+from lyamap.io.ready import READY_MODELS, located
 from lyamap.mock.bias import BiasStep
 from lyamap.mock.conditional import Conditional
+from lyamap.mock.dark_matter import DarkMatter
 from lyamap.mock.fgpa import FgpaStep
 from lyamap.mock.finish import Finish, MonotoneMap
 from lyamap.mock.model import Model
@@ -27,28 +29,34 @@ PARTS = {
     part.__name__: part
     for part in (
         *(BiasStep, FgpaStep, ShiftStep, CompactFilter, Conditional, Convolved, Finish, MonotoneMap),
-        *(Neighbourhood, Network, Predicted, Scale, Shift, Source),
+        *(DarkMatter, Neighbourhood, Network, Predicted, Scale, Shift, Source),
     )
 }
 CONTENT = ("steps", "needs", "cell_size", "fitted_error", "held_out_error", "references")
+PACKED_SIZE = 2**12  # values in the smallest array that is worth compressing
 
 
 def read_model(path: str | Path) -> Model:
-    """Read a model."""
-    with hdf5.opened(Path(path), "model") as file:
-        return Model(**{name: _required(file, name) for name in CONTENT}, **hdf5.read_header(file, CONTENT))
+    """Read a model from a file, or the ready model of this name."""
+    if not (found := located(path)).exists():
+        raise InputError(f"{path} does not exist. Check the path, or name a ready model: {', '.join(READY_MODELS)}.")
+    with hdf5.opened(found, "model") as file:
+        content = {name: _required(file, name) for name in CONTENT}
+        header: dict[str, Any] = hdf5.read_header(file, CONTENT) | {"source": str(path)}
+        return Model(**content, **header, dark_matter=_read(file, "dark_matter"))
 
 
 def write_model(model: Model, path: Path, overwrite: bool) -> None:
     """Write a model."""
     with hdf5.created(path, "model", model.redshift, model.cosmology, model.attributes, overwrite) as file:
-        for name in CONTENT:
+        for name in (*CONTENT, "dark_matter"):
             _write(file, name, getattr(model, name))
 
 
 def _write(parent: h5py.Group, name: str, value: Any) -> None:
     if isinstance(value, np.ndarray):
-        parent.create_dataset(name, data=value, fletcher32=value.size > 0)
+        packing = {"compression": "gzip", "shuffle": True} if value.size >= PACKED_SIZE else {}
+        parent.create_dataset(name, data=value, fletcher32=value.size > 0, **packing)
     elif isinstance(value, tuple):
         group = parent.create_group(name)
         group.attrs.update(part="list", length=len(value))

@@ -14,6 +14,7 @@ from lyamap.core.fields import DENSITY, quantity
 from lyamap.core.grid import REDSHIFT_TOLERANCE, Grid, require_fields
 from lyamap.mock.bias import BiasStep
 from lyamap.mock.canvas import Canvas
+from lyamap.mock.dark_matter import DarkMatter, require_dark_matter
 from lyamap.mock.fgpa import FgpaStep
 from lyamap.mock.redshift_space import ShiftStep
 from lyamap.numerics.random import settle_seed
@@ -31,7 +32,8 @@ class Model:
 
     `needs` names the fields that `paint` reads. `fitted_error` and `held_out_error` are the rms differences between
     painted and true flux in the part of the references that the fit used and in the part that it did not.
-    `references` holds the fingerprints of the boxes that it was trained on.
+    `references` holds the fingerprints of the boxes that it was trained on, and
+    `dark_matter` describes the kind that it needs.
     """
 
     steps: tuple[Step, ...] = field(repr=False)
@@ -44,13 +46,24 @@ class Model:
     cosmology: Cosmology
     attributes: Mapping[str, Any] = field(default_factory=dict)
     source: str = "The model"
+    dark_matter: DarkMatter | None = field(default=None, repr=False)
+
+    @property
+    def solver_settings(self) -> dict[str, Any]:
+        """The arguments with which `evolve` made the dark matter of training; none if it did not."""
+        return self.dark_matter.settings if self.dark_matter else {}
 
     @serial_blas()
-    def paint(self, grid: Grid, *, seed: int | None = None) -> Grid:
-        """Paint gas and flux on the dark matter of a box of any size that has this model's cell size and redshift."""
+    def paint(self, grid: Grid, *, seed: int | None = None, any_dark_matter: bool = False) -> Grid:
+        """Paint gas and flux on the dark matter of a box of any size that has this model's cell size and redshift.
+
+        Dark matter whose small scales are far from those of training is refused, unless `any_dark_matter`.
+        """
         seed = settle_seed(seed)
         require_like(grid, self.needs, self.cell_size, self.redshift, "the model was trained")
         require_memory(f"Painting {grid.source}", BYTES_PER_CELL * grid.box.cells, "Paint a smaller box.")
+        if not any_dark_matter:
+            require_dark_matter(self, grid)
         canvas = Canvas.of(grid, self.needs, seed)
         for done, step in enumerate(self.steps):
             progress.report("Painting", done / len(self.steps))
@@ -60,6 +73,7 @@ class Model:
             "seed": seed,
             "settings": {"model": {**self.attributes.get("settings", {}), "seed": self.attributes.get("seed")}},
             "trained_on": " ".join(self.references),
+            **{name: value for name, value in self.attributes.items() if name == "limits"},
         }
         painted = {step.target: canvas.fields[step.target][canvas.inner] for step in self.steps}
         return Grid(grid.box, painted, grid.redshift, grid.cosmology, attributes, "The mock")

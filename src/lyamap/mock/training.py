@@ -14,11 +14,13 @@ from lyamap.core.grid import Grid
 from lyamap.mock import recipes
 from lyamap.mock.bias_fit import fit_bias_step
 from lyamap.mock.canvas import VELOCITY, Canvas
+from lyamap.mock.dark_matter import DarkMatter
 from lyamap.mock.example import Example
 from lyamap.mock.fgpa import fit_fgpa
 from lyamap.mock.model import Model, Step, require_like
 from lyamap.mock.recipes import DM, FLUX_FIELDS, HI, Recipe
 from lyamap.mock.redshift_space import ShiftStep, fit_shift
+from lyamap.mock.substitution import substituted
 from lyamap.numerics.random import settle_seed, stream_key
 from lyamap.numerics.threads import serial_blas
 
@@ -93,6 +95,7 @@ def train(
     temperature: bool = False,
     redshift_hi: bool = False,
     properties: Mapping[str, Sequence[str]] | None = None,
+    dark_matter: Grid | Sequence[Grid] | None = None,
     seed: int | None = None,
 ) -> Model:
     """Learn how gas and flux follow dark matter, from one or more references with the same cell size and redshift.
@@ -101,10 +104,13 @@ def train(
     of the flux, "redshift" or "real". `gas` is "painted", or for the paper's ablations "reference" (flux from a
     simulation's own gas) or "none" (flux straight from dark matter). `temperature` and `redshift_hi` add those
     outputs. `properties` maps Hydro-BAM's steps ("hii", "hi", "temperature", "flux") to the properties that they use
-    beside their convolved field.
+    beside their convolved field. `dark_matter` has one grid for each reference, from an approximate solver run on its
+    initial conditions; the model then learns from that kind of dark matter instead of the reference's own.
     """
     plan = Plan(METHODS[0] if method is None else method, space, gas, temperature, redshift_hi, properties or {})
-    grids, seed = [references] if isinstance(references, Grid) else list(references), settle_seed(seed)
+    grids, seed = _listed(references), settle_seed(seed)
+    if dark_matter is not None:
+        grids = substituted(grids, _listed(dark_matter), plan.needs, plan.targets[0])
     names = _checked_fields(grids, plan)
     canvases = [Canvas.of(grid, names, stream_key(seed, f"truth {n}")) for n, grid in enumerate(grids)]
     truths = [Example(canvas, canvas) for canvas in canvases]
@@ -129,7 +135,12 @@ def train(
         redshift=grids[0].redshift,
         cosmology=grids[0].cosmology,
         attributes={"seed": seed, "settings": asdict(plan)},
+        dark_matter=DarkMatter.of(grids, VELOCITY in plan.needs) if DM in plan.needs else None,
     )
+
+
+def _listed(grids: Grid | Sequence[Grid]) -> list[Grid]:
+    return [grids] if isinstance(grids, Grid) else list(grids)
 
 
 def _checked_fields(grids: Sequence[Grid], plan: Plan) -> list[str]:

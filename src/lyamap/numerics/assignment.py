@@ -7,8 +7,9 @@ gets the same sum, to the last bit, from any number of threads.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from lyamap.core.arrays import FloatArray, IntArray
@@ -90,7 +91,7 @@ def wrapped(cell: float, cells: int) -> np.uint32:
 
 
 @compiled
-def _share(offset: float, step: int, order: int) -> float:
+def _share(offset: np.float32, step: int, order: int) -> np.float32:
     """The part of a particle that goes to the cell `step` after its first, for an `offset` from 0 to 1."""
     rest = np.float32(1) - offset
     if order < 3:
@@ -133,18 +134,18 @@ def _deposit(
         part, count = flat[3 * BLOCK * block : 3 * BLOCK * (block + 1)], 0
         size = len(part) // 3
         for axis in range(3):
-            _locate(part[axis:], size, per_length[axis], mesh.shape[axis], order, first[axis], offset[axis])
+            locate(part[axis:], size, per_length[axis], mesh.shape[axis], order, first[axis], offset[axis])
         if weights is not None:
             mass[:size] = weights[BLOCK * block : BLOCK * block + size]
         for n in range(size):
             last = np.int64(first[0, n]) + order - 1 - start
             chosen[count] = n
-            count += (np.uint64(last) < stop - start + order - 1) | (last >= nx)
+            count += int((np.uint64(last) < stop - start + order - 1) | (last >= nx))
         _add(start, stop, mesh, first, offset, mass, chosen[:count], span > SCATTERED * nx, steps)
 
 
 @compiled
-def _locate(
+def locate(
     values: FloatArray, size: int, per_length: float, cells: int, order: int, first: IntArray, offset: FloatArray
 ) -> None:
     """Along one axis: the first cell that each particle touches, and its offset as `_share` takes it."""
@@ -192,14 +193,16 @@ def _add(
                         mesh[x, y, _next(k, c, nz)] += part * _share(w, c, order)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(typing: Any, address: Any) -> Any:
+def _prefetch_code(typing: Any, address: Any) -> Any:
     """Start to load the memory at an address, for writing. It is only a hint, so any address is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        pointer, word = cgutils.voidptr_t, cgutils.int32_t
         kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
         builder.call(function, [builder.inttoptr(arguments[0], pointer), word(1), word(3), word(1)])
 
     return types.void(types.uint64), generate
+
+
+_prefetch: Any = intrinsic(_prefetch_code)

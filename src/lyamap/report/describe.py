@@ -9,6 +9,7 @@ import numpy as np
 from lyamap.core.box import by
 from lyamap.io import hdf5
 from lyamap.io.files import kind, read
+from lyamap.io.ready import located
 from lyamap.report.tables import markdown
 
 if TYPE_CHECKING:
@@ -23,8 +24,9 @@ def describe(path: str | Path) -> str:
 
     The values of a grid or a survey are not checked, so that this can show what is wrong with them.
     """
+    path = located(path)
     is_model = kind(path) == "model"
-    with hdf5.opened(Path(path)) as file:
+    with hdf5.opened(path) as file:
         lines = [f"{name}: {_text(hdf5.attribute(file, name))}" for name in file.attrs]
         rows = [(name, by(array.shape), _units(array), *_range(array)) for name, array in hdf5.datasets(file).items()]
     header = ("dataset", "shape", "units", "lowest", "mean", "highest", "not finite")
@@ -49,6 +51,7 @@ def describe_model(model: "Model") -> str:
     return "\n".join(
         [
             f"Paints on {', '.join(model.needs)} at z = {model.redshift:g}, in cells of {by(model.cell_size)} Mpc/h.",
+            *([f"Needs dark matter from {model.dark_matter.origin}."] if model.dark_matter else []),
             markdown(("step", "kernel iterations", "cells per filled bin", "remaining rms monopole error"), rows),
             *(
                 f"For {target}, {name} moves with velocity bias {shift.bias:.2f} and dispersion "

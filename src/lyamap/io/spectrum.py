@@ -1,0 +1,59 @@
+"""Text tables of the linear power spectrum."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from lyamap.core.errors import InputError
+from lyamap.simulation.spectrum import Spectrum
+
+MOST_BYTES = 10_000_000
+CELL = re.compile(r"[^\s,;|\"']+")
+COMMENT = re.compile(r"[#%!]|//")
+DECIMAL_COMMA = re.compile(r"\d,\d\S*[\s;]+\S*\d,\d")
+REMEDY = "Give k in h/Mpc, then P in (Mpc/h)^3, on each line."
+
+
+def read_spectrum(path: str | Path) -> Spectrum:
+    """Read k in h/Mpc and today's P in (Mpc/h)^3 from the first two columns of a UTF-8 table.
+
+    Spaces, tabs, commas, semicolons or bars may part the columns. Comments, empty rows and titles are skipped.
+    """
+    rows: list[list[float]] = []
+    for number, line in enumerate(_text(Path(path)).splitlines(), 1):
+        content = COMMENT.split(line, 1)[0].strip()
+        cells = CELL.findall(content)
+        values = _numbers(cells[:2])
+        if not cells or (not rows and len(values) < 2):
+            continue
+        if DECIMAL_COMMA.search(content):
+            raise InputError(f"{path}, line {number}, has decimal commas: {content[:60]!r}. Write decimal points.")
+        if len(values) < 2:
+            raise InputError(f"{path}, line {number}, is not two numbers: {content[:60]!r}.\n{REMEDY}")
+        rows.append(values)
+    if not rows:
+        raise InputError(f"{path} has no rows of numbers.\n{REMEDY}")
+    k, power = np.array(rows).T
+    return Spectrum(k, power, str(path))
+
+
+def _text(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
+    if (size := path.stat().st_size) > MOST_BYTES:
+        raise InputError(f"{path} has {size:,} bytes, but a spectrum table may have {MOST_BYTES:,}. Keep fewer rows.")
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save the table as UTF-8.") from error
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from error
+
+
+def _numbers(cells: list[str]) -> list[float]:
+    """The cells as numbers, Fortran's 1D+02 included, or nothing if any is not one."""
+    try:
+        return [float(cell.lower().replace("d", "e")) for cell in cells]
+    except ValueError:
+        return []

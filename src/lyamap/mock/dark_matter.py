@@ -1,0 +1,132 @@
+"""The kind of dark matter that a model needs, and the check that a grid holds that kind.
+
+Both statistics come from 3 x 3 x 3 cells, and are compared between places of the same mean density. So they do not
+depend on bulk flows, on the size or the faces of the box, or on whether it was cut from a void or a cluster.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.errors import InputError
+from lyamap.core.grid import Grid
+from lyamap.mock.canvas import VELOCITY
+from lyamap.mock.recipes import DM
+
+if TYPE_CHECKING:
+    from lyamap.mock.model import Model
+
+SOLVER_SETTINGS = ("solver", "steps", "particles")
+STATISTICS = ("clumpiness", "line-of-sight infall")
+RANKS = (0.005, 0.15, 0.5, 0.8, 0.93, 0.98, 0.998)  # of the local density, at the edges of its bins
+TRAINING_SAMPLE, SAMPLE = 2**17, 2**14  # places
+FLOOR = 0.1  # of the mean density, added before a logarithm so that empty cells do not rule
+FACTOR, SIGMAS = 1.4, 3.0  # a mean may be off by this factor, plus this many standard errors
+OVERLAP = 16  # the places that are about as good as one, when all of a box's places are sampled
+FEWEST_PLACES = 30  # in a bin that counts
+
+
+@dataclass(frozen=True, eq=False)
+class DarkMatter:
+    """The `mean` and `spread` of each statistic (rows) between `edges` of local density (columns).
+
+    `solver`, `steps` and `particles` are those of `evolve`, if it made the field.
+    """
+
+    edges: FloatArray
+    mean: FloatArray
+    spread: FloatArray
+    solver: str | None = None
+    steps: int | None = None
+    particles: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.mean.shape == self.spread.shape and self.mean.shape[1:] == (len(self.edges) - 1,)):
+            raise InputError(f"The dark matter's statistics have the shape {self.mean.shape}. Train the model again.")
+
+    @classmethod
+    def of(cls, grids: Sequence[Grid], moving: bool) -> "DarkMatter":
+        """The kind that these grids hold, with the statistic of their velocities if `moving`."""
+        made_by = [_solver_settings(grid) for grid in grids]
+        places = np.hstack([_sample(grid, moving, TRAINING_SAMPLE // len(grids)) for grid in grids])
+        edges = np.quantile(places[0], RANKS)
+        _, mean, spread = _binned(places, edges)
+        return cls(edges, mean, spread, **(made_by[0] if made_by.count(made_by[0]) == len(grids) else {}))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments with which `evolve` makes this kind. There are none if it came from another program."""
+        return {name: value for name in SOLVER_SETTINGS if (value := getattr(self, name)) is not None}
+
+    @property
+    def origin(self) -> str:
+        """Where this kind comes from, in words."""
+        options = " ".join(f"--{name} {value}" for name, value in self.settings.items())
+        return f"`lyamap evolve {options}`" if options else "a simulation like its reference"
+
+
+def require_dark_matter(model: "Model", grid: Grid) -> None:
+    """Refuse a grid, or any piece of one, whose small-scale statistics are far from those that the model learned on.
+
+    A grid that is too small to tell passes.
+    """
+    if (kind := model.dark_matter) is None or min(grid.box.shape) < 3:
+        return
+    places = _sample(grid, len(kind.mean) > 1, SAMPLE)
+    if np.ptp(places[0]) > 0 or grid.box.cells < SAMPLE:  # a uniform field's repeats are evidence
+        places = places[:, np.unique(places[0] + places[1], return_index=True)[1]]
+    count, found, _ = _binned(places, kind.edges)
+    independent = np.maximum(count, 1) / (1 + OVERLAP * (1 - places.shape[1] / SAMPLE))
+    usable = (abs(kind.mean) > kind.spread + 1e-6) & (count >= FEWEST_PLACES)
+    expected = np.where(usable, kind.mean, 1)
+    ratio, error = found / expected, SIGMAS * kind.spread / abs(expected) / np.sqrt(independent)
+    excess = usable * (np.maximum(1 / FACTOR - ratio, ratio - FACTOR) - error)
+    if excess.max() > 0:
+        row = int(excess[0].max() <= 0)
+        column = excess[row].argmax()
+        raise InputError(
+            f"{grid.source} does not hold the kind of dark matter that the model needs: where the density is "
+            f"{kind.edges[column]:.2g} to {kind.edges[column + 1]:.2g}, its {STATISTICS[row]} is "
+            f"{ratio[row, column]:.2f} times that in training.\n"
+            + f"Check that {VELOCITY} is the peculiar velocity along the last axis, in km/s. "
+            * row
+            + f"Use dark matter from {kind.origin}, or train on this kind with `train --dark-matter`. "
+            "--any-dark-matter paints it regardless."
+        )
+
+
+def _solver_settings(grid: Grid) -> dict[str, Any]:
+    settings = grid.attributes.get("settings")
+    if not (isinstance(settings, Mapping) and all(name in settings for name in SOLVER_SETTINGS)):
+        return {}
+    return {name: settings[name] for name in SOLVER_SETTINGS}
+
+
+def _sample(grid: Grid, moving: bool, count: int) -> FloatArray:
+    """Rows of local density, clumpiness and, if `moving`, infall in km/s, at places that never span a face.
+
+    Clumpiness is the logarithm of the mean density less the mean of the logarithm.
+    """
+    rng = np.random.default_rng(0)
+    x, y, z = (rng.integers(cells - 2, size=count) for cells in grid.box.shape)
+    cubes = sliding_window_view(grid[DM], (3, 3, 3))[x, y, z].reshape(count, -1)
+    local = cubes.mean(axis=1, dtype=float)
+    rows = [local, np.log(local + FLOOR) - np.log(cubes + FLOOR).mean(axis=1, dtype=float)]
+    if moving:
+        rows.append(grid[VELOCITY][x + 1, y + 1, z] - grid[VELOCITY][x + 1, y + 1, z + 2])
+    return np.array(rows)
+
+
+def _binned(places: FloatArray, edges: FloatArray) -> tuple[IntArray, FloatArray, FloatArray]:
+    """The count of places in each bin of local density, and each statistic's mean and standard deviation there."""
+    index, size = np.searchsorted(edges, places[0]), len(edges) + 1
+    count = np.bincount(index, minlength=size)[1:-1]
+    mean, square = (
+        np.array([np.bincount(index, row**power, size)[1:-1] for row in places[1:]]) / np.maximum(count, 1)
+        for power in (1, 2)
+    )
+    return count, mean, np.sqrt(np.maximum(square - mean**2, 0))

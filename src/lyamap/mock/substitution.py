@@ -1,0 +1,54 @@
+"""References whose dark matter is replaced by an approximate solver's, evolved from the same initial conditions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lyamap.core.errors import InputError
+from lyamap.core.fields import FLUX, quantity
+from lyamap.core.grid import Grid, require_same_redshift
+from lyamap.mock.canvas import VELOCITY
+from lyamap.mock.recipes import DM
+from lyamap.mock.scale import Scale
+from lyamap.stats.power import require_same_mesh
+
+DARK_FIELDS = (DM, VELOCITY)
+LEAST_CORRELATION = 0.3
+SAMPLE = 2**18  # cells
+
+
+def substituted(
+    references: Sequence[Grid], dark_matter: Sequence[Grid], needs: Sequence[str], tracer: str
+) -> list[Grid]:
+    """Each reference with its partner's dark matter, which must follow the reference's field `tracer`."""
+    if len(dark_matter) != len(references):
+        raise InputError(
+            f"There are {len(references)} reference(s) and {len(dark_matter)} dark matter grid(s).\n"
+            "Give one --dark-matter for each reference, in the same order."
+        )
+    if DM not in needs:
+        raise InputError("This model would read no dark matter. Leave out --dark-matter, or --gas reference.")
+    grids = []
+    for reference, dark in zip(references, dark_matter, strict=True):
+        require_same_mesh(dark, reference)
+        require_same_redshift(dark, reference)
+        _require_same_phases(dark, reference, tracer)
+        fields = {**reference.fields, **{name: dark[name] for name in needs if name in DARK_FIELDS}}
+        source = f"{reference.source} with {dark.source}"
+        grids.append(replace(reference, fields=fields, attributes=dark.attributes, source=source))
+    return grids
+
+
+def _require_same_phases(dark: Grid, reference: Grid, tracer: str) -> None:
+    cells = np.random.default_rng(0).integers(dark.box.cells, size=(1, 1, SAMPLE))
+    first, second = (
+        Scale.of(name, values)(values.ravel()[cells]).ravel()
+        for name, values in ((DM, dark[DM]), (tracer, reference[tracer]))
+    )
+    correlation = np.corrcoef(first, second)[0, 1] if np.ptp(first) > 0 and np.ptp(second) > 0 else 0.0
+    if (-correlation if quantity(tracer) is FLUX else correlation) < LEAST_CORRELATION:
+        raise InputError(
+            f"{dark.source} does not have the phases of {reference.source}: its correlation with {tracer} is "
+            f"{correlation:.2f}.\nMake it with `lyamap evolve --linear`, from that reference's own linear field."
+        )
