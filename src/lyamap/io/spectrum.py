@@ -9,9 +9,9 @@ from lyamap.core.errors import InputError
 from lyamap.simulation.spectrum import Spectrum
 
 MOST_BYTES = 10_000_000
-CELL = re.compile(r"[^\s,;|\"']+")
+SEPARATOR = re.compile(r"\s*[,;|]\s*|\s+")
 COMMENT = re.compile(r"[#%!]|//")
-DECIMAL_COMMA = re.compile(r"\d,\d\S*[\s;]+\S*\d,\d")
+DECIMAL_COMMA = re.compile(r"\d,\d[^\s;,]*[\s;]+\d|\d[\s;]+\d+,\d")
 REMEDY = "Give k in h/Mpc, then P in (Mpc/h)^3, on each line."
 
 
@@ -22,10 +22,10 @@ def read_spectrum(path: str | Path) -> Spectrum:
     """
     rows: list[list[float]] = []
     for number, line in enumerate(_text(Path(path)).splitlines(), 1):
-        content = COMMENT.split(line, 1)[0].strip()
-        cells = CELL.findall(content)
+        content = COMMENT.split(line, 1)[0].replace('"', "").strip(" \t|")
+        cells = SEPARATOR.split(content)
         values = _numbers(cells[:2])
-        if not cells or (not rows and len(values) < 2):
+        if not any(cells) or (not rows and len(values) < 2):
             continue
         if DECIMAL_COMMA.search(content):
             raise InputError(f"{path}, line {number}, has decimal commas: {content[:60]!r}. Write decimal points.")
@@ -35,7 +35,10 @@ def read_spectrum(path: str | Path) -> Spectrum:
     if not rows:
         raise InputError(f"{path} has no rows of numbers.\n{REMEDY}")
     k, power = np.array(rows).T
-    return Spectrum(k, power, str(path))
+    table = Spectrum(k, power, str(path))
+    if np.any(np.diff(k) < 0) and np.any(np.diff(k) > 0):  # a title made of numbers would pass for a row
+        raise InputError(f"{path} has k neither rising nor falling. Sort the rows, and start any title with #.")
+    return table
 
 
 def _text(path: Path) -> str:

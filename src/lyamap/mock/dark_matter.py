@@ -25,9 +25,12 @@ STATISTICS = ("clumpiness", "line-of-sight infall")
 RANKS = (0.005, 0.15, 0.5, 0.8, 0.93, 0.98, 0.998)  # of the local density, at the edges of its bins
 TRAINING_SAMPLE, SAMPLE = 2**17, 2**14  # places
 FLOOR = 0.1  # of the mean density, added before a logarithm so that empty cells do not rule
-FACTOR, SIGMAS = 1.4, 3.0  # a mean may be off by this factor, plus this many standard errors
+FACTOR = 1.4  # by which a mean may be off, before the allowances below
+SIGMAS = np.array([[3.5], [6.0]])  # standard errors; more for infall, which varies with a structure's direction
+PARTICLE_NOISE = np.array([[0.025], [0.0]])  # what a lattice of particles adds in voids
 OVERLAP = 16  # the places that are about as good as one, when all of a box's places are sampled
-FEWEST_PLACES = 30  # in a bin that counts
+FEWEST_PLACES = 12  # independent ones, in a bin that counts
+THIN = 20  # cells: a thinner box collapses in its own way, so it is refused only for being too smooth
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,27 +79,34 @@ def require_dark_matter(model: "Model", grid: Grid) -> None:
     """
     if (kind := model.dark_matter) is None or min(grid.box.shape) < 3:
         return
-    places = _sample(grid, len(kind.mean) > 1, SAMPLE)
-    if np.ptp(places[0]) > 0 or grid.box.cells < SAMPLE:  # a uniform field's repeats are evidence
-        places = places[:, np.unique(places[0] + places[1], return_index=True)[1]]
-    count, found, _ = _binned(places, kind.edges)
-    independent = np.maximum(count, 1) / (1 + OVERLAP * (1 - places.shape[1] / SAMPLE))
-    usable = (abs(kind.mean) > kind.spread + 1e-6) & (count >= FEWEST_PLACES)
-    expected = np.where(usable, kind.mean, 1)
-    ratio, error = found / expected, SIGMAS * kind.spread / abs(expected) / np.sqrt(independent)
-    excess = usable * (np.maximum(1 / FACTOR - ratio, ratio - FACTOR) - error)
+    ratio, excess = _compared(kind, grid)
     if excess.max() > 0:
         row = int(excess[0].max() <= 0)
         column = excess[row].argmax()
         raise InputError(
             f"{grid.source} does not hold the kind of dark matter that the model needs: where the density is "
             f"{kind.edges[column]:.2g} to {kind.edges[column + 1]:.2g}, its {STATISTICS[row]} is "
-            f"{ratio[row, column]:.2f} times that in training.\n"
+            f"{ratio[row, column]:z.2f} times that in training.\n"
             + f"Check that {VELOCITY} is the peculiar velocity along the last axis, in km/s. "
             * row
             + f"Use dark matter from {kind.origin}, or train on this kind with `train --dark-matter`. "
             "--any-dark-matter paints it regardless."
         )
+
+
+def _compared(kind: DarkMatter, grid: Grid) -> tuple[FloatArray, FloatArray]:
+    """For each statistic and bin: the grid's mean over the kind's, and how far that lies outside what is allowed."""
+    thick = min(grid.box.shape) >= THIN
+    places = _sample(grid, len(kind.mean) > 1 and thick, SAMPLE)
+    if np.ptp(places[0]) > 0:  # a place seen twice, as in a repeated box, is no more evidence, unless all are alike
+        places = places[:, np.unique(places[0] + places[1], return_index=True)[1]]
+    count, found, _ = _binned(places, kind.edges)
+    rows, independent = slice(len(found)), np.maximum(count, 1) / (1 + OVERLAP * (1 - places.shape[1] / SAMPLE))
+    usable = (abs(kind.mean[rows]) > kind.spread[rows] + 1e-6) & (independent >= FEWEST_PLACES)
+    expected = np.where(usable, kind.mean[rows], 1)
+    allowance = (SIGMAS[rows] * kind.spread[rows] / np.sqrt(independent) + PARTICLE_NOISE[rows]) / abs(expected)
+    ratio = found / expected
+    return ratio, usable * (np.maximum(1 / FACTOR - ratio, thick * (ratio - FACTOR)) - allowance)
 
 
 def _solver_settings(grid: Grid) -> dict[str, Any]:

@@ -16,6 +16,7 @@ FIDUCIAL = Cosmology(0.3, 0.685, 0.047)
 FIDUCIAL_TABLE = Path(__file__).parents[1] / "data" / "linear_power.txt"
 WAVENUMBERS = np.geomspace(1e-4, 100, 600)  # h/Mpc
 REACH = 3.0  # the factor in k by which a table may be extended
+MOST_BARYONS = 0.5  # of the matter
 PLAUSIBLE_SIGMA_8 = (1e-6, 3.0)
 
 
@@ -72,6 +73,8 @@ def linear_spectrum(
     if isinstance(spectrum, str):
         if not 0 < (tilt := TILT if tilt is None else tilt) < 2:
             raise InputError(f"tilt is {tilt:g}. Give the spectral index n_s, such as {TILT}.")
+        if not 0 < baryon_fraction(cosmology) <= MOST_BARYONS:
+            raise InputError(f"omega_b is {cosmology.omega_b:g}. Give a value above 0 and at most half of omega_m.")
         spectrum = SOURCES[choose("spectrum", spectrum, SOURCES)](cosmology, tilt)
         sigma_8 = SIGMA_8 if sigma_8 is None else sigma_8
     elif tilt is not None:
