@@ -17,14 +17,14 @@ from snapshot_files import mesh_fields, write_gadget, write_nyx, zeldovich
 
 COUNT, SIDE, CELLS = 64, 25.0, 32  # particles along a side, Mpc/h, and cells of 0.78 Mpc/h
 REFINE = 2  # the default: skewers along a cell's side
+PIXEL = 15.0  # km/s, which gives three times as many pixels as there are skewers along a side
 
 
 def against_fake_spectra(folder: Path, kinds: dict) -> None:
     """Both read one Gadget file and make the same skewers, from file to flux, on all cores."""
     path, lines = write_gadget(folder / "snap_000.hdf5", kinds, SIDE), CELLS * REFINE
-    grid = prepare(path, CELLS)
-    pixels = grid.attributes["optical_depth_shape"][2]
-    ours = seconds(lambda: prepare(path, CELLS))
+    pixels = prepare(path, CELLS, pixel=PIXEL).attributes["optical_depth_shape"][2]
+    ours = seconds(lambda: prepare(path, CELLS, pixel=PIXEL))
     print(f"{COUNT}^3 particles, {lines}^2 skewers of {pixels} pixels: {ours / lines**2 * 1e3:.3f} ms a skewer")
     if importlib.util.find_spec("fake_spectra") is None:
         print("  fake_spectra is not installed")
@@ -43,11 +43,11 @@ def against_fake_spectra(folder: Path, kinds: dict) -> None:
     print(f"  fake_spectra {theirs / lines**2 * 1e3:.3f} ms a skewer = {theirs / ours:.1f} x ours (target 2)")
     # fake_spectra ends the kernel at half of Gadget's smoothing length.
     for label, scale in (("default kernel", 1.0), ("fake_spectra's kernel, --kernel-scale 0.5", 0.5)):
-        cells = prepare(path, CELLS, kernel_scale=scale)["flux_redshift"]
-        skewers = prepare(path, lines, kernel_scale=scale, refine=1)["flux_redshift"]
+        cells = prepare(path, CELLS, kernel_scale=scale, pixel=PIXEL)["flux_redshift"]
+        skewers = prepare(path, pixels, kernel_scale=scale, pixel=PIXEL, refine=1)["flux_redshift"][1::3, 1::3]
         print(
             f"  {label}: flux differs by {rms_difference(cells, results[0]):.4f} rms in cells, "
-            f"{rms_difference(skewers, results[0]):.4f} on single skewers (target 0.02); "
+            f"{rms_difference(skewers, results[0]):.4f} in single pixels (target 0.02); "
             f"mean flux {cells.mean():.4f} against {results[0].mean():.4f}"
         )
 
