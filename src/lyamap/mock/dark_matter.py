@@ -25,9 +25,9 @@ STATISTICS = ("clumpiness", "line-of-sight infall")
 RANKS = (0.005, 0.15, 0.5, 0.8, 0.93, 0.98, 0.998)  # of the local density, at the edges of its bins
 TRAINING_SAMPLE, SAMPLE = 2**17, 2**14  # places
 FLOOR = 0.1  # of the mean density, added before a logarithm so that empty cells do not rule
-FACTOR = 1.4  # by which a mean may be off, before the allowances below
+FACTORS = np.array([[1.3], [1.4]])  # by which each statistic may be off, before its sampling error
 SIGMAS = np.array([[3.5], [6.0]])  # standard errors; more for infall, which varies with a structure's direction
-PARTICLE_NOISE = np.array([[0.025], [0.0]])  # what a lattice of particles adds in voids
+PARTICLE_NOISE = np.array([[0.08], [0.0]])  # a difference that the sampling by particles alone can make
 OVERLAP = 16  # the places that are about as good as one, when all of a box's places are sampled
 FEWEST_PLACES = 12  # independent ones, in a bin that counts
 THIN = 20  # cells: a thinner box collapses in its own way, so it is refused only for being too smooth
@@ -75,9 +75,10 @@ class DarkMatter:
 def require_dark_matter(model: "Model", grid: Grid) -> None:
     """Refuse a grid, or any piece of one, whose small-scale statistics are far from those that the model learned on.
 
-    A grid that is too small to tell passes.
+    A grid that is too small or narrow to tell passes.
     """
-    if (kind := model.dark_matter) is None or min(grid.box.shape) < 3:
+    shortest, middle, _ = sorted(grid.box.shape)
+    if (kind := model.dark_matter) is None or shortest < 3 or middle < THIN:
         return
     ratio, excess = _compared(kind, grid)
     if excess.max() > 0:
@@ -104,9 +105,10 @@ def _compared(kind: DarkMatter, grid: Grid) -> tuple[FloatArray, FloatArray]:
     rows, independent = slice(len(found)), np.maximum(count, 1) / (1 + OVERLAP * (1 - places.shape[1] / SAMPLE))
     usable = (abs(kind.mean[rows]) > kind.spread[rows] + 1e-6) & (independent >= FEWEST_PLACES)
     expected = np.where(usable, kind.mean[rows], 1)
-    allowance = (SIGMAS[rows] * kind.spread[rows] / np.sqrt(independent) + PARTICLE_NOISE[rows]) / abs(expected)
-    ratio = found / expected
-    return ratio, usable * (np.maximum(1 / FACTOR - ratio, thick * (ratio - FACTOR)) - allowance)
+    ratio, noise = found / expected, PARTICLE_NOISE[rows] / abs(expected)
+    lowest, highest = np.minimum(1 / FACTORS[rows], 1 - noise), np.maximum(FACTORS[rows], 1 + noise)
+    error = SIGMAS[rows] * kind.spread[rows] / np.sqrt(independent) / abs(expected)
+    return ratio, usable * (np.maximum(lowest - ratio, thick * (ratio - highest)) - error)
 
 
 def _solver_settings(grid: Grid) -> dict[str, Any]:

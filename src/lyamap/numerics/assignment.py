@@ -20,6 +20,7 @@ from lyamap.numerics.threads import compiled, over_range
 WINDOWS = {"ngp": 1, "cic": 2, "tsc": 3}  # the cells that a particle touches along each axis
 BLOCK = 512  # particles
 AHEAD = 12  # particles between asking for a cell's memory and using it
+SPLIT = np.uint64(2**64 - 1)  # stands for the index of a window that wraps around a face
 SCATTERED = 1 / 4  # of a side: a block that spans more than this along x will miss the cache
 
 
@@ -126,40 +127,50 @@ def _deposit(
 ) -> None:
     order, nx = len(steps), len(mesh)
     first, offset = np.empty((3, BLOCK), np.uint32), np.empty((3, BLOCK), mesh.dtype)
-    chosen, mass = np.empty(BLOCK, np.uint32), np.ones(BLOCK, mesh.dtype)
+    mass, corner = np.ones(BLOCK, mesh.dtype), np.empty(BLOCK, np.uint64)
+    chosen, touches = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint8)
     for block in range(len(extent)):
         low, span = extent[block, 0] - order, extent[block, 1] - extent[block, 0] + 2 * order
         if (low - start) % nx >= stop - start and (start - low) % nx > span:
             continue
-        part, count = flat[3 * BLOCK * block : 3 * BLOCK * (block + 1)], 0
+        part = flat[3 * BLOCK * block : 3 * BLOCK * (block + 1)]
         size = len(part) // 3
         for axis in range(3):
             locate(part[axis:], size, per_length[axis], mesh.shape[axis], order, first[axis], offset[axis])
         if weights is not None:
-            mass[:size] = weights[BLOCK * block : BLOCK * block + size]
+            for n, weight in enumerate(weights[BLOCK * block : BLOCK * block + size]):
+                mass[n] = weight
+        _classify(start, stop, mesh.shape, order, first, size, corner, touches)
+        count = np.uint64(0)
         for n in range(size):
-            last = np.int64(first[0, n]) + order - 1 - start
             chosen[count] = n
-            count += int((np.uint64(last) < stop - start + order - 1) | (last >= nx))
-        _add(start, stop, mesh, first, offset, mass, chosen[:count], span > SCATTERED * nx, steps)
+            count += touches[n]
+        _add(start, stop, mesh, first, corner, offset, mass, chosen[:count], span > SCATTERED * nx, steps)
 
 
 @compiled
 def locate(
     values: FloatArray, size: int, per_length: float, cells: int, order: int, first: IntArray, offset: FloatArray
 ) -> None:
-    """Along one axis: the first cell that each particle touches, and its offset as `_share` takes it."""
+    """From every third value: the first cell that a window of this order touches, and its offset from 0 to 1."""
     for n in range(size):
-        at = values[3 * n] * per_length - (order - 1) / 2
+        at = values[np.uint64(3 * n)] * per_length - (order - 1) / 2
         cell = np.floor(at)
         first[n], offset[n] = wrapped(cell, cells), at - cell
 
 
 @compiled
-def _next(index: np.uint64, step: int, cells: np.uint64) -> np.uint64:
-    for _ in range(step):
-        index = index + np.uint64(1) if index + np.uint64(1) < cells else np.uint64(0)
-    return index
+def _classify(
+    start: int, stop: int, shape: tuple[int, ...], order: int, first: IntArray, size: int, corner: IntArray,
+    touches: IntArray,
+) -> None:  # fmt: skip
+    """Whether each window touches these planes, and its first cell's flat index, or `SPLIT` if it wraps around."""
+    (nx, ny, nz), x, y, z = shape, first[0], first[1], first[2]
+    for n in range(size):
+        i, j, k = np.int64(x[n]), np.int64(y[n]), np.int64(z[n])
+        whole = (i + order <= nx) & (j + order <= ny) & (k + order <= nz)
+        corner[n] = np.uint64((i * ny + j) * nz + k) if whole else SPLIT
+        touches[n] = ((start < i + order) & (i < stop)) | (i + order > nx + start)
 
 
 @compiled
@@ -168,29 +179,55 @@ def _add(
     stop: int,
     mesh: FloatArray,
     first: IntArray,
+    corner: IntArray,
     offset: FloatArray,
     mass: FloatArray,
     chosen: IntArray,
     scattered: bool,
     steps: tuple[int, ...],
 ) -> None:
-    order, nx, ny, nz = len(steps), np.uint64(mesh.shape[0]), np.uint64(mesh.shape[1]), np.uint64(mesh.shape[2])
-    for number, n in enumerate(chosen):
+    """Add the `chosen` particles of a block to the planes from `start` to `stop`."""
+    order, (nx, ny, nz), cells = len(steps), mesh.shape, mesh.reshape(-1)
+    along_x, along_y, along_z = offset[0], offset[1], offset[2]
+    address, width = np.uint64(cells.ctypes.data), np.uint64(cells.itemsize)
+    last = len(chosen) - 1
+    if last < 0:
+        return
+    second, third = chosen[0], chosen[min(1, last)]
+    following = corner[second]
+    for number in range(len(chosen)):
+        # Addresses are read two particles early, so that no load has to wait to learn where a store will go.
+        n, cell, second, following = second, following, third, corner[third]
+        third = chosen[np.uint64(min(number + 2, last))]
         if scattered and number + AHEAD < len(chosen):
-            soon = chosen[number + AHEAD]
+            soon = corner[chosen[np.uint64(number + AHEAD)]]
             for a in range(order):
                 for b in range(order):
-                    row = (np.uint64(first[0, soon]) + np.uint64(a)) * ny + first[1, soon] + np.uint64(b)
-                    _prefetch(mesh.ctypes.data + (row * nz + first[2, soon]) * np.uint64(mesh.itemsize))
-        i, j, k = np.uint64(first[0, n]), np.uint64(first[1, n]), np.uint64(first[2, n])
-        u, v, w, weight = offset[0, n], offset[1, n], offset[2, n], mass[n]
-        for a in range(order):
-            x = _next(i, a, nx)
-            if np.uint64(start) <= x < np.uint64(stop):
+                    _prefetch(address + (soon + np.uint64((a * ny + b) * nz)) * width)
+        u, v, w, weight, plane = along_x[n], along_y[n], along_z[n], mass[n], first[0, n]
+        if cell != SPLIT:
+            for a in range(order):
+                if not start <= plane + a < stop:
+                    continue
                 for b in range(order):
-                    y, part = _next(j, b, ny), weight * _share(u, a, order) * _share(v, b, order)
+                    row, part = cell + np.uint64((a * ny + b) * nz), weight * _share(u, a, order) * _share(v, b, order)
                     for c in range(order):
-                        mesh[x, y, _next(k, c, nz)] += part * _share(w, c, order)
+                        cells[row + np.uint64(c)] += part * _share(w, c, order)
+            continue
+        for a in range(order):
+            x = _next(np.int64(plane), a, nx)
+            if start <= x < stop:
+                for b in range(order):
+                    y, part = _next(np.int64(first[1, n]), b, ny), weight * _share(u, a, order) * _share(v, b, order)
+                    for c in range(order):
+                        mesh[x, y, _next(np.int64(first[2, n]), c, nz)] += part * _share(w, c, order)
+
+
+@compiled
+def _next(index: np.int64, step: int, cells: int) -> np.int64:
+    for _ in range(step):
+        index = index + 1 if index + 1 < cells else np.int64(0)
+    return index
 
 
 def _prefetch_code(typing: Any, address: Any) -> Any:
