@@ -34,21 +34,31 @@ def against_fake_spectra(folder: Path, kinds: dict) -> None:
     centres = (np.indices((lines, lines, 1)).reshape(3, -1).T + 0.5) * 1e3 * SIDE / lines
     results = []
 
-    def run() -> None:
+    def run(number: int = 0) -> None:
         with contextlib.redirect_stdout(io.StringIO()):
-            spectra = Spectra(0, str(folder), centres, np.full(lines**2, 3), nbins=pixels, res=None, reload_file=True)
+            spectra = Spectra(
+                number, str(folder), centres, np.full(lines**2, 3), nbins=pixels, res=None, reload_file=True
+            )
             results.append(np.exp(-spectra.get_tau("H", 1, 1215)).reshape(lines, lines, pixels))
 
     theirs = seconds(run, 1)
     print(f"  fake_spectra {theirs / lines**2 * 1e3:.3f} ms a skewer = {theirs / ours:.1f} x ours (target 2)")
-    # fake_spectra ends the kernel at half of Gadget's smoothing length.
-    for label, scale in (("default kernel", 1.0), ("fake_spectra's kernel, --kernel-scale 0.5", 0.5)):
+    # fake_spectra ends the kernel at half of Gadget's smoothing length, and takes a particle's mass to be its density
+    # times that radius cubed. A second file states the same particles in those terms.
+    gas = kinds[0] | {"support": 2 * kinds[0]["support"], "density": kinds[0]["density"] / 8}
+    write_gadget(folder / "snap_001.hdf5", kinds | {0: gas}, SIDE)
+    run(1)
+    for label, scale, truth in (
+        ("one file, different kernels", 1.0, results[0]),
+        ("one file, its kernel (--kernel-scale 0.5)", 0.5, results[0]),
+        ("our default, its file restated for the whole kernel", 1.0, results[-1]),
+    ):
         cells = prepare(path, CELLS, kernel_scale=scale, pixel=PIXEL)["flux_redshift"]
         skewers = prepare(path, pixels, kernel_scale=scale, pixel=PIXEL, refine=1)["flux_redshift"][1::3, 1::3]
         print(
-            f"  {label}: flux differs by {rms_difference(cells, results[0]):.4f} rms in cells, "
-            f"{rms_difference(skewers, results[0]):.4f} in single pixels (target 0.02); "
-            f"mean flux {cells.mean():.4f} against {results[0].mean():.4f}"
+            f"  {label}: flux differs by {rms_difference(cells, truth):.4f} rms in cells, "
+            f"{rms_difference(skewers, truth):.4f} in single pixels (target 0.02); "
+            f"mean flux {cells.mean():.4f} against {truth.mean():.4f}"
         )
 
 

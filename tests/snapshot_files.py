@@ -63,7 +63,7 @@ def write_gadget(path, kinds, side, files=1, totals=None, arepo=False):
 
 
 def write_swift(path, kinds, side):
-    """Mpc and 1e10 Msun without h, peculiar velocities, comoving energies, and smoothing lengths short of the support."""
+    """Mpc and 1e10 Msun without h, peculiar velocities, comoving energies, and SWIFT's smoothing lengths."""
     with h5py.File(path, "w") as file:
         header = _header(file, kinds, 1, None)
         header.update({"Code": np.bytes_("SWIFT"), "BoxSize": [side / H] * 3, "MassTable": np.zeros(6)})

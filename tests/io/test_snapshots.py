@@ -142,6 +142,7 @@ def test_a_length_unit_can_be_given(gadget):
         file["Header"].attrs["BoxSize"] = SIDE
         for name in ("PartType0/Coordinates", "PartType1/Coordinates", "PartType0/SmoothingLength"):
             file[name][...] /= 1e3
+        file["PartType0/Density"][...] *= 1e9
     assert_same(prepare(gadget, 8, length_unit="Mpc/h"), truth)
 
 

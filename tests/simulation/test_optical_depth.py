@@ -71,13 +71,13 @@ def test_the_gimlet_skewer_is_matched(space):
     assert abs(np.exp(-depth * truth.mean() / depth.mean()) - np.exp(-truth)).max() < 0.002
 
 
-@pytest.mark.parametrize("support", [0.4, 1.2, 3.5])
-def test_a_particle_is_spread_like_its_kernel_across_the_faces(support):
+@pytest.mark.parametrize(("support", "step"), [(0.4, 0.01), (1.2, 0.025), (3.5, 0.1)])
+def test_a_particle_is_spread_like_its_kernel_across_the_faces(support, step):
     box, position, mesh = Box(8.0, (8, 8, 8)), np.array([[0.2, 7.9, 4.3]]), np.zeros((1, 8, 8, 8))
     sph.spread(mesh, box, position, np.array([support]), np.ones((1, 1)))
-    points = (np.moveaxis(np.indices((96,) * 3), 0, -1) + 0.5) / 12
-    kernel = cubic_spline(np.linalg.norm((points - position + 4) % 8 - 4, axis=-1), support)
-    truth = kernel.reshape(8, 12, 8, 12, 8, 12).mean(axis=(1, 3, 5))
+    offsets = (np.indices((96,) * 3).reshape(3, -1).T - 47.5) * step
+    mass = cubic_spline(np.linalg.norm(offsets, axis=1), support) * step**3
+    truth = np.histogramdd((position + offsets) % 8, 8, [(0, 8)] * 3, weights=mass)[0]
     assert mesh.sum() == pytest.approx(1, abs=1e-12)
     assert abs(mesh[0] - truth).max() < 0.07 * truth.max()
     assert mesh[0].sum(axis=(1, 2)) == pytest.approx(truth.sum(axis=(1, 2)), abs=1e-3)
@@ -94,5 +94,5 @@ def test_particles_absorb_like_their_kernels_along_a_skewer():
     point, particle = np.nonzero(density)
     for depth, shift in zip(depths[:, -1, 0], (0, PER_VELOCITY * velocity[particle]), strict=True):
         sources = density[point, particle] * len(point) / 40, temperature[particle], points[point, 2] + shift
-        assert np.exp(-depth) == pytest.approx(np.exp(-direct_depth(*sources, 4.0, 32)), abs=0.02)
+        assert np.sqrt(np.mean((np.exp(-depth) - np.exp(-direct_depth(*sources, 4.0, 32))) ** 2)) < 0.01
         assert np.ptp(np.exp(-depth)) > 0.15

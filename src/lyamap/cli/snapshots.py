@@ -41,7 +41,7 @@ def prepare(
     dtype: Annotated[str | None, Option(help="Raw: float32-big or float64-big, if big-endian.")] = None,
     omega_m: Annotated[float | None, Option(help="Raw: the matter density. By default 0.3.")] = None,
     hubble: Annotated[float | None, Option(help="Raw: H0 / (100 km/s/Mpc). By default 0.685.")] = None,
-    omega_b: Annotated[float | None, Option(help="Raw: the baryon density, which gas needs.")] = None,
+    omega_b: Annotated[float | None, Option(help="Raw: the baryon density. By default 0.047.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Turn a simulation's snapshot into a grid for training or painting."""
@@ -79,7 +79,8 @@ def _raw_layout(snapshot: Path, layout: dict[str, Any], cosmology: dict[str, flo
     pairs = [text.partition("=") for text in layout.get("fields", ())]
     if unnamed := [name for name, _, file in pairs if not file]:
         raise InputError(f"--field is {unnamed[0]!r}. Give a name and a file, as dm_velocity_z=vz.npy.")
-    raw = RawLayout(**layout | {"box": sides, "fields": {name: file for name, _, file in pairs}})
+    layout.update(box=sides, fields={name: file for name, _, file in pairs})
+    raw = RawLayout(**layout)
     return replace(raw, cosmology=replace(raw.cosmology, **cosmology))
 
 

@@ -14,6 +14,7 @@ from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, choose
 from lyamap.io.foreign import Converted, blamed, in_km_per_s
 from lyamap.simulation.snapshot import MeshSnapshot
+from lyamap.simulation.spectrum import FIDUCIAL
 
 ORDERS = tuple("".join(axes) for axes in permutations("xyz"))
 TYPES = {"float32": "<f4", "float64": "<f8", "float32-big": ">f4", "float64-big": ">f8"}
@@ -32,7 +33,7 @@ class RawLayout:
     box: float | Sequence[float]
     redshift: float
     order: str
-    cosmology: Cosmology = field(default_factory=lambda: Cosmology(0.3, 0.685))
+    cosmology: Cosmology = FIDUCIAL
     fields: Mapping[str, str | Path] = field(default_factory=dict)
     shape: Sequence[int] | None = None
     dtype: str | None = None

@@ -21,13 +21,13 @@ def grid_from(snapshot: MeshSnapshot | ParticleSnapshot, settings: Settings) -> 
     """The snapshot's dark matter, gas and flux on a grid whose last axis is the line of sight."""
     if not -1e-5 < snapshot.redshift < HIGHEST_REDSHIFT:
         raise InputError(f"The redshift is {snapshot.redshift:g}. Give one from 0 to {HIGHEST_REDSHIFT}.")
-    if isinstance(snapshot, MeshSnapshot):
-        has_gas, summed = "gas_density" in snapshot.arrays, lambda: mesh_sums(snapshot, settings)
-    else:
-        has_gas, summed = snapshot.gas is not None, lambda: particle_sums(snapshot, settings)
+    has_gas = "gas_density" in snapshot.arrays if isinstance(snapshot, MeshSnapshot) else snapshot.gas is not None
     if settings.mean_flux is not None and not (has_gas and settings.gas):
         raise InputError(f"There is no gas to give a mean flux of {settings.mean_flux:g}. Leave out --mean-flux.")
-    box, sums, notes = summed()
+    if isinstance(snapshot, MeshSnapshot):
+        box, sums, notes = mesh_sums(snapshot, settings)
+    else:
+        box, sums, notes = particle_sums(snapshot, settings)
     if not sums:
         raise InputError("There is neither dark matter nor gas to put on a grid. Use a snapshot with a density.")
     redshift = abs(round(snapshot.redshift, 5))  # codes stop just short of the redshift that was asked for
@@ -37,7 +37,8 @@ def grid_from(snapshot: MeshSnapshot | ParticleSnapshot, settings: Settings) -> 
 
 def _fields(sums: dict[str, FloatArray]) -> dict[str, FloatArray]:
     """Densities over their means, and mass-weighted means. Each sum is dropped once it is used."""
-    fields = {name: np.minimum(sums.pop(name), 1) for name in ("flux_redshift", "flux_real") if name in sums}
+    fields: dict[str, FloatArray] = {}
+    fields |= {name: np.minimum(sums.pop(name), 1) for name in ("flux_redshift", "flux_real") if name in sums}
     if "dm" in sums:
         fields |= {f"dm_velocity_{axis}": mass_weighted(sums.pop(axis), sums["dm"]) for axis in AXES if axis in sums}
         fields["dm_density"] = _over_mean(sums.pop("dm"))
