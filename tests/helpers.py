@@ -7,6 +7,7 @@ import astropy.units as u
 import numpy as np
 import pytest
 from astropy.coordinates import SkyCoord
+from astropy.io import fits
 from astropy.table import Table
 
 from lyamap import Box, Cosmology, Grid, Sightlines
@@ -58,6 +59,14 @@ def sky_rows(ra=150.0, dec=2.0, lines=30, width=0.5, redshift=(2.2, 2.4), pixels
             "sigma": rng.uniform(0.1, 0.5, lines).repeat(pixels),
         }
     )
+
+
+def picca_table(columns, blinding="none", count=3):
+    hdus = [fits.PrimaryHDU()]
+    for n in range(count):
+        header = {"RA": 0.001 * (n - 1) % (2 * np.pi), "DEC": 0.5, "Z": 2.6, "LOS_ID": 2**62 + n, "BLINDING": blinding}
+        hdus.append(fits.BinTableHDU(Table(columns).as_array(), fits.Header(header)))
+    return fits.HDUList(hdus)
 
 
 def ragged_survey(seed=0, lines=14, size=(10.0, 8.0, 20.0), tilt=0.1, sigma=(0.1, 0.6), **changes):

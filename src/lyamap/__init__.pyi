@@ -10,6 +10,8 @@ from .io.catalogue import read_catalogue as read_catalogue
 from .io.files import read as read
 from .io.files import write as write
 from .io.grid import read_grid as read_grid
+from .io.raw import RawLayout as RawLayout
+from .io.spectrum import read_spectrum as read_spectrum
 from .mock.model import Model as Model
 from .mock.training import train as train
 from .report.contents import plot as plot
@@ -18,11 +20,17 @@ from .report.populations import write_population as write_population
 from .report.score import write_score as write_score
 from .report.summary import write_summary as write_summary
 from .report.validation import write_validation as write_validation
+from .simulation.evolve import evolve as evolve
+from .simulation.snapshot import MeshSnapshot as MeshSnapshot
+from .simulation.snapshot import Particles as Particles
+from .simulation.snapshot import ParticleSnapshot as ParticleSnapshot
+from .simulation.spectrum import Spectrum as Spectrum
 from .stats.bias import linear_bias as linear_bias
 from .stats.bispectrum import bispectrum as bispectrum
 from .stats.bispectrum import triangles_by_angle as triangles_by_angle
 from .stats.correlation import correlation_function as correlation_function
 from .stats.distribution import pdf as pdf
+from .stats.ensemble import Ensemble as Ensemble
 from .stats.power import power_spectrum as power_spectrum
 from .stats.summary import summarise as summarise
 from .stats.validation import validate as validate
@@ -38,7 +46,10 @@ from .tomography.survey import Survey as Survey
 from .tomography.survey import observe as observe
 from .workflows.dachshund import dachshund as dachshund
 from .workflows.demo import demo as demo
+from .workflows.ensemble import ensemble as ensemble
 from .workflows.export import export as export
 from .workflows.export import export_quickquasars as export_quickquasars
 from .workflows.ingest import ingest as ingest
 from .workflows.map_tiles import reconstruct_file as reconstruct_file
+from .workflows.paint_tiles import paint_file as paint_file
+from .workflows.prepare import prepare as prepare

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from astropy.coordinates import SkyCoord
 from astropy.cosmology import FlatLambdaCDM
-from astropy.io import fits
 from astropy.table import Table
-from helpers import SHARED, needs_shared, ragged_survey, sky_rows
+from helpers import SHARED, needs_shared, picca_table, ragged_survey, sky_rows
 
 import lyamap
 from lyamap import InputError
@@ -29,14 +28,6 @@ def ingested(tmp_path):
         return lyamap.ingest(path, **settings)
 
     return ingest
-
-
-def picca_table(columns, blinding="none", count=3):
-    hdus = [fits.PrimaryHDU()]
-    for n in range(count):
-        header = {"RA": 0.001 * (n - 1) % (2 * np.pi), "DEC": 0.5, "Z": 2.6, "LOS_ID": 2**62 + n, "BLINDING": blinding}
-        hdus.append(fits.BinTableHDU(Table(columns).as_array(), fits.Header(header)))
-    return fits.HDUList(hdus)
 
 
 @needs_shared
@@ -95,7 +86,7 @@ def test_each_flavour_has_its_noise_rule_and_blinding_reaches_the_catalogue(tmp_
 def test_truncated_delta_files_are_refused(tmp_path, ingested, kept, pack):
     picca_table({name: np.linspace(3.6, 3.61, 500) for name in ("LOGLAM", "DELTA", "WEIGHT")}).writeto(tmp_path / "a")
     content = pack((tmp_path / "a").read_bytes())
-    with pytest.raises(InputError, match="cannot be read"):
+    with pytest.raises(InputError, match="is truncated"):
         ingested(content[: int(kept * len(content))], ".fits" if pack is bytes else ".fits.gz")
 
 

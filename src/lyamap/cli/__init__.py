@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lyamap.cli import files, gravity, maps, mocks, snapshots, statistics, structures, surveys
+from lyamap.cli import ensembles, files, gravity, maps, mocks, snapshots, statistics, structures, surveys
 from lyamap.cli.progress import progress_bars
 from lyamap.core.errors import InputError, LyamapError
 from lyamap.core.version import __version__
@@ -16,10 +16,11 @@ from lyamap.core.version import __version__
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(files.demo, files.info, files.plot),
-    *(*snapshots.COMMANDS, *gravity.COMMANDS),
+    *(snapshots.prepare, gravity.evolve),
     *(mocks.train, mocks.paint, statistics.validate, statistics.stats),
     *(maps.observe, surveys.ingest, maps.reconstruct, surveys.dachshund),
-    *(structures.web, structures.voids, structures.clusters, structures.score, surveys.export),
+    *(structures.web, structures.voids, structures.clusters, structures.score),
+    *(ensembles.ensemble, surveys.export),
 ):
     app.command()(command)
 

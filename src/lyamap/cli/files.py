@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from lyamap.cli.options import Folder, Output, Overwrite
 
-AnyFile = Annotated[Path, Argument(metavar="FILE", help="A grid, sightlines or model file.")]
+AnyFile = Annotated[Path, Argument(metavar="FILE", help="A grid, sightlines, a model or a catalogue.")]
 
 
 def demo(output: Folder = Path("lyamap-demo"), overwrite: Overwrite = False) -> None:

@@ -55,6 +55,3 @@ def evolve(
         **given(box=box, seed=seed, solver=solver, steps=steps, particles=particles, sigma_8=sigma_8, tilt=tilt),
     )
     write_grid(grid, output, overwrite)
-
-
-COMMANDS = (evolve,)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from lyamap.cli.options import GridFile, Output, Overwrite, Seed, given
+from lyamap.cli.options import GridFile, Memory, ModelFile, Output, Overwrite, Scheduler, Seed, Workers, given
 
 Properties = Annotated[
     str | None,
@@ -70,21 +70,20 @@ def train(
 
 
 def paint(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model from `train`, or the ready model pm-z2.")],
+    model: ModelFile,
     grid: GridFile,
     output: Output,
     seed: Seed = None,
     any_dark_matter: Annotated[
         bool, Option("--any-dark-matter", help="Paint even dark matter that is unlike the model's own.")
     ] = False,
+    memory: Memory = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Paint gas and flux on a dark matter grid."""
-    from lyamap.io.grid import read_grid, write_grid
-    from lyamap.io.model import read_model
-    from lyamap.io.output import require_writable
+    from lyamap.workflows.paint_tiles import paint_file
 
-    require_writable(output, overwrite, [model, grid])
-    trained = read_model(model)
-    mock = trained.paint(read_grid(grid, trained.needs), seed=seed, any_dark_matter=any_dark_matter)
-    write_grid(mock, output, overwrite)
+    resources = given(memory=memory, workers=workers, scheduler=scheduler)
+    paint_file(model, grid, output, seed=seed, any_dark_matter=any_dark_matter, overwrite=overwrite, **resources)

@@ -102,6 +102,3 @@ def _summary(grid: "Grid") -> str:
     elif "dm_velocity_z" not in grid:
         lines.append("There is no dm_velocity_z, which training and painting in redshift space need.")
     return "\n".join(lines)
-
-
-COMMANDS = (prepare,)

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from lyamap.cli.options import Field, Folder, GridFile, Overwrite, Truth
-from lyamap.core.errors import InputError
+from lyamap.cli.options import Edges, Field, Folder, GridFile, Overwrite, Truth, numbers
 
 
 def stats(
@@ -19,7 +18,7 @@ def stats(
     ] = None,
     window: Annotated[str, Option(help="The mass assignment to divide out: none, ngp, cic or tsc.")] = "none",
     shot_noise: Annotated[float, Option(help="Shot noise to subtract, in (Mpc/h)^3: volume / particles.")] = 0.0,
-    k_edges: Annotated[str | None, Option(metavar="K,K,...", help="Bin edges in h/Mpc.")] = None,
+    k_edges: Edges = None,
     triangle: Annotated[
         tuple[float, float] | None, Option(metavar="K1 K2", help="The bispectrum's sides, in h/Mpc.")
     ] = None,
@@ -34,10 +33,7 @@ def stats(
     from lyamap.stats.summary import summarise
 
     require_folder(output, FILES, overwrite)
-    try:
-        edges = None if k_edges is None else [float(word) for word in k_edges.replace(",", " ").split()]
-    except ValueError:
-        raise InputError(f"--k-edges is {k_edges!r}. Give numbers with commas between them.") from None
+    edges = numbers("--k-edges", k_edges)
     field = field or main_field(field_names(grid))
     names = [field, *([cross_field] if cross_field and not cross else []), *({MATTER} & set(field_names(grid)))]
     own, other = read_grid(grid, names), read_field(cross, cross_field or field, [MATTER]) if cross else None

@@ -9,6 +9,7 @@ from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
 from lyamap.io import hdf5
 from lyamap.io.grid import read_grid, write_grid
+from lyamap.io.ready import located
 from lyamap.io.sightlines import read_sightlines, write_sightlines
 
 if TYPE_CHECKING:
@@ -21,12 +22,12 @@ def kind(path: str | Path) -> str:
     """Whether a file is a "grid", "sightlines", a "model" or a "catalogue"."""
     if Path(path).suffix.lower() in (".fits", ".ecsv", ".csv") and not h5py.is_hdf5(path):
         return "catalogue"
-    with hdf5.opened(Path(path)) as file:
+    with hdf5.opened(located(path)) as file:
         return hdf5.kind_of(file)
 
 
 def read(path: str | Path) -> Any:
-    """The `Grid`, `Sightlines`, `Model` or catalogue in a file."""
+    """The `Grid`, `Sightlines`, `Model` or catalogue in a file, or the ready model of this name."""
     if (found := kind(path)) == "catalogue":
         from lyamap.io.catalogue import read_catalogue
 

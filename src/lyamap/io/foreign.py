@@ -1,7 +1,5 @@
 """What the readers of other programs' files have in common."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,19 +17,6 @@ VELOCITY_UNITS = {"km/s": 1.0, "m/s": 1e-3, "cm/s": 1e-5}
 def in_km_per_s(unit: str) -> float:
     """A velocity unit's size in km/s."""
     return VELOCITY_UNITS[choose("velocity unit", unit, VELOCITY_UNITS)]
-
-
-@contextmanager
-def blamed(path: Path | str) -> Iterator[None]:
-    """Report faults that the block finds with the file's name."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
-    except (PermissionError, BlockingIOError) as error:
-        raise InputError(f"{path} is locked or not readable. Close it elsewhere, or check its permissions.") from error
-    except (OSError, EOFError, KeyError, IndexError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is truncated or damaged ({error}).\nCopy or make the file again.") from error
 
 
 def group(file: h5py.Group, name: str) -> h5py.Group:

@@ -108,10 +108,10 @@ def read_corner(path: str | Path, fields: Iterable[str], cells: int) -> tuple[Bo
     """A grid's box, and as an open grid its first planes, which hold about this many cells."""
     with hdf5.opened(Path(path), "grid") as file:
         box, arrays = _selected(file, fields)
-        rows = min(max(cells // (box.shape[1] * box.shape[2]), 16), box.shape[0])
+        rows = min(max(cells // (box.shape[1] * box.shape[2]), 32), box.shape[0])
         spans = (
             slice(0, rows),
-            slice(0, min(max(cells // (rows * box.shape[2]), 16), box.shape[1])),
+            slice(0, min(max(cells // (rows * box.shape[2]), 32), box.shape[1])),
             slice(0, box.shape[2]),
         )
         require_memory(f"A few columns of {path}", 16.0 * box.part(spans).cells, "Use a smaller box.")

@@ -14,6 +14,7 @@ from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, require_memory
 from lyamap.core.version import __version__
 from lyamap.io.output import staged_file
+from lyamap.io.reading import reading
 
 FORMAT_VERSION = 1
 MAKERS = {
@@ -27,21 +28,9 @@ HEADER = ("format", "format_version", "lyamap_version", "redshift", "omega_m", "
 @contextmanager
 def opened(path: Path, kind: str | None = None) -> Iterator[h5py.File]:
     """One of the package's files, of the given kind if any. Faults found in the block are reported with its name."""
-    if not path.is_file():
-        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
-    try:
-        with h5py.File(path) as file:
-            _check_format(file, kind)
-            yield file
-    except InputError as error:
-        message = str(error)
-        raise InputError(message if str(path) in message else f"{path}: {message}") from None
-    except (PermissionError, BlockingIOError) as error:
-        raise InputError(f"{path} is locked or not readable. Close it elsewhere, or check its permissions.") from error
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is truncated, damaged or not HDF5 ({error}).\nCopy or make the file again."
-        ) from error
+    with reading(path), h5py.File(path) as file:
+        _check_format(file, kind)
+        yield file
 
 
 def kind_of(file: h5py.File) -> str:

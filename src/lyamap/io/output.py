@@ -9,6 +9,8 @@ from pathlib import Path
 
 from lyamap.core.errors import InputError, LyamapError
 
+SCRATCH_PREFIX = ".lyamap-"
+
 
 def require_writable(path: Path, overwrite: bool, inputs: Sequence[Path] = ()) -> None:
     """Refuse an output file that would destroy data or cannot be made, before any work is spent on it."""
@@ -53,7 +55,7 @@ def staged(folder: Path, overwrite: bool, names: Sequence[str]) -> Iterator[Path
     require_folder(folder, names, overwrite)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".lyamap-", dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=folder) as scratch:
             yield Path(scratch)
             require_folder(folder, names, overwrite)
             for name in names:

@@ -12,8 +12,9 @@ import numpy as np
 from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
 from lyamap.io import hdf5
-from lyamap.io.foreign import Converted, blamed, group, written
+from lyamap.io.foreign import Converted, group, written
 from lyamap.io.particle_units import Conventions
+from lyamap.io.reading import reading
 from lyamap.simulation.hydrogen import ELECTRONS, HYDROGEN_FRACTION, temperature_of
 from lyamap.simulation.snapshot import Particles, ParticleSnapshot
 
@@ -74,7 +75,7 @@ def part_files(path: Path) -> list[Path]:
 
 def _counts(part: Path, redshift: float) -> list[int]:
     """The gas and dark matter particles in one file, which may have no group for a kind that it lacks."""
-    with blamed(part), h5py.File(part) as file:
+    with reading(part), h5py.File(part) as file:
         if not abs((found := hdf5.number(group(file, "Header"), "Redshift")) - redshift) < 1e-6:
             raise InputError(f"The redshift is {found:g}, but another part's is {redshift:g}. Use one snapshot.")
         positions = (file.get(f"PartType{kind}/Coordinates") for kind in (GAS, DARK_MATTER))
@@ -94,7 +95,7 @@ def _require_total(header: h5py.Group, kind: int, found: int) -> None:
 
 def _pieces(parts: dict[Path, int], kind: int, conventions: Conventions) -> Iterator[Particles]:
     for part, count in parts.items():
-        with blamed(part), h5py.File(part) as file:
+        with reading(part), h5py.File(part) as file:
             columns = _Columns(file[f"PartType{kind}"], count, conventions)
             for start in range(0, count, PIECE):
                 yield columns.piece(slice(start, min(start + PIECE, count)), kind)

@@ -12,7 +12,8 @@ import numpy as np
 from lyamap.core.box import Box, by, side_lengths
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, choose
-from lyamap.io.foreign import Converted, blamed, in_km_per_s
+from lyamap.io.foreign import Converted, in_km_per_s
+from lyamap.io.reading import reading
 from lyamap.simulation.snapshot import MeshSnapshot
 from lyamap.simulation.spectrum import FIDUCIAL
 
@@ -43,7 +44,7 @@ def read_raw(path: Path, layout: RawLayout, velocity_unit: str | None = None) ->
     """The snapshot whose dark matter density, or overdensity, is at `path`."""
     arrays = {}
     for name, file in {"dm_density": path, **layout.fields}.items():
-        with blamed(file):
+        with reading(file):
             array = _RawArray(Path(file), layout)
             if name in ("dm_density", "gas_density"):
                 arrays[name] = _over_mean(array)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lyamap.core.errors import InputError
+from lyamap.io.reading import reading
 from lyamap.simulation.spectrum import Spectrum
 
 MOST_BYTES = 10_000_000
@@ -42,16 +43,10 @@ def read_spectrum(path: str | Path) -> Spectrum:
 
 
 def _text(path: Path) -> str:
-    if not path.is_file():
-        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
-    if (size := path.stat().st_size) > MOST_BYTES:
-        raise InputError(f"{path} has {size:,} bytes, but a spectrum table may have {MOST_BYTES:,}. Keep fewer rows.")
-    try:
+    with reading(path):
+        if (size := path.stat().st_size) > MOST_BYTES:
+            raise InputError(f"{path} has {size:,} bytes, but a spectrum may have {MOST_BYTES:,}. Keep fewer rows.")
         return path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save the table as UTF-8.") from error
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from error
 
 
 def _numbers(cells: list[str]) -> list[float]:

@@ -1,17 +1,24 @@
 """The periodic mesh on which a model's steps work."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.fft import next_fast_len
 
 from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.box import Box
 from lyamap.core.grid import Grid
 from lyamap.numerics.filters import REACH, CompactFilter
 from lyamap.numerics.random import stream_key, white_noise
+from lyamap.numerics.tiles import Spans
 
 VELOCITY = "dm_velocity_z"
+
+
+def padded_cells(cells: int, periodic: bool) -> int:
+    """The length of a whole axis on a canvas."""
+    return cells if periodic else next_fast_len(cells + 2 * REACH, real=True)
 
 
 @dataclass(eq=False)
@@ -34,21 +41,34 @@ class Canvas:
     @classmethod
     def of(cls, grid: Grid, names: Iterable[str], seed: int) -> "Canvas":
         """A canvas with the named fields of a grid. An open box is mirrored at its faces, so that they do not meet."""
-        shape, before = grid.box.shape, 0 if grid.box.periodic else REACH
-        padded = shape if grid.box.periodic else [next_fast_len(cells + 2 * REACH, real=True) for cells in shape]
-        padding = [(before, total - cells - before) for cells, total in zip(shape, padded, strict=True)]
-        fields = {name: np.pad(grid[name], padding, "symmetric") if before else grid[name] for name in names}
-        if before and VELOCITY in fields:
-            fields[VELOCITY][
-                ..., (np.arange(padded[2]) - before) // shape[2] % 2 == 1
-            ] *= -1  # a mirror reverses motion
-        return cls(
-            fields,
-            grid.cosmology.length_per_velocity(grid.redshift) / grid.box.cell_size[2],
-            seed,
-            tuple((np.arange(total) - before) % total for total in padded),
-            tuple(slice(before, before + cells) for cells in shape),
-        )
+        whole = tuple(slice(0, cells) for cells in grid.box.shape)
+
+        def columns(x: IntArray, y: IntArray) -> dict[str, FloatArray]:
+            return {name: grid[name] if grid.box.periodic else grid[name][x[:, None], y] for name in names}
+
+        return cls.tile(columns, grid.box, grid, whole, (0, 0, 0), seed)
+
+    @classmethod
+    def tile(
+        cls, columns: Callable[[IntArray, IntArray], dict[str, FloatArray]], box: Box, like: Grid, core: Spans,
+        halos: tuple[int, ...], seed: int,
+    ) -> "Canvas":  # fmt: skip
+        """The part of a box's canvas about the `core` cells. `columns(x, y)` reads the fields at those indices."""
+        places, indices, inner = [], [], []
+        for cells, span, halo in zip(box.shape, core, halos, strict=True):
+            total, width = padded_cells(cells, box.periodic), span.stop - span.start
+            before = halo or (0 if box.periodic else REACH)
+            at = span.start - before + np.arange(next_fast_len(width + 2 * halo, real=True) if halo else total)
+            places.append(at % cells if box.periodic else np.minimum(at % (2 * cells), (-1 - at) % (2 * cells)))
+            indices.append(at % total)
+            inner.append(slice(before, before + width))
+        fields = columns(places[0], places[1])
+        if not box.periodic:
+            fields = {name: values.take(places[2], axis=2) for name, values in fields.items()}
+            if VELOCITY in fields:
+                fields[VELOCITY][..., at // cells % 2 == 1] *= -1  # a mirror reverses motion
+        scale = like.cosmology.length_per_velocity(like.redshift) / box.cell_size[2]
+        return cls(fields, scale, seed, tuple(indices), tuple(inner))
 
     @property
     def shape(self) -> tuple[int, ...]:

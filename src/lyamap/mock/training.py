@@ -148,7 +148,7 @@ def _checked_fields(grids: Sequence[Grid], plan: Plan) -> list[str]:
         raise InputError("There are no references. Give at least one grid to train on.")
     names = plan.reference_fields(set.intersection(*(set(grid.fields) for grid in grids)))
     for grid in grids:
-        require_like(grid, names, grids[0].box.cell_size, grids[0].redshift, f"{grids[0].source} is")
+        require_like(grid, grid.box, names, grids[0].box.cell_size, grids[0].redshift, f"{grids[0].source} is")
         if min(grid.box.shape) < FEWEST_CELLS:
             raise InputError(f"{grid.source} has {by(grid.box.shape)} cells. Train on at least {FEWEST_CELLS} a side.")
         for name in plan.targets:

@@ -25,6 +25,10 @@ def describe(path: str | Path) -> str:
     The values of a grid or a survey are not checked, so that this can show what is wrong with them.
     """
     path = located(path)
+    if kind(path) == "catalogue":
+        table = read(path)
+        lines = [f"{name}: {value}" for name, value in table.meta.items()]
+        return "\n".join([*lines, f"{len(table)} objects", "", *table.pformat(max_lines=16, max_width=-1)])
     is_model = kind(path) == "model"
     with hdf5.opened(path) as file:
         lines = [f"{name}: {_text(hdf5.attribute(file, name))}" for name in file.attrs]
@@ -65,7 +69,7 @@ def describe_model(model: "Model") -> str:
 
 def _text(value: Any) -> str:
     return (
-        np.array2string(value, precision=5, separator=", ").replace("\n", "")
+        np.array2string(value, precision=5, separator=", ", threshold=24, edgeitems=1).replace("\n", "")
         if isinstance(value, np.ndarray)
         else str(value)
     )

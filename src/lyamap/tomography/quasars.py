@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lyamap.core.absorption import observed_mean_flux
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.cosmology import LIGHT_SPEED, LYMAN_ALPHA
 from lyamap.core.errors import InputError, require_memory, require_positive
@@ -18,6 +19,7 @@ TRACERS = ("dm_density", "hii_density")
 LOWEST_REDSHIFT, HIGHEST_REDSHIFT, REDSHIFT_FOLD = 2.1, 3.6, 0.55  # numbers fall by e over the last
 BIAS, BIAS_SMOOTHING, CANDIDATES = 3.5, 3.0, 30  # the smoothing is in Mpc/h
 BLUEST, WAVELENGTH_STEP = 3470.0, 0.2  # Angstrom
+MEASURED_SKEWERS, FEW_SKEWERS, REDSHIFT_BIN = 2000, 5, 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,24 @@ class Transmission:
         self.wavelength = BLUEST + WAVELENGTH_STEP * np.arange(math.ceil((reddest - BLUEST) / WAVELENGTH_STEP))
         self.redshift = self.wavelength / LYMAN_ALPHA - 1
         self.powers = Deepening(grid, field).powers(self.redshift, law)
+        self.powers *= self._correction(quasars, observed_mean_flux(self.redshift, law))
+
+    def _correction(self, quasars: Quasars, wanted: FloatArray) -> FloatArray:
+        """The factor on the optical depth that gives these skewers the wanted mean, in broad bins of redshift.
+
+        Quasars sit in dense gas, which their skewers meet again each time that the box repeats. Where the skewers are
+        too few to measure that, the factor stays near 1.
+        """
+        some = slice(None, None, len(quasars.ra) // MEASURED_SKEWERS + 1)
+        flux = self(quasars.ra[some], quasars.dec[some], quasars.redshift[some]).clip(1e-20)
+        count = np.sum(self.redshift < quasars.redshift[some, None], axis=0)
+        excess, slope = np.sum(flux - 1, axis=0) + count * (1 - wanted), -np.sum(flux * np.log(flux), axis=0)
+        index = ((self.redshift - self.redshift[0]) / REDSHIFT_BIN).astype(int)
+        redshift, excess, slope, count, width = (
+            np.bincount(index, values) for values in (self.redshift, excess, slope, count, np.ones(len(index)))
+        )
+        steps = excess / np.maximum(slope, 1e-9) * count / (count + FEW_SKEWERS * width)
+        return np.exp(np.interp(self.redshift, redshift / width, steps.clip(-0.3, 0.3))).astype(np.float32)
 
     def __call__(self, ra: FloatArray, dec: FloatArray, redshift: FloatArray) -> FloatArray:
         """The flux as (quasars, wavelengths). It is 1 redward of each quasar's Lyman-alpha line."""

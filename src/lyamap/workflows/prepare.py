@@ -8,10 +8,10 @@ import h5py
 
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
-from lyamap.io.foreign import blamed
 from lyamap.io.nyx import read_nyx
 from lyamap.io.particles import part_files, read_particles
 from lyamap.io.raw import RawLayout, read_raw
+from lyamap.io.reading import reading
 from lyamap.simulation.gridding import grid_from
 from lyamap.simulation.snapshot import PHOTOIONISATION, MeshSnapshot, ParticleSnapshot, Settings
 
@@ -61,7 +61,7 @@ def prepare(
 def snapshot_files(snapshot: Path) -> list[Path]:
     """The files that make up a snapshot."""
     path = _first_file(snapshot)
-    with blamed(path):
+    with reading(path):
         if h5py.is_hdf5(path):
             with h5py.File(path) as file:
                 return part_files(path) if "Header" in file else [path]
@@ -73,8 +73,6 @@ def _first_file(path: Path) -> Path:
         if len(firsts := [*path.glob("*.0.hdf5"), *path.glob("*.0.h5")]) != 1:
             raise InputError(f"{path} holds {len(firsts)} files named like snap.0.hdf5. Give a snapshot's file.")
         return firsts[0]
-    if not path.is_file():
-        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
     return path
 
 
@@ -82,7 +80,7 @@ def _first_file(path: Path) -> Path:
 def _opened(
     path: Path, length_unit: str | None, velocity_unit: str | None, raw: RawLayout | None
 ) -> Iterator[MeshSnapshot | ParticleSnapshot]:
-    with blamed(path):
+    with reading(path):
         if not h5py.is_hdf5(path):
             if raw is None:
                 raise InputError(

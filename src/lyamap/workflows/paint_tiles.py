@@ -1,0 +1,88 @@
+"""From a dark matter file to a mock file, in tiles if the box does not fit in memory."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from scipy.fft import next_fast_len
+
+from lyamap.core.box import Box, by
+from lyamap.core.grid import Grid
+from lyamap.io.grid import read_columns, read_corner, read_grid, write_tiles
+from lyamap.io.model import read_model
+from lyamap.io.output import require_writable
+from lyamap.mock.canvas import Canvas, padded_cells
+from lyamap.mock.model import BYTES_PER_CELL, Model, require_unit_mean
+from lyamap.numerics.random import settle_seed
+from lyamap.numerics.tiles import Spans, Tiling
+from lyamap.workflows.resources import PROCESS_BYTES, Resources
+
+HALO = 20  # cells; each filter reaches 16, and what the next one hands on beyond that is negligible
+SAMPLE_CELLS = 2**21
+
+
+def paint_file(
+    model: Model | str | Path,
+    path: str | Path,
+    output: str | Path,
+    *,
+    seed: int | None = None,
+    any_dark_matter: bool = False,
+    memory: float | str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """`Model.paint` from file to file. `model` may also be a file, or a ready model's name.
+
+    A box that needs more than `memory` (bytes, or text such as "8GB") is read, painted and written in overlapping
+    tiles, on `workers` local Dask processes or through a `scheduler`, whose workers must be able to read `path`.
+    """
+    resources, seed, path, output = Resources(memory, workers, scheduler), settle_seed(seed), Path(path), Path(output)
+    require_writable(output, overwrite, [path] if isinstance(model, Model) else [path, Path(model)])
+    model = model if isinstance(model, Model) else read_model(model)
+    box, corner = read_corner(path, model.needs, SAMPLE_CELLS)
+    model.require_suitable(corner, box, any_dark_matter)
+
+    def cost(tiling: Tiling) -> float:
+        axes = zip(tiling.largest, tiling.halos, strict=True)
+        shape = [next_fast_len(cells, real=True) if halo else padded_cells(cells, box.periodic) for cells, halo in axes]
+        return PROCESS_BYTES + BYTES_PER_CELL * math.prod(shape)
+
+    tiling = Tiling.within(box.shape, HALO, cost, resources.budget, f"Painting {by(box.shape)} cells of {path}")
+    cores = tiling.cores
+    if len(cores) == 1:
+        whole = [(model, path.absolute() if scheduler else path, seed, any_dark_matter)]
+        tiles = resources.run(_paint_whole, whole, 1, "Painting", cost(tiling))
+    else:
+        first = (slice(0, 1),) * 3
+        header = replace(corner, box=box.part(first), fields={name: corner[name][first] for name in model.needs})
+        jobs = ((model, path.absolute(), header, box, core, tiling.halos, seed) for core in cores)
+        results = resources.run(_paint_tile, jobs, len(cores), "Painting tiles", cost(tiling))
+        tiles = _with_mean_checked(results, box, str(path))
+    write_tiles(box, cores, tiles, tiling.attributes(), len(model.steps), output, overwrite)
+
+
+def _paint_whole(model: Model, path: Path, seed: int, any_dark_matter: bool) -> Grid:
+    return model.paint(read_grid(path, model.needs), seed=seed, any_dark_matter=any_dark_matter)
+
+
+def _paint_tile(
+    model: Model, path: Path, header: Grid, box: Box, core: Spans, halos: tuple[int, ...], seed: int
+) -> tuple[Grid, dict[str, float]]:
+    """The painted tile, and the sums of the fields that it read."""
+    canvas = Canvas.tile(partial(read_columns, path, model.needs), box, header, core, halos, seed)
+    sums = {name: float(canvas.fields[name][canvas.inner].sum(axis=-1).sum(dtype=float)) for name in model.needs}
+    return model.painted(canvas, box.part(core), header), sums
+
+
+def _with_mean_checked(results: Iterable[tuple[Grid, dict[str, float]]], box: Box, source: str) -> Iterator[Grid]:
+    """Only the whole box must have the mean density, so that is checked last, before the file is kept."""
+    means: dict[str, float] = {}
+    for tile, sums in results:
+        means = {name: means.get(name, 0) + total / box.cells for name, total in sums.items()}
+        yield tile
+        del tile
+    require_unit_mean(source, means, box.periodic)

@@ -1,0 +1,88 @@
+"""The README's code and the examples run, at a small size."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from helpers import picca_table
+
+import lyamap
+from lyamap.cli import run
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", line.split())
+        runpy.run_path(ROOT / "examples" / sys.argv[0], run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return call
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def test_the_readmes_commands_and_code(example):
+    lines = [line for block in blocks("README.md", "sh") for line in block.splitlines() if line.startswith("lyamap")]
+    for line in lines:
+        with pytest.raises(SystemExit) as stop:
+            run(shlex.split(line, comments=True)[1:])
+        assert stop.value.code == 0, line
+    exec(blocks("README.md", "python")[0], names := {})
+    assert len(lines) > 3 and len(names["voids"]) > 10 and len(lyamap.read("voids.fits")) > 10
+    exec(blocks("docs/formats.md", "python")[0], {})
+    assert lyamap.read("nbody.h5").box.shape == (64, 64, 64)
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("latin-1"), re.M)
+            assert anchor in ["", *(re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings)], page
+
+
+def test_snapshot_to_covariance(example):
+    rng, box = np.random.default_rng(0), lyamap.Box(25, (32,) * 3)
+    k = np.linalg.norm(np.meshgrid(*[np.fft.fftfreq(32)] * 3), axis=0)
+    field = np.fft.ifftn(np.fft.fftn(rng.normal(size=box.shape)) / np.maximum(k, 1 / 32)).real
+    linear = lyamap.Grid(box, {"linear_overdensity": 2.5 * field / field.std()}, 0, lyamap.Cosmology(0.3, 0.685, 0.047))
+    lyamap.write(linear, "linear.h5")
+    matter = lyamap.evolve(linear, cells=32, redshift=2)
+    with h5py.File("snapshot.h5", "w") as file:
+        file.attrs["format"] = "nyx-lyaf"
+        file.create_group("domain").attrs.update(shape=box.shape, size=box.size)
+        file.create_group("universe").attrs.update(hubble=0.685, omega_b=0.047, omega_m=0.3, omega_l=0.7, redshift=2.0)
+        gas = 0.1 + 0.9 * matter["dm_density"]
+        fields = {"baryon_density": gas, "dark_matter_density": matter["dm_density"], "temperature": 1e4 * gas**0.6}
+        fields |= {f"{kind}{a}": matter[f"dm_velocity_{a}"] for kind in ("velocity_", "particle_v") for a in "xyz"}
+        file.create_group("native_fields").update(fields)
+    lines = example("snapshot_to_covariance.py snapshot.h5 linear.h5 out --cells 32 --count 3")
+    assert len(lines) == 16 and np.all(np.loadtxt("out/ensemble/covariance.csv", delimiter=",").diagonal() > 0)
+
+
+def test_deltas_to_voids(example):
+    columns = {
+        "LAMBDA": 4000 + np.arange(200.0),
+        "DELTA": 0.3 * np.sin(np.arange(200) / 9),
+        "WEIGHT": np.full(200, 9.0),
+    }
+    picca_table(columns, count=9).writeto("delta-1.fits.gz")
+    example("deltas_to_voids.py delta-*.fits.gz out")
+    best = (voids := lyamap.read("out/voids.fits"))[np.argmax(voids["significance"])]
+    assert np.sin((1215.67 * (1 + best["redshift"]) - 4000) / 9) > 0.7 and abs(best["dec"] - np.degrees(0.5)) < 0.1
+
+
+def test_void_forecast(example):
+    dense, sparse = np.loadtxt(example("void_forecast.py --cells 48 --spacings 1.5 6")[1:])
+    assert dense[1] > sparse[1] + 0.1
