@@ -46,14 +46,22 @@ def test_velocities_in_another_convention_are_refused(models, box_b, factor):
 
 def test_any_box_of_the_same_kind_passes(models, ready, box_b):
     rng, wave = np.random.default_rng(0), 400 * np.sin(np.arange(64) * 2 * np.pi / 1280)
-    for grid in (box_b, evolve(**DRAWN)):
+    for model, grid in ((models["neural-bam"], box_b), (ready, evolve(**DRAWN))):
         grids = [grid, moving(grid, grid["dm_velocity_z"] + 900 + wave), changed(grid, lambda f: np.tile(f, (2, 1, 3)))]
         for shape in [(1, 64, 64), (64, 64, 3), (5, 5, 64), (8, 8, 8), (16, 16, 16), (24, 24, 24), (40, 33, 27)] * 4:
             cut = tuple(slice(start := rng.integers(65 - n), start + n) for n in shape)
             grids.append(changed(grid, lambda f, cut=cut: f[cut], periodic=False))
         for one in grids:
-            require_dark_matter(models["neural-bam"], one)
-            require_dark_matter(ready, one)
+            require_dark_matter(model, one)
+
+
+def test_n_body_and_particle_mesh_models_refuse_each_others_dark_matter(models, ready, box_b, tmp_path):
+    """Either mismatch moves the flux power by about a fifth."""
+    for model, grid in ((ready, box_b), (models["neural-bam"], evolve(**DRAWN))):
+        with pytest.raises(InputError, match="clumpiness"):
+            model.paint(grid)
+    with pytest.raises(InputError, match="--dark-matter"):
+        lyamap.ensemble(models["neural-bam"], tmp_path, count=2, box=12.5)
 
 
 def test_training_takes_only_dark_matter_with_the_references_phases(box_a, box_b, small):

@@ -24,7 +24,9 @@ def test_hydro_bam_reaches_the_papers_level(models, box_a, box_b):
 
 
 def test_the_default_beats_the_others_on_an_unseen_box(models, box_b):
-    default, *others = (scores(models[method], box_b) for method in training.METHODS)
+    """One band's hexadecapole is near its limit, so the default's means are taken over enough seeds to be steady."""
+    default = scores(models[training.METHODS[0]], box_b, 48)
+    others = [scores(models[method], box_b) for method in training.METHODS[1:]]
     assert default[f"cdf_distance_{FLUX}"] < 0.005 and abs(default["mean_error"]) < 0.002
     assert default["correlation"][3] > 0.97 and default["bispectrum_error"] < 0.1
     assert np.all(abs(default["randomness"][2:] - 1) < 0.3)

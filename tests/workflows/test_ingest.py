@@ -129,6 +129,13 @@ def test_dachshunds_pixels_regain_their_sightlines(ingested, tilt, counted):
     assert survey.count == true.count == len(set(zip(survey.sightline, true.sightline, strict=True)))
 
 
+@pytest.mark.parametrize("kind", ["<f4", ">f8"])
+def test_pixels_of_another_type_are_refused(ingested, kind):
+    survey = ragged_survey(size=(30, 24, 100))
+    with pytest.raises(InputError, match="little-endian float64"):
+        ingested(np.column_stack([survey.position, survey.sigma, survey.delta])[:400].astype(kind).tobytes(), ".bin")
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_tables_as_people_save_them(ingested, seed):
     rng, rows = np.random.default_rng(seed), sky_rows(lines=4, pixels=5)

@@ -1,8 +1,10 @@
 """The command line. Commands import what they need when they run, so that start-up stays quick."""
 
 import atexit
+import errno
 import gc
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -45,6 +47,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # jobs use their own threads, and idle BLAS threads spin
     gc.set_threshold(200_000)  # importing Numba makes so many objects that collecting them takes a quarter of the time
     atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a batch system's stop leaves no scratch files
     run(sys.argv[1:])
 
 
@@ -56,6 +59,12 @@ def run(arguments: list[str]) -> None:
     except LyamapError as error:
         print(error, file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            print(f"{error.filename} is too long a name. Use a shorter one.", file=sys.stderr)
+            sys.exit(2)
+        print(error, file=sys.stderr)
+        sys.exit(1)
     except MemoryError:
         print("The machine ran out of memory. Use a smaller box or larger cells.", file=sys.stderr)
         sys.exit(1)

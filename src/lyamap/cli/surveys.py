@@ -95,4 +95,6 @@ def export(
     require_writable(output, overwrite, [file])
     if kind(file) == "model":
         raise InputError(f"{file} is a model file.\nGive a grid, sightlines or a catalogue.")
-    export(read_grid(file, [field]) if field else read(file), to, output, overwrite=overwrite)
+    export(
+        read_grid(file, [field]) if field and kind(file) != "catalogue" else read(file), to, output, overwrite=overwrite
+    )

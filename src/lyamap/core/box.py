@@ -14,8 +14,8 @@ from lyamap.core.errors import InputError, require_positive
 def side_lengths(size: ArrayLike) -> tuple[float, ...]:
     """Three checked lengths, from three or from a cube's one."""
     sides = np.ravel(size).astype(float)
-    if len(sides) not in (1, 3) or not np.all(np.isfinite(sides) & (sides > 0)):
-        raise InputError(f"box_size is {sides.tolist()}. Give three lengths above 0, in Mpc/h.")
+    if len(sides) not in (1, 3) or not np.all((sides > 0) & (sides < 1e12)):
+        raise InputError(f"box_size is {sides.tolist()}. Give three lengths between 0 and 1e12, in Mpc/h.")
     return tuple(np.broadcast_to(sides, 3).tolist())
 
 

@@ -43,6 +43,8 @@ def machine_memory() -> float:
         group = Path(Path("/proc/self/cgroup").read_text().rpartition(":")[2].strip().lstrip("/"))
         files = [Path("/sys/fs/cgroup", level, "memory.max") for level in (group, *group.parents)]
         limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    with suppress(AttributeError):  # which means that the system has no such limit
+        limits += [limit for limit in psutil.Process().rlimit(psutil.RLIMIT_AS) if limit > 0]
     return float(min(limits))
 
 

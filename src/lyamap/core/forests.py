@@ -68,4 +68,4 @@ def has_data(delta: FloatArray, sigma: FloatArray) -> NDArray[np.bool_]:
             f"sigma is negative in {negative.sum()} pixel(s), such as {sigma[negative][0]:.4g}.\n"
             "Check the order of the columns, and mark pixels without data by a sigma of 0 or NaN."
         )
-    return (abs(delta) < 1e30) & (sigma > 1e-12) & (sigma < 1e15)
+    return (abs(delta) < 1e12) & (sigma > 1e-12) & (sigma < 1e15)

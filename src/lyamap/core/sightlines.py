@@ -14,10 +14,11 @@ from lyamap.core.box import by, side_lengths
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.fields import CONTRAST, Quantity, checked
-from lyamap.core.sky import ComovingFrame, Frame, frame_of
+from lyamap.core.sky import HIGHEST_REDSHIFT, ComovingFrame, Frame, frame_of
 
 PIXEL_ARRAYS = ("position", "delta", "sigma", "sightline")
-SIGMA = Quantity("1", 1e-12, remedy="Every pixel needs a sigma above 0; drop those that carry no data.")
+DELTA = Quantity("1", -1e12, 1e12, "Store F / mean F - 1.")
+SIGMA = Quantity("1", 1e-12, 1e15, "Every pixel needs a sigma from 1e-12 to 1e15; drop those that carry no data.")
 INDEX = Quantity("1", 0, remedy="Number the sightlines from 0.")
 
 
@@ -48,15 +49,17 @@ class Sightlines:
     def __post_init__(self) -> None:
         require_positive("redshift", self.redshift, or_zero=True)
         require_positive("resolution_sigma", self.resolution_sigma, or_zero=True)
-        if not 0 < self.mean_flux <= 1:
-            raise InputError(f"mean_flux is {self.mean_flux:g}. Give a value above 0 and at most 1.")
+        if self.redshift > HIGHEST_REDSHIFT:
+            raise InputError(f"redshift is {self.redshift:g}. Give the forest's, up to {HIGHEST_REDSHIFT:g}.")
+        if not 0 < self.mean_flux < 1:
+            raise InputError(f"mean_flux is {self.mean_flux:g}. Give the mean transmission, such as 0.8 at z = 2.5.")
         index = checked("sightline", self.sightline, INDEX, np.float64)
         if np.any(index != np.floor(index)):
             raise InputError("sightline holds fractions. Give each pixel the whole-number index of its sightline.")
         for name, value in {
             "box_size": side_lengths(self.box_size),
             "position": checked("position", self.position, CONTRAST, np.float64),
-            "delta": checked("delta", self.delta, CONTRAST),
+            "delta": checked("delta", self.delta, DELTA),
             "sigma": checked("sigma", self.sigma, SIGMA),
             "sightline": np.asarray(self.sightline, np.int64),
         }.items():
@@ -74,7 +77,11 @@ class Sightlines:
                 raise InputError(f"{name} has the shape {found}. Give it one row per pixel: {(pixels, *shape)}.")
         last = int(self.sightline.max())
         for name, column in self.columns.items():
-            if np.ndim(column) == 0 or len(column) <= last:
+            if (
+                np.ndim(column) == 0
+                or len(column) <= last
+                or (name == "continuum_sigma" and np.size(column) > len(column))
+            ):
                 raise InputError(f"{name} has no row for sightline {last}. Give it one row per sightline.")
         if "continuum_sigma" in self.columns:
             checked("continuum_sigma", self.columns["continuum_sigma"], Quantity("1", 0, remedy="Give 0 or more."))
@@ -147,6 +154,14 @@ class Sightlines:
     def select(self, pixels: NDArray[Any]) -> "Sightlines":
         """The survey with only the pixels that this mask or index picks."""
         return replace(self, **{name: getattr(self, name)[pixels] for name in PIXEL_ARRAYS})
+
+    def distinct(self) -> "Sightlines":
+        """The survey without any pixel that exactly repeats another's position and delta, and so is not new data."""
+        key = np.sort(self.position @ np.array([1, np.e, np.pi]) + self.delta)
+        if np.all(key[1:] > key[:-1]):
+            return self
+        rows = np.column_stack([self.position, self.delta]).view("V32").ravel()
+        return self.select(np.sort(np.unique(rows, return_index=True)[1]))
 
     @cached_property
     def _order(self) -> IntArray:

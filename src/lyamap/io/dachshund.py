@@ -84,8 +84,8 @@ def read_pixels(path: Path) -> FloatArray:
     require_memory("Reading it", 4.0 * size, "Split it.")
     values = np.fromfile(path, "<f8", offset=extra).reshape(count, 5)
     sizes = abs(values[np.isfinite(values) & (values != 0)])
-    if np.count_nonzero((sizes < 1e-30) | (sizes > 1e30)) > 0.3 * len(sizes):
-        raise InputError("Its values are not plausible. Store little-endian float64.")
+    if np.count_nonzero((sizes < 1e-30) | (sizes > 1e30)) > 0.3 * len(sizes) or np.sum(sizes > 1e6) > 0.05 * len(sizes):
+        raise InputError("Its values are not plausible. Store little-endian float64, with lengths in Mpc/h.")
     return values
 
 

@@ -1,7 +1,6 @@
 """The `lyamap-grid` format."""
 
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,8 @@ from lyamap.core.errors import InputError, require_memory
 from lyamap.core.fields import QUANTITIES, checked, quantity
 from lyamap.core.grid import Grid, main_field, require_fields, require_shape
 from lyamap.io import hdf5
-from lyamap.io.output import require_space
+from lyamap.io.output import require_space, staged_file
+from lyamap.io.sink import writing
 from lyamap.numerics.tiles import Spans
 
 OWN = ("box_size", "periodic")
@@ -75,19 +75,18 @@ def write_tiles(
 ) -> None:  # fmt: skip
     """Write a grid from tiles that fill these cells, holding one at a time. The header is the first tile's."""
     require_space(path, 4.0 * field_count * box.cells)
-    with ExitStack() as stack:
-        file, remaining = None, iter(cores)
-        if isinstance(tiles, Generator):
-            stack.callback(tiles.close)
+    remaining = iter(cores)
+    with staged_file(path, overwrite) as scratch:
         for tile in tiles:
-            if file is None:
-                header = {**tile.attributes, **attributes, "box_size": box.size, "periodic": box.periodic}
-                file = stack.enter_context(hdf5.created(path, "grid", tile.redshift, tile.cosmology, header, overwrite))
-                for name in tile.fields:
-                    file.create_dataset(name, box.shape, np.float32).attrs["units"] = quantity(name).units
             core = next(remaining)
-            for name in tile.fields:
-                file[name][core] = tile[name]
+            with writing(scratch) as file:
+                if not file.attrs:
+                    header = {**tile.attributes, **attributes, "box_size": box.size, "periodic": box.periodic}
+                    hdf5.write_header(file, "grid", tile.redshift, tile.cosmology, header)
+                    for name in tile.fields:
+                        file.create_dataset(name, box.shape, np.float32).attrs["units"] = quantity(name).units
+                for name in tile.fields:
+                    file[name][core] = tile[name]
             del tile
 
 

@@ -15,6 +15,7 @@ from lyamap.core.errors import InputError, require_memory
 from lyamap.core.version import __version__
 from lyamap.io.output import staged_file
 from lyamap.io.reading import reading
+from lyamap.io.sink import writing
 
 FORMAT_VERSION = 1
 MAKERS = {
@@ -101,11 +102,16 @@ def created(
     path: Path, kind: str, redshift: float, cosmology: Cosmology, attributes: Mapping[str, Any], overwrite: bool
 ) -> Iterator[h5py.File]:
     """A new file with its header written, which appears at `path` only if the block succeeds."""
-    values = (f"lyamap-{kind}", FORMAT_VERSION, __version__, redshift, cosmology.omega_m, cosmology.hubble)
-    header = {**attributes, **dict(zip(HEADER, (*values, cosmology.omega_b), strict=True))}
-    # Tracking the order lifts HDF5's limit on the size of an attribute.
-    with staged_file(path, overwrite) as scratch, h5py.File(scratch, "w", track_order=True) as file:
-        for name, value in header.items():
-            if value is not None:
-                file.attrs[name] = json.dumps(value, default=float) if isinstance(value, Mapping) else value
+    with staged_file(path, overwrite) as scratch, writing(scratch) as file:
+        write_header(file, kind, redshift, cosmology, attributes)
         yield file
+
+
+def write_header(
+    file: h5py.File, kind: str, redshift: float, cosmology: Cosmology, attributes: Mapping[str, Any]
+) -> None:
+    """Write the root attributes. Mappings become JSON, and None is left out."""
+    values = (f"lyamap-{kind}", FORMAT_VERSION, __version__, redshift, cosmology.omega_m, cosmology.hubble)
+    for name, value in {**attributes, **dict(zip(HEADER, (*values, cosmology.omega_b), strict=True))}.items():
+        if value is not None:
+            file.attrs[name] = json.dumps(value, default=float) if isinstance(value, Mapping) else value

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import fitsio
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from lyamap.core.absorption import pixel_variance
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.cosmology import LYMAN_ALPHA
-from lyamap.core.errors import InputError
+from lyamap.core.errors import InputError, LyamapError
 from lyamap.core.forests import Forests
 
 LARGEST_FILE = 4e9  # bytes, once unpacked
@@ -30,9 +30,10 @@ def unpacked(path: Path) -> Iterator[Path]:
         plain = Path(folder) / "plain.fits"
         try:
             opener: Callable[..., Any] = igzip.open if path.suffix.lower() == ".gz" else open
-            with opener(path, "rb") as source, plain.open("wb") as target:
+            with opener(path, "rb") as source, plain.open("wb", 0) as target:
                 while piece := source.read(2**20):
-                    if target.write(piece) and target.tell() > LARGEST_FILE:
+                    _write(target, piece)
+                    if target.tell() > LARGEST_FILE:
                         raise InputError(f"It unpacks to more than {LARGEST_FILE / 1e9:g} GB. Split it.")
         except (EOFError, isal_zlib.error) as error:  # type: ignore[misc]
             raise OSError(error) from error
@@ -41,11 +42,19 @@ def unpacked(path: Path) -> Iterator[Path]:
         yield plain
 
 
+def _write(target: BinaryIO, piece: bytes) -> None:
+    try:
+        while piece:
+            piece = piece[target.write(piece) :]
+    except OSError as error:
+        raise LyamapError(f"Could not unpack into {target.name}: {error.strerror}. Set TMPDIR elsewhere.") from error
+
+
 def read_picca(path: Path) -> Forests | None:
     """The forests in an unpacked delta file, or None if it is some other FITS file."""
     with fitsio.FITS(str(path)) as file:
         hdus = list(file)[1:]
-        if max((hdu.get_offsets()["data_end"] for hdu in hdus), default=0) > path.stat().st_size:
+        if max(hdu.get_offsets()["data_end"] for hdu in file) != path.stat().st_size:
             raise OSError("its last HDU is cut short")
         if "METADATA" in file:
             return _images({hdu.get_extname().upper(): hdu for hdu in hdus})

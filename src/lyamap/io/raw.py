@@ -44,7 +44,7 @@ def read_raw(path: Path, layout: RawLayout, velocity_unit: str | None = None) ->
     """The snapshot whose dark matter density, or overdensity, is at `path`."""
     arrays = {}
     for name, file in {"dm_density": path, **layout.fields}.items():
-        with reading(file):
+        with reading(Path(file)):
             array = _RawArray(Path(file), layout)
             if name in ("dm_density", "gas_density"):
                 arrays[name] = _over_mean(array)

@@ -25,9 +25,9 @@ STATISTICS = ("clumpiness", "line-of-sight infall")
 RANKS = (0.005, 0.15, 0.5, 0.8, 0.93, 0.98, 0.998)  # of the local density, at the edges of its bins
 TRAINING_SAMPLE, SAMPLE = 2**17, 2**14  # places
 FLOOR = 0.1  # of the mean density, added before a logarithm so that empty cells do not rule
-FACTORS = np.array([[1.3], [1.4]])  # by which each statistic may be off, before its sampling error
+FACTORS = np.array([[1.2], [1.4]])  # by which each statistic may be off, before its sampling error
 SIGMAS = np.array([[3.5], [6.0]])  # standard errors; more for infall, which varies with a structure's direction
-PARTICLE_NOISE = np.array([[0.08], [0.0]])  # a difference that the sampling by particles alone can make
+NEGLIGIBLE = np.array([[0.01], [0.0]])  # a difference too small to matter, however smooth the field
 OVERLAP = 16  # the places that are about as good as one, when all of a box's places are sampled
 FEWEST_PLACES = 12  # independent ones, in a bin that counts
 THIN = 20  # cells: a thinner box collapses in its own way, so it is refused only for being too smooth
@@ -37,12 +37,13 @@ THIN = 20  # cells: a thinner box collapses in its own way, so it is refused onl
 class DarkMatter:
     """The `mean` and `spread` of each statistic (rows) between `edges` of local density (columns).
 
-    `solver`, `steps` and `particles` are those of `evolve`, if it made the field.
+    `cells` counts those of training. `solver`, `steps` and `particles` are those of `evolve`, if it made the field.
     """
 
     edges: FloatArray
     mean: FloatArray
     spread: FloatArray
+    cells: int
     solver: str | None = None
     steps: int | None = None
     particles: int | None = None
@@ -58,7 +59,13 @@ class DarkMatter:
         places = np.hstack([_sample(grid, moving, TRAINING_SAMPLE // len(grids)) for grid in grids])
         edges = np.quantile(places[0], RANKS)
         _, mean, spread = _binned(places, edges)
-        return cls(edges, mean, spread, **(made_by[0] if made_by.count(made_by[0]) == len(grids) else {}))
+        return cls(
+            edges,
+            mean,
+            spread,
+            sum(grid.box.cells for grid in grids),
+            **(made_by[0] if made_by.count(made_by[0]) == len(grids) else {}),
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -105,9 +112,10 @@ def _compared(kind: DarkMatter, grid: Grid) -> tuple[FloatArray, FloatArray]:
     rows, independent = slice(len(found)), np.maximum(count, 1) / (1 + OVERLAP * (1 - places.shape[1] / SAMPLE))
     usable = (abs(kind.mean[rows]) > kind.spread[rows] + 1e-6) & (independent >= FEWEST_PLACES)
     expected = np.where(usable, kind.mean[rows], 1)
-    ratio, noise = found / expected, PARTICLE_NOISE[rows] / abs(expected)
+    ratio, noise = found / expected, NEGLIGIBLE[rows] / abs(expected)
     lowest, highest = np.minimum(1 / FACTORS[rows], 1 - noise), np.maximum(FACTORS[rows], 1 + noise)
-    error = SIGMAS[rows] * kind.spread[rows] / np.sqrt(independent) / abs(expected)
+    learned = kind.cells * np.diff(RANKS) / (2 * OVERLAP)  # a small reference fixes its own means only roughly
+    error = SIGMAS[rows] * kind.spread[rows] * np.sqrt(1 / independent + 1 / learned) / abs(expected)
     return ratio, usable * (np.maximum(lowest - ratio, thick * (ratio - highest)) - error)
 
 

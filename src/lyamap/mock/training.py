@@ -151,7 +151,7 @@ def _checked_fields(grids: Sequence[Grid], plan: Plan) -> list[str]:
         require_like(grid, grid.box, names, grids[0].box.cell_size, grids[0].redshift, f"{grids[0].source} is")
         if min(grid.box.shape) < FEWEST_CELLS:
             raise InputError(f"{grid.source} has {by(grid.box.shape)} cells. Train on at least {FEWEST_CELLS} a side.")
-        for name in plan.targets:
+        for name in names:
             if np.ptp(grid[name]) == 0:
                 raise InputError(
                     f"{grid.source}: {name} is {grid[name].max():g} everywhere. Train on a field that varies."

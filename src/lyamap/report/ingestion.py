@@ -23,5 +23,5 @@ def describe_ingestion(sightlines: Sightlines) -> str:
         lines.append(f"Blinding: {blinding}.")
     ids = [one for one in sightlines.columns.get("id", []) if one != -1]
     if repeats := len(ids) - len(set(ids)):
-        lines.append(f"{repeats} sightline(s) repeat an earlier ID, and count as separate data.")
+        lines.append(f"{repeats} sightline(s) repeat an earlier ID. Maps drop only exact copies of a pixel.")
     return "\n".join(lines)

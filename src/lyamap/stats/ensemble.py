@@ -9,7 +9,7 @@ from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
-from lyamap.stats.power import checked_edges, default_edges, power_spectrum
+from lyamap.stats.power import PowerSpectrum, default_edges, power_spectrum
 
 STATISTICS = ("monopole", "quadrupole", "hexadecapole", "power_1d")
 MOST_BINS = 32
@@ -52,10 +52,11 @@ def ensemble_edges(box: Box, edges: Sequence[float] | None) -> list[float]:
     if edges is None:
         fine = default_edges(box)
         return fine[:: -(-(len(fine) - 1) // MOST_BINS)].tolist()
-    if checked_edges(edges)[0] >= box.nyquist or edges[-1] <= 2 * np.pi / max(box.size) or len(edges) > 1000:
+    blank = PowerSpectrum(box, np.zeros([cells // 2 + 1 for cells in box.shape], np.float32))
+    if len(edges) > 1000 or not blank.multipoles(edges).modes.any():
         raise InputError(
-            f"The bin edges run from {edges[0]:g} to {edges[-1]:g} h/Mpc.\n"
-            f"Give at most 1000, which cover some of {2 * np.pi / max(box.size):.3g} to {box.nyquist:.3g}."
+            f"There are {len(edges)} bin edges, from {edges[0]:g} to {edges[-1]:g} h/Mpc.\nGive at most 1000, which "
+            f"hold some of the box's modes, from {2 * np.pi / max(box.size):.3g} to {box.nyquist:.3g}."
         )
     return [float(edge) for edge in edges]
 

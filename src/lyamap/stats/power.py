@@ -86,13 +86,13 @@ class PowerSpectrum:
         power = np.einsum("ijk,i,j->k", self.power, x, y)[1:] / (self.box.size[0] * self.box.size[1])
         k, modes = self.box.wavenumbers(2)[1:], z[1:] * self.box.shape[0] * self.box.shape[1]
         if edges is not None:
-            modes, *sums = (np.histogram(k, checked_edges(edges), weights=modes * value)[0] for value in (1, k, power))
+            modes, *sums = (np.histogram(k, _checked(edges), weights=modes * value)[0] for value in (1, k, power))
             k, power = _ratio(np.array(sums), modes)
         return Power1D(k, modes.astype(np.int64), power)
 
     def _means(self, edges: ArrayLike | None, mu_bins: int) -> tuple[IntArray, FloatArray]:
         """Each bin's count of modes, and its means of k, mu, P, P mu^2 and P mu^4."""
-        limits = default_edges(self.box) if edges is None else checked_edges(edges)
+        limits = default_edges(self.box) if edges is None else _checked(edges)
         x, y, z = [np.stack([self.box.wavenumbers(a), fourier.multiplicity(self.box.shape[a])]) for a in range(3)]
         bounds = np.linspace(0, len(self.power), PARTS + 1).astype(int)
         parts = in_threads(lambda span: _bin(span[0], span[1], self.power, x, y, z, limits, mu_bins), pairwise(bounds))
@@ -152,8 +152,7 @@ def _aliased_noise(sine2: FloatArray, order: int) -> FloatArray:
     return np.polyval({2: [-2 / 3, 1], 3: [2 / 15, -1, 1]}.get(order, [1]), sine2)
 
 
-def checked_edges(edges: ArrayLike) -> FloatArray:
-    """Bin edges, once they are known to rise."""
+def _checked(edges: ArrayLike) -> FloatArray:
     limits = np.array(edges, float)
     if limits.ndim != 1 or len(limits) < 2 or not (limits[0] >= 0 and np.all(np.diff(limits) > 0)):
         raise InputError(f"The bin edges are {limits.tolist()}. Give two or more rising wavenumbers, from 0 up.")

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
-from lyamap.core.errors import InputError, require_positive
+from lyamap.core.errors import InputError
 from lyamap.core.fields import CONTRAST, DENSITY, FLUX, quantity
 from lyamap.core.grid import Grid, require_fields
 from lyamap.numerics import fourier
@@ -38,9 +38,15 @@ def is_flux(grid: Grid, name: str) -> bool:
     raise InputError(f"{name} in {grid.source} is neither a flux nor a density. Choose another --field.")
 
 
+def require_smoothing(sigma: float, box: Box) -> None:
+    """Refuse a smoothing that would leave nothing."""
+    if not 0 <= sigma <= max(*box.size, smallest_scale(box)):
+        raise InputError(f"smoothing_sigma is {sigma:g}. Give from 0 to the box's {max(box.size):g} Mpc/h.")
+
+
 def smoothed(field: FloatArray, box: Box, sigma: float) -> FloatArray:
     """Gaussian smoothing by `sigma` Mpc/h, round a periodic box or between the mirrored faces of an open one."""
-    require_positive("smoothing_sigma", sigma, or_zero=True)
+    require_smoothing(sigma, box)
     if sigma == 0:
         return field
     if not box.periodic:

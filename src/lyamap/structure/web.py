@@ -8,13 +8,13 @@ from scipy import fft
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
-from lyamap.core.errors import InputError, require_memory, require_positive
+from lyamap.core.errors import InputError, require_memory
 from lyamap.core.grid import Grid, main_field
 from lyamap.core.sky import inherited
 from lyamap.numerics import fourier
 from lyamap.numerics.threads import by_planes, thread_count
 from lyamap.structure.eigen import COMPONENTS, diagonalise
-from lyamap.structure.fields import is_flux, known_cells, smallest_scale
+from lyamap.structure.fields import is_flux, known_cells, require_smoothing, smallest_scale
 
 VOID_FRACTION = 0.22
 CLASSES = ("void", "sheet", "filament", "node")
@@ -42,7 +42,7 @@ def find_web(
     field, box = field or main_field(grid.fields), grid.box
     reverse = is_flux(grid, field)
     smoothing_sigma = smallest_scale(box) if smoothing_sigma is None else smoothing_sigma
-    require_positive("smoothing_sigma", smoothing_sigma, or_zero=True)
+    require_smoothing(smoothing_sigma, box)
     if threshold is not None and (void_fraction is not None or not math.isfinite(threshold)):
         raise InputError(f"The threshold is {threshold:g}. Give either a finite --threshold or a --void-fraction.")
     fraction = VOID_FRACTION if void_fraction is None else void_fraction

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
-from lyamap.core.errors import require_positive
+from lyamap.core.errors import InputError, require_positive
 from lyamap.core.sightlines import Sightlines
 
 Estimator: TypeAlias = Callable[[FloatArray], tuple[Array, int]]
@@ -28,6 +28,8 @@ class Method(ABC):
     def __post_init__(self) -> None:
         for name, value in self.numbers().items():
             require_positive(name, value, or_zero=name in self.MAY_BE_ZERO)
+        if self.tolerance > 0.1:
+            raise InputError(f"tolerance is {self.tolerance:g}, at which a map means nothing. Give at most 0.1.")
 
     def numbers(self) -> dict[str, Any]:
         """The settings that have a number."""

@@ -110,6 +110,7 @@ class Transmission:
 
     def __call__(self, ra: FloatArray, dec: FloatArray, redshift: FloatArray) -> FloatArray:
         """The flux as (quasars, wavelengths). It is 1 redward of each quasar's Lyman-alpha line."""
+        require_memory(f"A file of {len(ra)} skewers", 16.0 * len(ra) * len(self.redshift), "Raise --nside.")
         flux = np.ones((len(ra), len(self.redshift)), np.float32)
         for start in range(0, len(ra), 64):
             line, pixel = np.nonzero(self.redshift < redshift[start : start + 64, None])

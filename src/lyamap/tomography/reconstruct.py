@@ -37,6 +37,7 @@ def reconstruct(
     """
     settings |= {"errors": errors, "error_smoothing_sigma": error_smoothing_sigma, "error_draws": error_draws}
     settings |= {"cell": cell, "tune": tune, "realisations": realisations, "seed": seed, "device": device}
+    sightlines = sightlines.distinct()
     plan = MapPlan.of(sightlines, method, **settings)
     require_memory(
         f"A map of {sightlines.source} with {by(plan.box.shape)} cells",

@@ -59,8 +59,10 @@ def conjugate_gradient(
         _report(task, math.sqrt(size / start), tolerance)
         if size <= tolerance**2 * start:
             return solution, iteration
+        if not math.isfinite(size):
+            break
         direction = residual + (size / previous) * direction
-    raise _not_converged(task, math.sqrt(size / start), tolerance, max_iterations)
+    raise _not_converged(task, math.sqrt(size / start), tolerance, iteration)
 
 
 def accelerated_descent(

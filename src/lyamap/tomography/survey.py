@@ -36,6 +36,8 @@ class Survey:
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
             require_positive(name, value, or_zero=name.startswith(("resolution", "continuum")))
+        if self.snr_min < 1e-6:
+            raise InputError(f"snr_min is {self.snr_min:g}. Give at least 1e-6.")
         if self.snr_min > self.snr_max:
             raise InputError(f"snr_min is {self.snr_min:g}, above snr_max of {self.snr_max:g}. Raise --snr-max too.")
 

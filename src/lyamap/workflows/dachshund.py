@@ -59,7 +59,7 @@ def _map(rows: FloatArray, box: Box, config: Config) -> FloatArray:
     position, line = rows[:, :3] - low, np.zeros(len(rows), int)
     # With every setting given, the filter uses neither the redshift, the mean flux nor the cosmology.
     survey = Sightlines(
-        position, rows[:, 4], rows[:, 3], line, tuple(position.max(axis=0) + 1), 0, 1, 0, Cosmology(1, 1)
+        position, rows[:, 4], rows[:, 3], line, tuple(position.max(axis=0) + 1), 0, 0.5, 0, Cosmology(1, 1)
     )
     wiener = Wiener(
         variance=config.corr_var_s,

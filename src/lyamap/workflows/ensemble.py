@@ -76,6 +76,11 @@ def _mesh(model: Model, side: float) -> Box:
     require_positive("box", side)
     if extra := set(model.needs) - {"dm_density", "dm_velocity_z"}:
         raise InputError(f"{model.source} needs {', '.join(sorted(extra))}. Train it without --gas reference.")
+    if not model.solver_settings:
+        raise InputError(
+            f"{model.source} did not learn on dark matter from `lyamap evolve`, so its mocks would be biased.\n"
+            "Evolve the reference's linear field, and train with --dark-matter; or use the ready model pm-z2."
+        )
     shape = [max(FEWEST_CELLS, round(min(side / cell, 1e6))) for cell in model.cell_size]
     if any(abs(side / cells / cell - 1) > CELL_TOLERANCE for cells, cell in zip(shape, model.cell_size, strict=True)):
         raise InputError(

@@ -40,7 +40,7 @@ def reconstruct_file(
     """
     resources, output = Resources(memory, workers, scheduler), Path(output)
     require_writable(output, overwrite, [Path(path)])
-    sightlines = read_sightlines(path)
+    sightlines = read_sightlines(path).distinct()
     plan = MapPlan.of(sightlines, method, **settings)
     box, held = plan.box, PROCESS_BYTES + HELD_PER_PIXEL * len(sightlines.delta)
     stride = len(sightlines.delta) // 200_000 | 1
