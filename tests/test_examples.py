@@ -13,6 +13,8 @@ from helpers import picca_table
 
 import lyamap
 from lyamap.cli import run
+from lyamap.simulation.linear_field import drawn_modes
+from lyamap.simulation.spectrum import FIDUCIAL, linear_spectrum
 
 ROOT = Path(__file__).parents[1]
 
@@ -23,7 +25,7 @@ def example(tmp_path, monkeypatch, capsys):
 
     def call(line):
         monkeypatch.setattr(sys, "argv", line.split())
-        runpy.run_path(ROOT / "examples" / sys.argv[0], run_name="__main__")
+        runpy.run_path(str(ROOT / "examples" / sys.argv[0]), run_name="__main__")
         return capsys.readouterr().out.splitlines()
 
     return call
@@ -48,16 +50,16 @@ def test_the_readmes_commands_and_code(example):
 def test_links_in_the_docs_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("latin-1"), re.M)
+            path = page.parent / target
+            assert path.stat().st_size > 0, page
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
             assert anchor in ["", *(re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings)], page
 
 
 def test_snapshot_to_covariance(example):
-    rng, box = np.random.default_rng(0), lyamap.Box(25, (32,) * 3)
-    k = np.linalg.norm(np.meshgrid(*[np.fft.fftfreq(32)] * 3), axis=0)
-    field = np.fft.ifftn(np.fft.fftn(rng.normal(size=box.shape)) / np.maximum(k, 1 / 32)).real
-    linear = lyamap.Grid(box, {"linear_overdensity": 2.5 * field / field.std()}, 0, lyamap.Cosmology(0.3, 0.685, 0.047))
-    lyamap.write(linear, "linear.h5")
+    box, fine = lyamap.Box(25, (32,) * 3), lyamap.Box(25, (64,) * 3)
+    field = np.fft.irfftn(drawn_modes(fine, linear_spectrum("built-in", FIDUCIAL, None, None), 1, fixed=True))
+    lyamap.write(linear := lyamap.Grid(fine, {"linear_overdensity": field}, 0, FIDUCIAL), "linear.h5")
     matter = lyamap.evolve(linear, cells=32, redshift=2)
     with h5py.File("snapshot.h5", "w") as file:
         file.attrs["format"] = "nyx-lyaf"

@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -98,3 +99,13 @@ def test_from_sightlines_to_structures_and_their_scores(command, files):
     command("score map.h5 --truth grid.h5 -o out --catalogues voids.fits voids.fits")
     scores = json.loads(Path("out/score.json").read_text())
     assert scores["voids"]["overlap"]["total_purity"] == 1 and 0.3 < scores["pearson"] < 1
+
+
+def test_reports_of_blinded_data_say_so(command, files):
+    flux_map = lyamap.reconstruct(replace(lyamap.read("survey.h5"), attributes={"blinding": "desi_y1"}))
+    lyamap.write(flux_map, "map.h5")
+    for line in ("stats map.h5 -o a", "voids map.h5 -o v.csv --summary b", "score map.h5 --truth grid.h5 -o c"):
+        command(line)
+    assert all("desi_y1" in Path(folder, "blinding.txt").read_text() for folder in "abc")
+    command("stats grid.h5 -o a --overwrite")
+    assert not Path("a/blinding.txt").exists()

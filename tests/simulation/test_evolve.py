@@ -139,7 +139,7 @@ WEAK = grid_of(10.0, linear_overdensity=np.random.default_rng(0).normal(0, 0.1, 
     ("changes", "words"),
     [
         ({"box": None}, "--linear GRID, or --box"),
-        ({"box": -1}, "lengths above 0"),
+        ({"box": -1}, "lengths between 0 and"),
         ({"cells": 1}, "cells is 1"),
         ({"cells": 20000}, "GB"),
         ({"redshift": float("nan")}, "redshift is nan"),

@@ -101,12 +101,12 @@ def _catalogue(
     grid = read_field(path, field, COMPANIONS)
     table = find(grid, field, **settings)
     if summary:
+        from lyamap.core.sky import blinding_of
         from lyamap.report.populations import write_population
         from lyamap.structure.populations import radius_function, stacked_profile
 
-        write_population(
-            radius_function(table, grid.box), stacked_profile(table, grid, field), summary, overwrite=overwrite
-        )
+        radii, profile = radius_function(table, grid.box), stacked_profile(table, grid, field)
+        write_population(radii, profile, summary, blinding=blinding_of(grid.attributes), overwrite=overwrite)
     write_catalogue(table, output, overwrite)
     outcome = (
         "{kind} fill {volume_fraction:.1%} of the volume; thresholds {seed_threshold:.3g} and {mean_threshold:.3g}."

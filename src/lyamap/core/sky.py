@@ -163,3 +163,8 @@ def frame_of(attributes: Mapping[str, Any]) -> Frame | None:
 def inherited(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that pass from a survey to everything made from it: its frame and its blinding."""
     return {name: attributes[name] for name in INHERITED if name in attributes}
+
+
+def blinding_of(attributes: Mapping[str, Any]) -> str | None:
+    """The name of the blinding scheme, if the data are blinded."""
+    return None if (name := str(attributes.get("blinding", "none"))) == "none" else name

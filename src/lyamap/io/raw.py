@@ -58,8 +58,6 @@ class _RawArray:
     """The file is mapped anew for each slab, so that pages that have been read are let go."""
 
     def __init__(self, path: Path, layout: RawLayout) -> None:
-        if not path.is_file():
-            raise InputError(f"{path} does not exist. Check the path.")
         order = choose("axis order", layout.order, ORDERS)
         self.path, self.axes = path, [order.index(axis) for axis in "xyz"]
         self.form = None if path.suffix.lower() == ".npy" else _form(path.stat().st_size, layout)

@@ -14,13 +14,13 @@ from lyamap.core.errors import InputError
 from lyamap.mock import redshift_space
 from lyamap.mock.canvas import VELOCITY, Canvas
 from lyamap.mock.example import Example, power_of
+from lyamap.mock.recipes import DM
 from lyamap.mock.redshift_space import fit_shift, sample_columns, shifted
 from lyamap.numerics import tensors
 from lyamap.numerics.threads import by_planes
 from lyamap.stats.power import Wedges
 from lyamap.stats.response import SHELLS, monopole_error
 
-DM = "dm_density"
 CLASSES = 16
 NO_CUTOFF = (30.0, 1.0)  # ln cutoff, epsilon
 CUTOFF_START, LOWEST, HIGHEST = (4.0, 0.7), (-8.0, 0.0, -2.0, 0.1), (4.0, 4.0, 12.0, 3.0)

@@ -33,8 +33,8 @@ class Model:
 
     `needs` names the fields that `paint` reads. `fitted_error` and `held_out_error` are the rms differences between
     painted and true flux in the part of the references that the fit used and in the part that it did not.
-    `references` holds the fingerprints of the boxes that it was trained on, and
-    `dark_matter` describes the kind that it needs.
+    `references` holds the fingerprints of the boxes that it was trained on, and `dark_matter` describes the kind that
+    it needs.
     """
 
     steps: tuple[Step, ...] = field(repr=False)

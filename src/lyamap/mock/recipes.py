@@ -19,9 +19,8 @@ class Recipe:
     """One bias step before it is fitted.
 
     `inputs` are fields with their smoothing in cells, and those in `shifted` go to redshift space first. A `network`
-    reads them all; otherwise the first is convolved. Neighbouring cells' draws may be `correlated`.
-    The step learns from the reference's own inputs if
-    `from_true_inputs`, and otherwise from those that the earlier steps painted.
+    reads them all; otherwise the first is convolved. Neighbouring cells' draws may be `correlated`. The step learns
+    from the reference's own inputs if `from_true_inputs`, and otherwise from those that the earlier steps painted.
     """
 
     target: str

@@ -11,6 +11,7 @@ from lyamap.core.box import Box
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
+from lyamap.core.sky import blinding_of
 from lyamap.report.panels import WAVENUMBER, Slice, colours, figure_of, mark_blinding
 from lyamap.report.strips import show_spheres, strips
 
@@ -36,13 +37,15 @@ def plot(
     A long map, or one on the sky, is shown as several strips of one field, by default with its voids.
     """
     if isinstance(item, Grid):
-        return mark_blinding(_slices(item, field, axis, position, catalogue), item.attributes)
+        return mark_blinding(_slices(item, field, axis, position, catalogue), blinding_of(item.attributes))
     if not hasattr(item, "source"):
         raise InputError("A catalogue is drawn on its map. Plot the map, and add --catalogue.")
     if field or catalogue is not None:
         raise InputError(f"{item.source} is not a grid. Leave out --field and --catalogue.")
     if isinstance(item, Sightlines):
-        return mark_blinding(_survey(item, Slice(Box(item.box_size, (1001,) * 3), axis, position)), item.attributes)
+        return mark_blinding(
+            _survey(item, Slice(Box(item.box_size, (1001,) * 3), axis, position)), blinding_of(item.attributes)
+        )
     return _model(item)
 
 

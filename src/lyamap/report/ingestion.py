@@ -2,6 +2,7 @@
 
 from lyamap.core.box import by
 from lyamap.core.sightlines import Sightlines
+from lyamap.core.sky import blinding_of
 from lyamap.report.tables import markdown
 
 
@@ -19,7 +20,7 @@ def describe_ingestion(sightlines: Sightlines) -> str:
         f"Spacing: {sightlines.spacing:.3g} Mpc/h.",
         f"Noise: {attributes['noise_rule']}.",
     ]
-    if (blinding := attributes.get("blinding", "none")) != "none":
+    if blinding := blinding_of(attributes):
         lines.append(f"Blinding: {blinding}.")
     ids = [one for one in sightlines.columns.get("id", []) if one != -1]
     if repeats := len(ids) - len(set(ids)):

@@ -1,6 +1,5 @@
 """What the figures share: their layout, slices through fields, and saving."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +40,9 @@ def save(figure: Figure, path: str | Path, *, overwrite: bool = False) -> None:
         figure.savefig(scratch, format=extension, dpi=110)
 
 
-def mark_blinding(figure: Figure, attributes: Mapping[str, Any]) -> Figure:
+def mark_blinding(figure: Figure, blinding: str | None) -> Figure:
     """The figure, with a footer if its data are blinded."""
-    if (blinding := str(attributes.get("blinding", "none"))) != "none":
+    if blinding:
         figure.supxlabel(f"Blinded: {blinding}", color="darkred", parse_math=False)
     return figure
 

@@ -6,20 +6,23 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from lyamap.io.output import staged
-from lyamap.report.panels import figure_of, save
-from lyamap.report.tables import write_csv
+from lyamap.report.panels import figure_of, mark_blinding, save
+from lyamap.report.tables import BLINDING_FILE, write_blinding, write_csv
 from lyamap.structure.populations import Profile, RadiusFunction
 
-FILES = ("population.png", "radius_function.csv", "profile.csv")
+FILES = ("population.png", "radius_function.csv", "profile.csv", BLINDING_FILE)
 
 
-def write_population(radii: RadiusFunction, profile: Profile, folder: str | Path, *, overwrite: bool = False) -> None:
-    """Write `radius_function.csv`, `profile.csv` and a figure of both."""
+def write_population(
+    radii: RadiusFunction, profile: Profile, folder: str | Path, *, blinding: str | None = None, overwrite: bool = False
+) -> None:
+    """Write `radius_function.csv`, `profile.csv` and a figure of both, marked with the name of any `blinding`."""
     figure, (left, right) = figure_of(2)
     show_radius_function(left, radii, None)
     show_profile(right, profile, None)
     with staged(Path(folder), overwrite, FILES) as scratch:
-        save(figure, scratch / FILES[0])
+        save(mark_blinding(figure, blinding), scratch / FILES[0])
+        write_blinding(blinding, scratch)
         write_csv(radii, scratch / FILES[1])
         write_csv(profile, scratch / FILES[2])
 

@@ -7,14 +7,15 @@ import numpy as np
 from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
+from lyamap.core.sky import blinding_of
 from lyamap.io.output import staged
-from lyamap.report.panels import Slice, figure_of, save
+from lyamap.report.panels import Slice, figure_of, mark_blinding, save
 from lyamap.report.populations import show_profile, show_radius_function
-from lyamap.report.tables import markdown, write_json, write_report
+from lyamap.report.tables import BLINDING_FILE, markdown, write_blinding, write_json, write_report
 from lyamap.structure.scores import COSINE_EDGES, Score
 from lyamap.structure.web import CLASSES
 
-FILES = ("report.md", "score.json", "flux.png", "web.png", "objects.png")
+FILES = ("report.md", "score.json", "flux.png", "web.png", "objects.png", BLINDING_FILE)
 LABELS = ("truth", "map")
 SINGLE = ("pearson", "slope", "rms_error", "web_agreement")
 FLUX_EDGES = 60
@@ -23,7 +24,7 @@ FLUX_EDGES = 60
 def write_score(score: Score, folder: str | Path, *, overwrite: bool = False) -> None:
     """Write `report.md` with its three figures, and `score.json`."""
     names = ("smoothing_sigma", *SINGLE, "confusion", "eigenvalue_correlation", "alignment", "alignment_pdf")
-    content = {name: getattr(score, name) for name in names}
+    content, blinding = {name: getattr(score, name) for name in names}, blinding_of(score.webs[1].attributes)
     for kind, population in score.populations.items():
         content[kind] = {
             "count": dict(zip(LABELS, map(len, population.catalogues), strict=True)),
@@ -32,10 +33,11 @@ def write_score(score: Score, folder: str | Path, *, overwrite: bool = False) ->
             "profile": dict(zip(LABELS, map(asdict, population.profiles), strict=True)),
         }
     with staged(Path(folder), overwrite, FILES) as scratch:
-        write_report("Map score", score_table(score), FILES[2:], scratch / FILES[0])
+        write_report("Map score", score_table(score), FILES[2:5], scratch / FILES[0])
         write_json(content, scratch / FILES[1])
-        for name, draw in zip(FILES[2:], (_flux, _web, _objects), strict=True):
-            save(draw(score), scratch / name)
+        for name, draw in zip(FILES[2:5], (_flux, _web, _objects), strict=True):
+            save(mark_blinding(draw(score), blinding), scratch / name)
+        write_blinding(blinding, scratch)
 
 
 def score_table(score: Score) -> str:

@@ -7,14 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lyamap.io.output import staged
-from lyamap.report.panels import WAVENUMBER, colours, figure_of, save
-from lyamap.report.tables import write_csv
+from lyamap.report.panels import WAVENUMBER, colours, figure_of, mark_blinding, save
+from lyamap.report.tables import BLINDING_FILE, write_blinding, write_csv
 from lyamap.stats.distribution import is_logarithmic
 from lyamap.stats.power import Multipoles
 from lyamap.stats.summary import Summary
 
 TABLES = ("multipoles", "wedges", "power_1d", "correlation", "pdf", "bispectrum", "cross", "bias")
-FILES = ("stats.png", *(f"{name}.csv" for name in TABLES))
+FILES = ("stats.png", *(f"{name}.csv" for name in TABLES), BLINDING_FILE)
 
 
 def write_summary(summary: Summary, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -23,11 +23,11 @@ def write_summary(summary: Summary, folder: str | Path, *, overwrite: bool = Fal
         for name in TABLES:
             if (result := getattr(summary, name)) is not None:
                 write_csv(result, scratch / f"{name}.csv")
-        save(summary_figure(summary), scratch / FILES[0])
+        save(mark_blinding(_figure(summary), summary.blinding), scratch / FILES[0])
+        write_blinding(summary.blinding, scratch)
 
 
-def summary_figure(summary: Summary) -> Figure:
-    """One panel for each statistic."""
+def _figure(summary: Summary) -> Figure:
     figure, (poles, wedges, line, distribution, correlation, triangles, *cross) = figure_of(6 + bool(summary.cross))
     figure.suptitle(summary.field, parse_math=False)
     _show_multipoles(poles, summary.multipoles, "Multipoles")

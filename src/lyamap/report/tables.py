@@ -8,6 +8,14 @@ from typing import Any
 
 import numpy as np
 
+BLINDING_FILE = "blinding.txt"
+
+
+def write_blinding(blinding: str | None, folder: Path) -> None:
+    """Name the blinding scheme, if there is one, beside tables that have no place for it."""
+    if blinding:
+        (folder / BLINDING_FILE).write_text(f"These results are from blinded data: {blinding}\n", "utf-8")
+
 
 def write_csv(result: Any, path: Path) -> None:
     """A dataclass of numbers or arrays of one shape, as one column for each."""

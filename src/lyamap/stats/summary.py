@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lyamap.core.grid import Grid, main_field
+from lyamap.core.sky import blinding_of
 from lyamap.numerics.threads import serial_blas
 from lyamap.stats.bias import MATTER, LinearBias, linear_bias
 from lyamap.stats.bispectrum import Bispectrum, bispectrum, triangles_by_angle
@@ -27,6 +28,7 @@ class Summary:
     bispectrum: Bispectrum
     cross: Multipoles | None
     bias: LinearBias | None
+    blinding: str | None
 
 
 @serial_blas()
@@ -63,4 +65,5 @@ def summarise(
         bispectrum(grid, triangles_by_angle(*(sides or (0.1 * grid.box.nyquist, 0.2 * grid.box.nyquist))), field),
         cross,
         linear_bias(grid, field, matter=matter) if has_bias else None,
+        blinding_of(grid.attributes) or blinding_of((other or grid).attributes),
     )

@@ -12,7 +12,7 @@ from lyamap.core.box import Box
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.fields import DENSITY, FLUX, quantity
 from lyamap.core.grid import Grid, main_field
-from lyamap.core.sky import inherited
+from lyamap.core.sky import blinding_of, inherited
 from lyamap.core.version import __version__
 from lyamap.numerics.threads import serial_blas
 from lyamap.structure.fields import is_flux, known_cells, smallest_scale, smoothed
@@ -151,7 +151,7 @@ def _measured(grid: Grid, field: str, height: FloatArray, spheres: Spheres, sigm
     columns["at_edge"] = (crosses_edge(grid.box, position, radius) | at_hole).astype(np.int16)
     if field == "delta_flux" and "delta_flux_sigma" in grid:
         columns["significance"] = columns["mean"] / _error_of_mean(grid, spheres, sigma)
-    if (blinding := str(grid.attributes.get("blinding", "none"))) != "none":
+    if blinding := blinding_of(grid.attributes):
         columns["blinding"] = np.full(len(radius), blinding)  # CSV has no other place for it
     return columns
 

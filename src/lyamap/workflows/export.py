@@ -10,6 +10,7 @@ from lyamap.core.errors import InputError, choose, require_positive
 from lyamap.core.fields import FLUX, quantity
 from lyamap.core.grid import Grid, main_field
 from lyamap.core.sightlines import Sightlines
+from lyamap.core.sky import ComovingFrame, blinding_of
 from lyamap.io.output import staged_file
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def _vtk(item: "Grid | Sightlines | Table", path: Path) -> None:
     from lyamap.io import vtk
 
     attributes = item.attributes if isinstance(item, Grid | Sightlines) else item.meta
-    title = f"lyamap, in comoving Mpc/h; blinding: {attributes.get('blinding', 'none')}"
+    title = f"lyamap, in comoving Mpc/h; blinding: {blinding_of(attributes) or 'none'}"
     if isinstance(item, Grid):
         vtk.write_image(item.box, {name: item[name] for name in [main_field(item.fields), *item.fields]}, title, path)
     elif isinstance(item, Sightlines):
@@ -85,7 +86,6 @@ def export_quickquasars(
     `radius` degrees of `centre`, from the `dark_matter` if given and otherwise from the mock's own matter.
     `mean_flux_law` is (A, gamma) in exp(-A (1 + z)^gamma).
     """
-    from lyamap.core.sky import ComovingFrame
     from lyamap.io.quickquasars import read_quasars, write_transmissions
     from lyamap.numerics.random import settle_seed
     from lyamap.stats.power import require_same_mesh
