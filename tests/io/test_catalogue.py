@@ -37,6 +37,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         (CLEAN.replace("radius", "r"), "header"),
         (CLEAN.replace("4.25", ""), "every row"),
         (CLEAN.replace("4.25", "-1"), "negative"),
+        *((CLEAN.replace("1.5", error), error[:4]) for error in ("#DIV/0!", "#N/A", "#NAME?")),
     ],
 )
 def test_ambiguous_tables_name_the_cause(tmp_path, text, words):

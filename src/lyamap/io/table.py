@@ -12,6 +12,7 @@ from lyamap.core.errors import InputError
 
 LARGEST_FILE = 1e9  # bytes
 DELIMITERS = (",", ";", "\t", "|", None)
+DATA_ROW = re.compile(r"[^#\w]*(\w|#N/A|#[A-Z/0]+[!?])")  # a spreadsheet's errors, such as #DIV/0!, are no comments
 
 Names = Mapping[str, Sequence[str]]
 """For each column, the names that it may have in a file."""
@@ -49,7 +50,7 @@ def _read_text(lines: list[str], required: Names) -> Table:
         for delimiter in DELIMITERS:
             keys = {_key(word) for word in line.split(delimiter)}
             if all(keys.intersection(aliases) for aliases in required.values()):
-                rows = [row for row in lines[number + 1 :] if re.match(r"[^#\w]*\w", row) and row != line]
+                rows = [row for row in lines[number + 1 :] if DATA_ROW.match(row) and row != line]
                 rows = [line.lstrip("# "), *rows]
                 rows = rows if delimiter else [" ".join(row.split()) for row in rows]
                 return Table.read(rows, format="ascii.csv", delimiter=delimiter or " ", guess=False)
