@@ -24,7 +24,7 @@ Jobs = dict[str, Callable[[], object]]
 
 def write_inputs(shape: tuple[int, ...]) -> None:
     """Files of prime sizes in the working directory."""
-    grid = repeated("b", shape)
+    grid = repeated("a", shape)
     means = {name: grid.mean(name) if "density" in name else 1 for name in grid.fields}
     grid = replace(grid, fields={name: values / means[name] for name, values in grid.fields.items()})
     truth = forest(shape)

@@ -20,6 +20,7 @@ from threadpoolctl import ThreadpoolController
 from lyamap.core.arrays import Array
 
 PIECE_CELLS = 2**16
+REUSED_BYTES = 32_000_000
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,6 +41,9 @@ class _Process:
     """The threads of one process, and its count of running jobs."""
 
     def __init__(self) -> None:
+        # Until glibc has freed a block this large, it maps and zeroes new pages for every temporary array, which can
+        # double a solver's time.
+        np.empty(REUSED_BYTES, np.uint8)
         self.pool = ThreadPoolExecutor(thread_count())
         self.lock, self.jobs = threading.Lock(), 0
         self.restore: Callable[[], None]

@@ -8,7 +8,7 @@ from itertools import chain, combinations_with_replacement
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.errors import InputError
+from lyamap.core.errors import InputError, require_memory
 from lyamap.core.fields import quantity
 from lyamap.core.grid import Grid, main_field, require_same_redshift
 from lyamap.numerics.threads import serial_blas
@@ -21,6 +21,7 @@ TRIANGLE_SIDES = (0.4, 0.65, 0.9, 1.15, 1.4)
 ANGLE_SIDES = ((0.4, 0.4), (0.4, 0.8), (0.8, 1.2))
 POLES = ("monopole", "quadrupole", "hexadecapole")
 CDF_POINTS = 4096
+BYTES_PER_CELL = 56
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,7 @@ def validate(mocks: Grid | Iterable[Grid], truth: Grid, field: str | None = None
     if (example := next(remaining, None)) is None:
         raise InputError("There are no mocks. Give at least one.")
     field = field or main_field(example.fields)
+    require_memory(f"Validating against {truth.source}", BYTES_PER_CELL * truth.box.cells, "Use a smaller box.")
     measure = _Measure(truth, field, [name for name in example.fields if name in truth])
     true, found, total, trained = measure(truth), [], np.zeros(truth.box.shape, np.float32), False
     for mock in chain([example], remaining):

@@ -7,7 +7,7 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import by
-from lyamap.core.errors import InputError
+from lyamap.core.errors import InputError, require_memory
 from lyamap.core.fields import FLUX, quantity
 from lyamap.core.grid import Grid, main_field, require_same_redshift
 from lyamap.numerics.separable import resampling
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 PROFILE_RADIUS = {"voids": 5.0, "clusters": 2.5}  # Mpc/h; smaller objects are mostly noise
 COSINE_EDGES = np.linspace(0, 1, 11)
+BYTES_PER_CELL = 190
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +81,7 @@ def score(
     (found, true), are compared in place of the voids that are otherwise found in each with the default settings.
     """
     field, truth_field = field or main_field(grid.fields), truth_field or main_field(truth.fields)
+    require_memory(f"Scoring against {truth.source}", BYTES_PER_CELL * truth.box.cells, "Use a smaller box.")
     true, found = _on_one_mesh(truth, truth_field, grid, field)
     box, mean_flux = true.box, _mean_flux(truth, truth_field)
     a, b = (smoothed(one.contrast(main_field(one.fields)), box, smoothing_sigma) for one in (true, found))
