@@ -21,9 +21,10 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-@pytest.mark.parametrize("count", [0, 1, 7, 8, 100])
-def test_bins_match_searchsorted(count):
-    first, second = noise(2, 3, 4, 50)
+@pytest.mark.parametrize(("mean", "width"), [(0, 1), (0, 1e-40), (0, 1e37), (1, 1e-4), (-300, 1), (-0.0, 0)])
+@pytest.mark.parametrize("count", [0, 1, 8, 255])
+def test_bins_match_searchsorted(count, mean, width):
+    first, second = mean + width * noise(3, 4, 50), noise(3, 4, 50, seed=1)
     edges = [np.sort(first.ravel()[:count]), np.array([-1, 0.5], np.float32)]
     expected = np.searchsorted(edges[0], first) * 3 + np.searchsorted(edges[1], second)
     assert np.array_equal(bin_index([first, second], edges, first.shape), expected)

@@ -15,6 +15,7 @@ from lyamap.numerics.threads import compiled, over_range
 KEPT_VALUES = 512  # in each bin
 CELLS_PER_BIN = 12  # counting empty bins, which are most of them when properties are correlated
 MOST_BINS = 256  # of one property
+BUCKET_BITS = 17
 TAIL_STRETCH = 1.4
 NORMAL_RANGE, NORMAL_STEPS = 5.0, 2**14
 
@@ -37,28 +38,33 @@ def bin_index(properties: Iterable[FloatArray], edges: Iterable[FloatArray], sha
     index = np.zeros(shape, np.int32)
     remaining = iter(edges)
     for values in properties:
-        inner = next(remaining)
-        tree = np.full(2 ** len(inner).bit_length(), np.inf, np.float32)
-        tree[: len(inner)] = inner
-        rows = (array.reshape(-1, shape[-1]) for array in (values, index))
-        over_range(_add_property, math.prod(shape[:-1]), tree, len(inner) + 1, *rows)
+        inner, values = next(remaining), np.ascontiguousarray(values, np.float32).ravel()
+        below = np.searchsorted(inner, _bucket_floors()).astype(np.uint32)
+        over_range(_add_property, index.size, below, np.append(inner, np.float32(np.inf)), values, index.ravel())
         del values
     return index
 
 
+@functools.cache
+def _bucket_floors() -> FloatArray:
+    """The lowest float32 that starts with each pattern of leading bits."""
+    bits = np.arange(2**BUCKET_BITS, dtype=np.uint32) << (32 - BUCKET_BITS)
+    bits[len(bits) // 2 :] += 2 ** (32 - BUCKET_BITS) - 1
+    return np.nan_to_num(bits.view(np.float32), nan=-np.inf)
+
+
 @compiled
-def _add_property(start: int, stop: int, tree: FloatArray, bins: int, values: FloatArray, index: IntArray) -> None:
-    """A binary search without branches, over a whole row at each depth."""
-    found = np.empty(values.shape[1], np.uint32)
-    for row in range(start, stop):
-        found[:] = 0
-        step = np.uint32(len(tree) // 2)
-        while step:
-            for k in range(len(found)):
-                found[k] += step * np.uint32(tree[found[k] + step - np.uint32(1)] < values[row, k])
-            step >>= np.uint32(1)
-        for k in range(len(found)):
-            index[row, k] = index[row, k] * bins + found[k]
+def _add_property(
+    start: int, stop: int, below: IntArray, edges: FloatArray, values: FloatArray, index: IntArray
+) -> None:
+    """A value's leading bits tell how many edges lie `below` its bucket, and few lie within it."""
+    bits = values.view(np.uint32)
+    for cell in range(np.uint64(start), np.uint64(stop)):
+        found = np.uint64(below[bits[cell] >> np.uint32(32 - BUCKET_BITS)])
+        found += np.uint64(edges[found] < values[cell])
+        while edges[found] < values[cell]:
+            found += np.uint64(1)
+        index[cell] = index[cell] * len(edges) + np.int64(found)
 
 
 @dataclass(frozen=True, eq=False)

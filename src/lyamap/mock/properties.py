@@ -24,7 +24,7 @@ INVARIANTS = {
     "tidal_3": tensors.DETERMINANT,
     "web_class": tensors.POSITIVE_EIGENVALUES,
 }
-BATCH_CELLS = 4096
+BATCH_CELLS = 8192
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,8 @@ class Predicted:
 
     def __call__(self, canvas: Canvas) -> Iterator[FloatArray]:
         nx, ny, nz = canvas.shape
-        fields, columns = self.inputs(canvas), max(1, BATCH_CELLS // nz)
+        # An odd count keeps the workspace's rows from all falling on the same lines of the cache.
+        fields, columns = self.inputs(canvas), BATCH_CELLS // nz | 1
         outputs = np.empty((2, nx * ny * nz), np.float32)
 
         def predict(start: int, stop: int) -> None:
