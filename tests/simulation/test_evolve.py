@@ -124,7 +124,7 @@ def test_the_built_in_spectrum_follows_camb_in_another_cosmology():
 @pytest.mark.parametrize("settings", [{}, {"solver": "2lpt"}, {"particles": 1}])
 def test_the_stated_memory_is_enough(settings):
     cells = 96 // Solver(**settings).particles
-    evolve(box=10, cells=4, redshift=2, seed=1, **settings)
+    evolve(box=50, cells=cells, redshift=2, seed=1, **settings)  # so that compiling is not counted
     tracemalloc.start()
     evolve(box=50, cells=cells, redshift=2, seed=1, **settings)
     peak = tracemalloc.get_traced_memory()[1]
