@@ -46,9 +46,9 @@ def show_gas(reference: Reference, model: lyamap.Model, truth: lyamap.Grid) -> N
     for name in ("hii_density", "hi_density"):
         distance = ks_2samp(np.ravel([mock[name] for mock in mocks]), truth[name].ravel(), method="asymp").statistic
         true, *found = (band_power(reference, grid, np.log(grid[name])) for grid in (truth, *mocks))
-        print(
-            f"  {name}: CDF distance {distance:.4f}, log power", np.round(100 * (np.mean(found, axis=0) / true - 1), 1)
-        )
+        errors = 100 * (found / true - 1)
+        mean, scatter = errors.mean(axis=0).round(1), errors.std(axis=0, ddof=1).round(1)
+        print(f"  {name}: CDF distance {distance:.4f}, log power {mean}, scatter between seeds {scatter}")
 
 
 def show_repeated(reference: Reference, model: lyamap.Model, truth: lyamap.Grid) -> None:
