@@ -87,4 +87,4 @@ def test_deltas_to_voids(example):
 
 def test_void_forecast(example):
     dense, sparse = np.loadtxt(example("void_forecast.py --cells 48 --spacings 1.5 6")[1:])
-    assert dense[1] > sparse[1] + 0.1
+    assert np.all(dense[1:] > sparse[1:] + 0.05)
