@@ -46,7 +46,8 @@ def main_field(present: Iterable[str]) -> str:
 class Grid:
     """Fields on a box, as float32 arrays looked up by name: `grid["flux_redshift"]`.
 
-    `attributes` holds the settings and seed that made it, and `source` is what error messages call it.
+    Densities are over their mean, velocities in km/s, temperatures in K and flux from 0 to 1. `attributes` holds the
+    settings and seed that made it, and `source` is what error messages call it.
     """
 
     box: Box

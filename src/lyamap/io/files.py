@@ -27,7 +27,7 @@ def kind(path: str | Path) -> str:
 
 
 def read(path: str | Path) -> Any:
-    """The `Grid`, `Sightlines`, `Model` or catalogue in a file, or the ready model of this name."""
+    """The `Grid`, `Sightlines`, `Model` or catalogue in a file, or the ready model of this name. Lengths are Mpc/h."""
     if (found := kind(path)) == "catalogue":
         from lyamap.io.catalogue import read_catalogue
 

@@ -27,7 +27,7 @@ def field_names(path: str | Path) -> list[str]:
 
 
 def read_grid(path: str | Path, fields: Iterable[str] | None = None) -> Grid:
-    """Read a grid, with all of its fields or only those named."""
+    """Read a grid, with all of its fields or only those named. Its box is in Mpc/h; `Grid` gives the other units."""
     with hdf5.opened(Path(path), "grid") as file:
         box, arrays = _selected(file, fields)
         header = hdf5.read_header(file, OWN)

@@ -100,6 +100,8 @@ def train(
 ) -> Model:
     """Learn how gas and flux follow dark matter, from one or more references with the same cell size and redshift.
 
+    Their densities are over the mean, their velocities in km/s and their flux from 0 to 1.
+
     `method` is "neural-bam" (the default and most accurate), "hydro-bam", "nonlocal-fgpa" or "fgpa". `space` is that
     of the flux, "redshift" or "real". `gas` is "painted", or for the paper's ablations "reference" (flux from a
     simulation's own gas) or "none" (flux straight from dark matter). `temperature` and `redshift_hi` add those

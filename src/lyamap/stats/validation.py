@@ -56,6 +56,7 @@ def validate(mocks: Grid | Iterable[Grid], truth: Grid, field: str | None = None
     """Score mocks against the truth, cell for cell. Mocks are taken one at a time, so a generator saves memory.
 
     `field` is by default the mocks' flux. With two or more mocks the scores include their scatter and randomness.
+    Errors are fractions, in bands of h/Mpc.
     """
     remaining = iter([mocks] if isinstance(mocks, Grid) else mocks)
     if (example := next(remaining, None)) is None:
