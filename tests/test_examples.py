@@ -86,5 +86,5 @@ def test_deltas_to_voids(example):
 
 
 def test_void_forecast(example):
-    dense, sparse = np.loadtxt(example("void_forecast.py --cells 48 --spacings 1.5 6")[1:])
-    assert np.all(dense[1:] > sparse[1:] + 0.05)
+    dense, sparse = np.loadtxt(example("void_forecast.py --cells 48 --spacings 1 4")[1:])
+    assert np.all(dense[1:] > sparse[1:] + 0.1)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import distributed
 import h5py
@@ -89,8 +90,7 @@ def test_tiles_do_not_depend_on_the_workers(cluster, tmp_path, monkeypatch):
         lyamap.write(lyamap.observe(lyamap.read(f"{name}.h5"), seed=1), f"{name}-survey.h5")
         lyamap.reconstruct_file(f"{name}-survey.h5", f"{name}-map.h5", scheduler=scheduler)
     assert np.array_equal(lyamap.read("here-map.h5")["delta_flux"], lyamap.read("there-map.h5")["delta_flux"])
-    here, there = lyamap.read("here.h5"), lyamap.read("there.h5")
-    assert all(np.array_equal(here[name], there[name]) for name in there.fields)
+    assert Path("here.h5").read_bytes() == Path("there.h5").read_bytes()
 
 
 def test_losing_a_worker_does_not_change_the_result(cluster, tmp_path, expected):

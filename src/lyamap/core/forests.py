@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
 from lyamap.core.fields import Quantity, checked
+from lyamap.core.sightlines import DELTA, SIGMA
 
 RA = Quantity("deg", -360, 360, "Give right ascensions in degrees.")
 DEC = Quantity("deg", -90, 90, "Give declinations in degrees, from -90 to 90.")
@@ -68,4 +69,4 @@ def has_data(delta: FloatArray, sigma: FloatArray) -> NDArray[np.bool_]:
             f"sigma is negative in {negative.sum()} pixel(s), such as {sigma[negative][0]:.4g}.\n"
             "Check the order of the columns, and mark pixels without data by a sigma of 0 or NaN."
         )
-    return (abs(delta) < 1e12) & (sigma > 1e-12) & (sigma < 1e15)
+    return (abs(delta) < DELTA.highest) & (sigma > SIGMA.lowest) & (sigma < SIGMA.highest)

@@ -37,7 +37,7 @@ def save(figure: Figure, path: str | Path, *, overwrite: bool = False) -> None:
     if extension not in set(FigureCanvasBase.get_supported_filetypes()) - {"pgf"}:
         raise InputError(f"{path} does not end in an image format. Use .png, .pdf, .svg or .jpg.")
     for axes in figure.axes:
-        axes.minorticks_off()  # on logarithmic axes they take a third of the time to draw
+        axes.minorticks_off()  # on logarithmic axes they are slow to draw
     with staged_file(path, overwrite) as scratch:
         figure.savefig(scratch, format=extension, dpi=110)
 
