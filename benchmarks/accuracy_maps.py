@@ -24,7 +24,12 @@ def sightlines_per_gain(reference: Reference, truth: lyamap.Grid, name: str, spa
         for seed in range(6):
             survey = lyamap.observe(truth, name, spacing=spacing / more**0.5, seed=seed)
             points.append(
-                (np.arctanh(ruled(reference, truth, lyamap.reconstruct(survey, "wiener", cell=0.5))[0]), np.log(more))
+                (
+                    np.arctanh(
+                        ruled(reference, truth, lyamap.reconstruct(survey, "wiener", cell=0.5, tune=True, seed=1))[0]
+                    ),
+                    np.log(more),
+                )
             )
     z, log_more = np.transpose(points)
     return 1 / np.polyfit(log_more, z, 1)[0]
@@ -32,12 +37,9 @@ def sightlines_per_gain(reference: Reference, truth: lyamap.Grid, name: str, spa
 
 def compare(reference: Reference, truth: lyamap.Grid, label: str, surveys: list, slope: float) -> None:
     """Print each method's mean scores."""
-    print(f"\n{label}: r, rms error, web, slope, void completeness, purity, eigenvalue r; extra sightlines")
+    print(f"\n{label}: r, rms error, web, slope, completeness, purity, eigenvalue r; tuned Wiener's extra sightlines")
     baseline = None
-    for method, tune in [
-        *((method, False) for method in METHODS),
-        *([("wiener", True), ("orca", True)] * (label == "PFS")),
-    ]:
+    for method, tune in [("wiener", True), *((method, False) for method in METHODS)]:
         rows = []
         for survey in surveys:
             flux_map = lyamap.reconstruct(survey, method, cell=0.5, tune=tune, seed=1)

@@ -13,6 +13,8 @@ from astropy.table import Table
 from lyamap import Box, Cosmology, Grid, Sightlines
 
 COSMOLOGY = Cosmology(0.3, 0.685)
+FIXTURES = Path(__file__).parent / "fixtures"
+CASES = FIXTURES / "cases"
 SHARED = Path(__file__).parents[2] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data in ../shared is absent")
 

@@ -79,7 +79,7 @@ def write_swift(path, kinds, side):
             columns["Masses"] = values["mass"] / H, 0
             if kind == 0:
                 columns["Densities"] = values["density"] * H**2, -3
-                columns["SmoothingLengths"] = values["support"] / H / 1.936492, 1
+                columns["SmoothingLengths"] = values["support"] / H / 1.825742, 1  # twice the kernel's sigma
                 columns["InternalEnergies"] = ENERGY_PER_KELVIN * values["temperature"] * A**2, -2
             if "neutral" in values:
                 file["SubgridScheme/NamedColumns/SpeciesFractions"] = np.array([b"HI", b"HII"])

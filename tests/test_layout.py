@@ -1,12 +1,16 @@
-"""Imports point down the layers, and heavy libraries load late."""
+"""Imports point down the layers, heavy libraries load late, and public names are documented."""
 
-import re
+import ast
+import inspect
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import lyamap
 
+SOURCE = Path(lyamap.__file__).parent
 LAYERS = [
     {"cli"},
     {"workflows"},
@@ -17,17 +21,43 @@ LAYERS = [
     {"numerics"},
     {"core"},
 ]
+DEPTH = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+
+
+def imported(text, package):
+    """The dotted names, below lyamap, that a module of this package imports in any way."""
+    names = set()
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            base = ["lyamap", package][: 3 - node.level] if node.level else []
+            names |= {".".join([*base, *filter(None, [node.module]), alias.name]) for alias in node.names}
+    return {name.partition(".")[2] for name in names if name.split(".")[0] == "lyamap"}
+
+
+def upward(text, package):
+    others = {name.split(".")[0] for name in imported(text, package)} - {package}
+    return {other for other in others if DEPTH.get(other, -1) <= DEPTH[package]}
 
 
 def test_imports_point_down():
-    depth = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    pairs = {
-        (path.parent.name, imported)
-        for path in Path(lyamap.__file__).parent.glob("*/*.py")
-        for imported in re.findall(r"(?:from|import) lyamap\.(\w+)", path.read_text())
-    }
-    assert len(pairs) > 20
-    assert [(a, b) for a, b in pairs if a != b and depth[b] <= depth[a]] == []
+    found = {path: upward(path.read_text(), path.parent.name) for path in SOURCE.glob("*/*.py")}
+    assert len(found) > 100 and {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from lyamap import read",
+        "from lyamap import io",
+        "import lyamap",
+        "from ..io import grid",
+        "import lyamap.mock.model",
+    ],
+)
+def test_that_check_sees_every_form_of_import(line):
+    assert upward(line, "stats")
 
 
 def test_the_command_line_starts_without_heavy_libraries():
@@ -35,5 +65,6 @@ def test_the_command_line_starts_without_heavy_libraries():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_every_public_name_loads_and_is_documented():
-    assert all(getattr(lyamap, name).__doc__ for name in lyamap.__all__)
+@pytest.mark.parametrize("name", sorted(set(lyamap.__all__) - {"__version__"}))
+def test_every_public_name_has_a_docstring_in_its_source(name):
+    assert ast.get_docstring(ast.parse(inspect.getsource(getattr(lyamap, name))).body[0])

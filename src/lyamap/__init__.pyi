@@ -3,6 +3,7 @@ from .core.cosmology import Cosmology as Cosmology
 from .core.errors import ConvergenceError as ConvergenceError
 from .core.errors import InputError as InputError
 from .core.errors import LyamapError as LyamapError
+from .core.errors import LyamapWarning as LyamapWarning
 from .core.grid import Grid as Grid
 from .core.sightlines import Sightlines as Sightlines
 from .core.version import __version__ as __version__

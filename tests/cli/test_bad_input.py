@@ -171,11 +171,11 @@ def test_a_full_disk_leaves_the_old_file(command, files, room):
     assert Path("out").read_text() == "precious" and not list(Path().glob(".lyamap-*"))
 
 
-@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129)])
 def test_a_stop_during_a_write_leaves_the_old_file(command, files, name, status):
     script = (
-        "import lyamap.cli, signal; from lyamap.io.sink import _Sink; write = _Sink.write;"
-        f"_Sink.write = lambda *given: (signal.raise_signal(signal.{name}), write(*given))[1]; lyamap.cli.main()"
+        "import lyamap.cli, os, signal; from lyamap.io.sink import _PatientFile as File; write = File.write;"
+        f"File.write = lambda *given: (os.kill(os.getpid(), signal.{name}), write(*given))[1]; lyamap.cli.main()"
     )
     Path("out").write_text("precious")
     line = [sys.executable, "-c", script, "observe", "grid.h5", "-o", "out", "--overwrite"]

@@ -7,7 +7,7 @@ from helpers import ragged_survey
 
 import lyamap
 from lyamap import InputError, LyamapError
-from lyamap.io.output import staged
+from lyamap.io.output import staged_file
 from lyamap.mock.training import METHODS
 
 
@@ -71,7 +71,7 @@ def test_attributes_as_other_programs_write_them_are_read(tmp_path):
 )
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, failure, raised):
     (tmp_path / "a").write_text("old")
-    with pytest.raises(raised), staged(tmp_path, True, ["a"]) as scratch:
-        (scratch / "a").write_text("new")
+    with pytest.raises(raised), staged_file(tmp_path / "a", True) as scratch:
+        scratch.write_text("new")
         raise failure
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]

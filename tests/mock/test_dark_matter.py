@@ -38,10 +38,49 @@ def test_2lpt_is_refused_unless_the_user_insists(models, ready):
         require_dark_matter(ready, changed(grid, np.ones_like))
 
 
-@pytest.mark.parametrize("factor", [0, -1, 3**-0.5, 3**0.5])
+@pytest.mark.parametrize("factor", [0, -1, 3**-0.5, 3**0.5, 0.685, 1 / 0.685])
 def test_velocities_in_another_convention_are_refused(models, box_b, factor):
-    with pytest.raises(InputError, match="infall"):
-        models["neural-bam"].paint(moving(box_b, factor * box_b["dm_velocity_z"]))
+    wrong = replace(box_b, fields={**box_b.fields, "dm_velocity_z": factor * box_b["dm_velocity_z"]})
+    with pytest.raises(InputError, match="times what continuity gives") as refusal:
+        models["neural-bam"].paint(wrong)
+    assert float(str(refusal.value).split(" is ")[1].split()[0]) == pytest.approx(factor, rel=0.08)
+    with pytest.raises(InputError, match="dm_velocity_z is"):
+        lyamap.train(wrong, "fgpa")
+
+
+@pytest.mark.parametrize("shape", [(16, 64, 64), (64, 64, 16)])
+@pytest.mark.parametrize("periodic", [True, False])
+def test_a_slab_is_refused_for_gross_errors_and_says_that_it_is_small(models, box_b, shape, periodic):
+    density, velocity = (box_b[name][tuple(map(slice, shape))] for name in ("dm_density", "dm_velocity_z"))
+    box = lyamap.Box([n * 50 / 64 for n in shape], shape, periodic)
+
+    def paint(factor):
+        fields = {"dm_density": density / density.mean(), "dm_velocity_z": factor * velocity}
+        return models["fgpa"].paint(replace(box_b, box=box, fields=fields))
+
+    with pytest.warns(lyamap.LyamapWarning, match="too small"):
+        paint(1)
+    for factor in (0, -1):
+        with pytest.raises(InputError, match="continuity"):
+            paint(factor)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"cosmology": lyamap.Cosmology(0.4, 0.685, 0.047)}, "omega_m is 0.4, not 0.3"),
+        ({"sigma_8": 1.0}, "sigma_8 is 1, not 0.8"),
+    ],
+)
+def test_another_cosmology_is_named(ready, settings, words):
+    with pytest.raises(InputError, match=f"another cosmology.*{words}"):
+        ready.paint(lyamap.evolve(box=25, cells=32, redshift=2, seed=1, **settings))
+
+
+def test_a_close_cosmology_is_painted_and_named(ready):
+    planck = lyamap.Cosmology(0.3152, 0.6736, 0.0493)
+    with pytest.warns(lyamap.LyamapWarning, match="omega_m is 0.3152"):
+        ready.paint(lyamap.evolve(box=25, cells=32, redshift=2, seed=1, cosmology=planck))
 
 
 def test_any_box_of_the_same_kind_passes(models, ready, box_b):

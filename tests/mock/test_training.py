@@ -160,3 +160,24 @@ def test_the_fgpa_recovers_its_own_formula(small):
 def test_impossible_settings_are_refused(small, options, words):
     with pytest.raises(InputError, match=words):
         lyamap.train(small, **options)
+
+
+def test_training_does_not_depend_on_a_few_cells_that_rule_the_mean_of_hi(box_a, box_b, models):
+    hi = box_a["hi_density"].copy()
+    hi[hi >= np.sort(hi, axis=None)[-3]] *= 1e7
+    model = lyamap.train(replace(box_a, fields={**box_a.fields, "hi_density": hi / hi.mean()}), "hydro-bam", seed=1)
+    assert np.median(hi / hi.mean()) < 1e-3
+    errors = [
+        np.std(one.paint(box_b, seed=1)["flux_redshift"] - box_b["flux_redshift"])
+        for one in (model, models["hydro-bam"])
+    ]
+    assert errors[0] == pytest.approx(errors[1], rel=0.05)
+
+
+@needs_shared
+def test_the_large_scale_bias_holds_in_coarse_cells():
+    reference = lyamap.prepare(nyx("snapshot_a_z2.0"), 32, mean_flux=0.872)
+    solved = lyamap.evolve(lyamap.read(nyx("linear_a")), cells=32, redshift=2, particles=1)
+    dark = lyamap.evolve(box=250, cells=160, redshift=2, seed=1, particles=1, velocities="z")
+    mock = lyamap.train(reference, dark_matter=solved, seed=1).paint(dark, seed=1)
+    assert lyamap.linear_bias(mock, matter=dark).bias == pytest.approx(-0.05, abs=0.01)  # as in cells half as wide

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from astropy import constants, units
 from helpers import SHARED, needs_shared
-from scipy.optimize import brentq
 from scipy.special import voigt_profile
 from snapshot_files import COSMOLOGY, REDSHIFT, cubic_spline
 
@@ -48,13 +47,17 @@ def test_uniform_gas_has_the_gunn_peterson_depth(temperature):
     assert optical_depth(*gas, Line.of(0.1, COSMOLOGY, REDSHIFT)) == pytest.approx(gunn_peterson(1e-11), rel=5e-4)
 
 
-@pytest.mark.parametrize(("hydrogen", "temperature"), [(1e-5, 1e4), (1e-3, 1e6), (1.0, 8e3), (1e4, 2e4)])
-def test_the_neutral_fraction_balances_the_rates(hydrogen, temperature):
-    low, high, u = (temperature / 3.148) ** 0.5, (temperature / 7.036e5) ** 0.5, 13.6 * 11604.5 / temperature
-    recombination = 7.982e-11 / (low * (1 + low) ** 0.252 * (1 + high) ** 1.748)
-    collisions = 2.91e-8 * u**0.39 * np.exp(-u) / (0.232 + u)
-    truth = brentq(lambda x: (1.1579 - x) * hydrogen * (recombination * (1 - x) - collisions * x) - 1e-12 * x, 0, 1)
-    assert neutral_fraction(np.float32([hydrogen]), np.float32([temperature]), 1e-12) == pytest.approx(truth, rel=1e-3)
+# Case A recombination (Osterbrock & Ferland 2006, table 2.1) in cm^3/s: calculations, not the fit in use.
+@pytest.mark.parametrize(("temperature", "recombination"), [(5e3, 6.82e-13), (1e4, 4.18e-13), (2e4, 2.51e-13)])
+def test_thin_gas_balances_recombination_against_photoionisation(temperature, recombination):
+    found = neutral_fraction(np.float32([1e-5]), np.float32([temperature]), 1e-12)
+    assert found == pytest.approx(recombination * 1.158e-5 / 1e-12, rel=0.02)
+
+
+def test_dense_gas_is_half_ionised_by_collisions_near_16000_kelvin():
+    temperature = np.float32([1e4, 1.4e4, 1.8e4, 1e5])
+    cold, cool, warm, hot = neutral_fraction(np.full(4, 1e5, np.float32), temperature, 1e-12)
+    assert cold > 0.95 and cool > 0.5 > warm and 1e-5 < hot < 3e-5
 
 
 @needs_shared

@@ -72,8 +72,10 @@ def test_bias_and_beta_are_recovered_with_honest_errors():
     box, pulls = Box(200, (24,) * 3), []
     kx, ky, kz = wavevectors(box)
     for seed in range(60):
-        matter, noise = np.random.default_rng(seed).normal(0, 0.1, (2, *box.shape))
-        kaiser = -0.15 * (1 + 1.4 * kz**2 / np.maximum(kx**2 + ky**2 + kz**2, 1e-9))
+        rng, k2 = np.random.default_rng(seed), np.maximum(kx**2 + ky**2 + kz**2, 1e-9)
+        matter, noise = rng.normal(0, 0.1, (2, *box.shape))
+        across, along = rng.normal(0, 10, 2)  # the bias changes with scale, as the forest's does
+        kaiser = -0.15 * (1 + 1.4 * kz**2 / k2 + across * k2 + along * kz**2)
         flux = np.fft.ifftn(np.fft.fftn(matter) * kaiser).real + 0.1 * noise
         fit = lyamap.linear_bias(grid_of(200, delta_flux=flux, dm_density=1 + matter))
         pulls.append([(fit.bias + 0.15) / fit.bias_error, (fit.beta - 1.4) / fit.beta_error])
@@ -88,3 +90,25 @@ def test_the_flux_pdf_counts_every_cell():
 def test_grids_on_different_meshes_are_not_crossed():
     with pytest.raises(InputError, match="same box"):
         lyamap.power_spectrum(random_grid((4, 4, 4)), other=random_grid((4, 4, 5)))
+
+
+def test_beta_is_the_large_scale_limit():
+    box = Box(400, (48,) * 3)
+    kx, ky, kz = wavevectors(box)
+    matter, noise = np.random.default_rng(0).normal(0, 0.1, (2, *box.shape))
+    kaiser = -0.05 * (1 + 2.5 * kz**2 / np.maximum(kx**2 + ky**2 + kz**2, 1e-9) - 15 * kz**2)
+    flux = np.fft.ifftn(np.fft.fftn(matter) * kaiser).real + 0.01 * noise
+    fit = lyamap.linear_bias(grid_of(400, delta_flux=flux, dm_density=1 + matter))
+    assert fit.beta == pytest.approx(2.5, abs=0.15) and 0.02 < fit.beta_error < 0.1
+
+
+@pytest.mark.parametrize("side", [1000, 50, 333.3])
+@pytest.mark.parametrize("kind", [np.float64, np.float32])
+def test_bins_hold_their_lower_edge(side, kind):
+    spectrum = lyamap.power_spectrum(random_grid((32,) * 3, side))
+    edges = (np.arange(1, 16) * 2 * np.pi / side).astype(kind)
+    squares = sum(np.ix_(*[np.arange(-16, 16) ** 2] * 3))
+    assert spectrum.multipoles(edges).modes.tolist() == [
+        np.sum((n**2 <= squares) & (squares < (n + 1) ** 2)) for n in range(1, 15)
+    ]
+    assert np.all(spectrum.power_1d(edges).modes == 2 * 32**2)

@@ -67,6 +67,13 @@ def test_configs_as_people_type_them(tmp_path, seed):
     [
         ("corr_l_par = 2", "Line 12 has the unknown key corr_l_par"),
         ("corr_var_s = 0,05", "point for decimals"),
+        ("lx = 171.4 * 0.7", "one plain number"),
+        ("lx = 171.4*0.7", "Give a value"),
+        ("lx = 1 000", "one plain number"),
+        ("lx = 9 ly = 8", "one plain number"),
+        ("map_path = my results/map.bin", "in quotes"),
+        ("map-nx = 3", "unknown key map-nx"),
+        ("pixel_path pixels.bin", "unknown key"),
         ("map_nx = 2.5", "whole number"),
         ("lx = nan", "lx is nan"),
         ("lx =", "Give a value"),
@@ -82,3 +89,15 @@ def test_bad_configs_name_the_cause(survey, line, words):
     with pytest.raises(InputError, match=words):
         lyamap.dachshund("input.cfg", overwrite=True)
     assert not Path("map.bin").exists()
+
+
+def test_paths_are_what_was_typed(tmp_path):
+    (tmp_path / "a").write_text('map_path = "my results/map.bin"  # out\npixel_data_path = run#2/pixels.bin')
+    config = read_config(tmp_path / "a")
+    assert (config.map_path, config.pixel_data_path) == ("my results/map.bin", "run#2/pixels.bin")
+
+
+def test_a_sentinel_pixel_is_dropped_and_counted(survey):
+    np.append(np.fromfile("pixel_data.bin"), [5, 4, 9, 0.2, -999]).tofile("pixel_data.bin")
+    assert "less 1 with an impossible delta" in lyamap.dachshund("input.cfg")
+    assert abs(np.fromfile("map.bin")).max() < 1

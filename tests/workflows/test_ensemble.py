@@ -14,8 +14,9 @@ import pytest
 
 import lyamap
 from lyamap import InputError
+from lyamap.core.machine import machine_memory
 from lyamap.numerics.tiles import Tiling
-from lyamap.workflows.resources import local_cluster
+from lyamap.workflows.resources import Resources, local_cluster
 
 SETTINGS = {"count": 12, "box": 25, "seed": 5}
 
@@ -105,3 +106,19 @@ def test_losing_a_worker_does_not_change_the_result(cluster, tmp_path, expected)
     threading.Thread(target=kill).start()
     result = lyamap.ensemble("pm-z2", tmp_path, scheduler=cluster.scheduler_address, **SETTINGS)
     assert finished[0] < 12 and np.array_equal(result.members, expected.members)
+
+
+def test_a_clusters_workers_set_the_budget_and_keep_freed_memory(cluster, monkeypatch):
+    share = machine_memory() / 2
+    monkeypatch.setattr("lyamap.workflows.resources.machine_memory", lambda: 1e6)  # this process only
+    resources = Resources(scheduler=cluster.scheduler_address)
+    assert resources.budget == pytest.approx(share / 2)
+    code = (
+        "import numpy, resource\n"
+        "def faults():\n"
+        "    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt\n"
+        "    for _ in range(200): numpy.ones(2**17)\n"
+        "    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before"
+    )
+    exec(code, names := {})
+    assert next(resources.run(names["faults"], [()], 1, "Counting", 0)) < 2000  # 51,200 if each is mapped anew

@@ -164,7 +164,14 @@ def test_units_in_a_table_are_converted(ingested):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("ra;dec;z;delta;sigma\n1,5;2;2,3;0,1;0,2", "point for decimals"),
+        ("ra;dec;z;delta;sigma\n1,500;2;2,300;1;1", "decimals or thousands"),
+        ("ra,dec,z,delta,sigma\n1,5,2,2,3,0,1,0,2", "Line 2 has 9 cell"),
+        ("ra,dec,z,delta,sigma,snr\n1,2,2.3,0.2,4", "Line 2 has 5 cell"),
+        ("id,ra,dec,z,delta,sigma\n1,1,2,2.3,0.2,0.1\nTotal,1,2,2.3,0.2,0.1", "summary"),
+        ("ra,dec,z,delta,sigma\n1,2,2.7,0.1,0.2\n1,2,2.7,0.3,0.2", "the source's"),
+        ("ra,dec,z,wave,delta,sigma\n1,2,2.1,4000,0.1,0.2\n1,2,2.2,4001,0.3,0.2", "could both place"),
+        ("ra,dec,z,delta,Delta,sigma\n1,2,2.3,0.1,0.7,0.2", "could both be delta"),
+        ("ra,dec,z,delta,sigma [km/s]\n1,2,2.3,0.1,0.2", "km/s"),
         ("ra,dec,z,delta\n1,2,2.3,0.1", "No line names"),
         ("ra,dec,z,delta,sigma\n", "no pixels"),
         ("ra,dec,z,delta,sigma\n1,92,2.3,0.1,0.2", "declinations"),

@@ -6,14 +6,18 @@ import gc
 import os
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 from lyamap.cli import ensembles, files, gravity, maps, mocks, snapshots, statistics, structures, surveys
 from lyamap.cli.progress import progress_bars
-from lyamap.core.errors import InputError, LyamapError
+from lyamap.core.errors import InputError, LyamapError, LyamapWarning
+from lyamap.core.machine import keep_freed_memory
 from lyamap.core.version import __version__
+
+STOPS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGXCPU")]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -46,15 +50,31 @@ def main() -> None:
     """The program. A command is short-lived, so it skips work that only a long-lived process needs."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # jobs use their own threads, and idle BLAS threads spin
     gc.set_threshold(200_000)  # importing Numba makes so many objects that collecting them takes a quarter of the time
+    keep_freed_memory()
     atexit.register(gc.freeze)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a batch system's stop leaves no scratch files
+    for stop in STOPS:  # so that a batch system's stop or a closed terminal leaves no scratch files
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, _stop)
     run(sys.argv[1:])
+
+
+def _stop(number: int, _: object) -> None:
+    """Leave by an exception, and let no further signal interrupt the tidying up."""
+    for stop in STOPS:
+        signal.signal(stop, lambda *_: None)
+    sys.exit(128 + number)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(message, file=sys.stderr)
 
 
 def run(arguments: list[str]) -> None:
     """Run a command, and exit with 2 for bad input or 1 for a failed run."""
     try:
-        with progress_bars():
+        with progress_bars(), warnings.catch_warnings():
+            warnings.simplefilter("always", LyamapWarning)
+            warnings.showwarning = _show_warning
             app(arguments, prog_name="lyamap")
     except LyamapError as error:
         print(error, file=sys.stderr)

@@ -41,7 +41,7 @@ def plot(
     from lyamap.report import contents, panels
 
     require_writable(output, overwrite, [file])
-    item = read_field(file, field, ["delta_flux", "constrained"]) if field and kind(file) == "grid" else read(file)
+    item = read_field(file, field, ["delta_flux"]) if field and kind(file) == "grid" else read(file)
     table = None
     if catalogue:
         from lyamap.io.catalogue import read_catalogue

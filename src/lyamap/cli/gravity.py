@@ -34,11 +34,12 @@ def evolve(
     overwrite: Overwrite = False,
 ) -> None:
     """Make dark matter from a linear field, or from a seed."""
+    from lyamap.core.cosmology import FIDUCIAL
     from lyamap.io.grid import read_grid, write_grid
     from lyamap.io.output import require_writable
     from lyamap.io.spectrum import read_spectrum
     from lyamap.simulation import evolve
-    from lyamap.simulation.spectrum import FIDUCIAL, SOURCES
+    from lyamap.simulation.spectrum import SOURCES
 
     table = Path(spectrum) if spectrum is not None and spectrum.lower() not in SOURCES else None
     require_writable(output, overwrite, [path for path in (linear, table) if path])

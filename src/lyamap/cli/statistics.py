@@ -27,16 +27,16 @@ def stats(
     """Write a field's spectra, correlation function and PDF."""
     from lyamap.core.grid import main_field
     from lyamap.io.grid import field_names, read_field, read_grid
-    from lyamap.io.output import require_folder
-    from lyamap.report.summary import FILES, write_summary
+    from lyamap.report.summary import REPORT, write_summary
     from lyamap.stats.bias import MATTER
     from lyamap.stats.summary import summarise
 
-    require_folder(output, FILES, overwrite)
+    REPORT.require_free(output, overwrite)
     edges = numbers("--k-edges", k_edges)
     field = field or main_field(field_names(grid))
     names = [field, *([cross_field] if cross_field and not cross else []), *({MATTER} & set(field_names(grid)))]
-    own, other = read_grid(grid, names), read_field(cross, cross_field or field, [MATTER]) if cross else None
+    own = read_grid(grid, [*names, *({"constrained"} & set(field_names(grid)))])
+    other = read_field(cross, cross_field or field, [MATTER]) if cross else None
     summary = summarise(
         own,
         field,
@@ -59,11 +59,10 @@ def validate(
 ) -> None:
     """Compare mocks with the true simulation."""
     from lyamap.io.grid import read_grid
-    from lyamap.io.output import require_folder
-    from lyamap.report.validation import FILES, validation_table, write_validation
+    from lyamap.report.validation import REPORT, validation_table, write_validation
     from lyamap.stats import validation
 
-    require_folder(output, FILES, overwrite)
+    REPORT.require_free(output, overwrite)
     result = validation.validate(map(read_grid, mocks), read_grid(truth), field)
     write_validation(result, output, overwrite=overwrite)
     print(validation_table(result))

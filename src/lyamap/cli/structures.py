@@ -41,9 +41,7 @@ def web(
 
     require_writable(output, overwrite, [grid])
     settings = given(smoothing_sigma=smoothing_sigma, threshold=threshold, void_fraction=void_fraction)
-    result = find_web(
-        read_field(grid, field, ["constrained"]), field, eigenvalues=eigenvalues, eigenvectors=eigenvectors, **settings
-    )
+    result = find_web(read_field(grid, field), field, eigenvalues=eigenvalues, eigenvectors=eigenvectors, **settings)
     write_grid(result, output, overwrite)
 
 
@@ -98,6 +96,10 @@ def _catalogue(
 
     require_writable(output, overwrite, [path])
     catalogue_format(output)
+    if summary:
+        from lyamap.report.populations import REPORT
+
+        REPORT.require_free(summary, overwrite)
     grid = read_field(path, field, COMPANIONS)
     table = find(grid, field, **settings)
     if summary:
@@ -105,7 +107,7 @@ def _catalogue(
         from lyamap.report.populations import write_population
         from lyamap.structure.populations import radius_function, stacked_profile
 
-        radii, profile = radius_function(table, grid.box), stacked_profile(table, grid, field)
+        radii, profile = radius_function(table, grid), stacked_profile(table, grid, field)
         write_population(radii, profile, summary, blinding=blinding_of(grid.attributes), overwrite=overwrite)
     write_catalogue(table, output, overwrite)
     outcome = (
@@ -129,14 +131,18 @@ def score(
     """Compare a map, its web and its voids with the truth."""
     from lyamap.io.catalogue import read_catalogue
     from lyamap.io.grid import read_field
-    from lyamap.io.output import require_folder
-    from lyamap.report.score import FILES, score_table, write_score
+    from lyamap.report.score import REPORT, score_table, write_score
     from lyamap.structure import scores
 
-    require_folder(output, FILES, overwrite)
+    REPORT.require_free(output, overwrite)
     tables = (read_catalogue(catalogues[0]), read_catalogue(catalogues[1])) if catalogues else None
     result = scores.score(
-        read_field(grid, field), read_field(truth, truth_field), smoothing_sigma=smoothing_sigma, catalogues=tables
+        read_field(grid, field),
+        read_field(truth, truth_field),
+        field=field,
+        truth_field=truth_field,
+        smoothing_sigma=smoothing_sigma,
+        catalogues=tables,
     )
     write_score(result, output, overwrite=overwrite)
     print(score_table(result))

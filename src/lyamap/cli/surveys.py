@@ -13,7 +13,8 @@ Range = tuple[float, float] | None
 
 def ingest(
     deltas: Annotated[
-        list[Path], Argument(metavar="DELTAS...", help="picca files, folders or globs; tables; or pixel files.")
+        list[Path],
+        Argument(metavar="DELTAS...", help="picca or QSOnic files, folders or globs; tables; or pixel files."),
     ],
     output: Output,
     redshift: Annotated[Range, Option(metavar="MIN MAX", help="Keep pixels in this range.")] = None,
@@ -23,7 +24,7 @@ def ingest(
     snr_min: Annotated[float | None, Option(help="Keep forests with this mean S/N per Angstrom.")] = None,
     rebin: Annotated[float | None, Option(help="Average pixels in bins of this many Angstrom.")] = None,
     sigma_floor: Annotated[float | None, Option(help="Raise any smaller sigma to this.")] = None,
-    frame: Annotated[str, Option(help="comoving or clamato.")] = "comoving",
+    frame: Annotated[str | None, Option(help="comoving (the default) or clamato.")] = None,
     omega_m: Annotated[float | None, Option(help="For distances; 0.31 by default.")] = None,
     hubble: Annotated[float | None, Option(help="Recorded only, since lengths are Mpc/h; 0.7 by default.")] = None,
     resolution_sigma: Annotated[float | None, Option(help="The spectrograph's, in Mpc/h; 0.7 by default.")] = None,
@@ -38,9 +39,10 @@ def ingest(
 ) -> None:
     """Turn a real survey's deltas into sightlines."""
     from lyamap.io.output import require_writable
+    from lyamap.io.pixel_files import find_files
     from lyamap.io.sightlines import write_sightlines
     from lyamap.report.ingestion import describe_ingestion
-    from lyamap.workflows.ingest import find_files, ingest
+    from lyamap.workflows.ingest import ingest
 
     require_writable(output, overwrite, files := find_files(deltas))
     settings = given(redshift=redshift, ra=ra, dec=dec, rest_wavelength=rest_wavelength, snr_min=snr_min)
@@ -78,7 +80,7 @@ def export(
 ) -> None:
     """Write a file for another program."""
     from lyamap.io.files import kind, read
-    from lyamap.io.grid import read_field, read_grid
+    from lyamap.io.grid import read_field
     from lyamap.io.output import require_writable
     from lyamap.workflows.export import export, export_quickquasars
 
@@ -96,5 +98,5 @@ def export(
     if kind(file) == "model":
         raise InputError(f"{file} is a model file.\nGive a grid, sightlines or a catalogue.")
     export(
-        read_grid(file, [field]) if field and kind(file) != "catalogue" else read(file), to, output, overwrite=overwrite
+        read_field(file, field) if field and kind(file) != "catalogue" else read(file), to, output, overwrite=overwrite
     )

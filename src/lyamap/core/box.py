@@ -9,14 +9,15 @@ from numpy.typing import ArrayLike
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError, require_positive
+from lyamap.core.fields import plain
 
 
 def side_lengths(size: ArrayLike) -> tuple[float, ...]:
     """Three checked lengths, from three or from a cube's one."""
-    sides = np.ravel(size).astype(float)
-    if len(sides) not in (1, 3) or not np.all((sides > 0) & (sides < 1e12)):
+    sides = plain("box_size", size, "Mpc/h").ravel()
+    if sides.dtype.kind not in "iuf" or len(sides) not in (1, 3) or not np.all((sides > 0) & (sides < 1e12)):
         raise InputError(f"box_size is {sides.tolist()}. Give three lengths between 0 and 1e12, in Mpc/h.")
-    return tuple(np.broadcast_to(sides, 3).tolist())
+    return tuple(np.broadcast_to(sides, 3).astype(float).tolist())
 
 
 def by(values: Iterable[float]) -> str:

@@ -34,3 +34,6 @@ class Cosmology:
     def length_per_angstrom(self, redshift: float) -> float:
         """Comoving Mpc/h along the forest for each Angstrom of observed wavelength."""
         return LIGHT_SPEED / (LYMAN_ALPHA * self.hubble_rate(redshift))
+
+
+FIDUCIAL = Cosmology(0.3, 0.685, 0.047)  # that of the simulations that ship with the package

@@ -1,6 +1,7 @@
 """The fields that a grid can hold: their units and the values that they may take."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ DENSITY = Quantity("mean", 0, remedy="Store rho over its mean; add 1 to an overd
 VELOCITY = Quantity("km/s", -2e4, 2e4, "Store peculiar velocities in km/s.")
 FLUX = Quantity("1", -1e-4, 1 + 1e-4, "Store transmitted flux, from 0 to 1.", relative=True)
 CONTRAST = Quantity("1")
+LENGTH = Quantity("Mpc/h")
 
 QUANTITIES = {
     "flux_redshift": FLUX,
@@ -56,9 +58,35 @@ def quantity(name: str) -> Quantity:
     return QUANTITIES.get(name, CONTRAST if numbered else Quantity("unknown"))
 
 
+def plain(name: str, values: Any, units: str) -> NDArray[Any]:
+    """The values as a plain array in `units`. A unit is converted, and a masked value is refused."""
+    if np.any(mask := getattr(values, "mask", False)) and not callable(mask):
+        raise InputError(
+            f"{name} has {np.count_nonzero(mask)} masked value(s).\nFill or drop them. "
+            "In a grid, also add the field constrained, with 0 in those cells and 1 elsewhere."
+        )
+    if isinstance(values, list | tuple) and any(hasattr(value, "unit") for value in values[:3]):
+        return np.array([plain(name, value, units) for value in values])
+    unit = getattr(values, "unit", None) or getattr(values, "units", None)
+    if unit is None or units == "unknown":
+        return np.asarray(values)
+    import astropy.cosmology.units
+    import astropy.units as u
+
+    with u.add_enabled_units(astropy.cosmology.units):
+        wanted = u.Unit(re.sub(r"\bh\b", "littleh", "" if units in ("1", "mean") else units))
+        try:
+            return np.asarray(values) * u.Unit(str(unit).replace("dimensionless", "")).to(wanted)
+        except ValueError:
+            raise InputError(
+                f"{name} is in {unit}, which cannot be converted to {wanted or 'a pure number'}.\n"
+                "Convert it, and give plain numbers."
+            ) from None
+
+
 def checked(name: str, values: ArrayLike, kind: Quantity, dtype: type = np.float32) -> NDArray[Any]:
     """The values as a C-ordered array of `dtype`, once they are known to be finite and in range."""
-    array = np.asarray(values)
+    array = plain(name, values, kind.units)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} holds {array.dtype} values. Store real numbers.")
     if array.size == 0:

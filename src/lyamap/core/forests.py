@@ -12,9 +12,11 @@ from lyamap.core.errors import InputError
 from lyamap.core.fields import Quantity, checked
 from lyamap.core.sightlines import DELTA, SIGMA
 
+WILDEST_NOISE = 20  # sigmas
 RA = Quantity("deg", -360, 360, "Give right ascensions in degrees.")
 DEC = Quantity("deg", -90, 90, "Give declinations in degrees, from -90 to 90.")
 REDSHIFT = Quantity("1", 0.1, 7, "Give the absorption's redshift, from 0.1 to 7, or its wavelength in Angstrom.")
+FROM_WEIGHT = "sigma^2 = 1 / WEIGHT"  # a rule that still counts the forest's own variance as noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,7 @@ class Forests:
     `columns` has a row for each forest: `ra` and `dec` in degrees, and any of `id`, `source_redshift` and
     `continuum_sigma`. A pixel with no data has a delta that is not finite, or a sigma that is not finite and positive.
     `continuum_modes` counts the terms, mean then slope, that continuum fitting took from each forest.
+    `variance_factor` is the multiple of the forest's variance that was found in their weights.
     """
 
     columns: Mapping[str, NDArray[Any]] = field(repr=False)
@@ -34,6 +37,7 @@ class Forests:
     noise_rule: str = "sigma as given"
     blinding: str = "none"
     continuum_modes: int = 0
+    variance_factor: float | None = None
 
     def checked(self) -> "Forests":
         """These forests, once their places are known to be on the sky."""
@@ -63,10 +67,16 @@ class Forests:
 
 
 def has_data(delta: FloatArray, sigma: FloatArray) -> NDArray[np.bool_]:
-    """Which pixels carry data. A negative sigma is an error, since it suggests that columns are swapped."""
-    if np.any(negative := (sigma < 0) & np.isfinite(delta)):
+    """Which pixels carry data. One negative sigma among good ones, such as -999, marks a gap."""
+    negative = sigma[(sigma < 0) & np.isfinite(delta)]
+    if len(negative) and (len(np.unique(negative)) > 2 or not np.any(sigma > 0)):
         raise InputError(
-            f"sigma is negative in {negative.sum()} pixel(s), such as {sigma[negative][0]:.4g}.\n"
+            f"sigma is negative in {len(negative)} pixel(s), such as {negative[0]:.4g}.\n"
             "Check the order of the columns, and mark pixels without data by a sigma of 0 or NaN."
         )
     return (abs(delta) < DELTA.highest) & (sigma > SIGMA.lowest) & (sigma < SIGMA.highest)
+
+
+def is_possible(delta: FloatArray, sigma: FloatArray, mean_flux: FloatArray | float) -> NDArray[np.bool_]:
+    """Which deltas a spectrum can hold: a flux from 0 to 1, with room for noise and a bad continuum."""
+    return (delta > -2 - WILDEST_NOISE * sigma) & (delta < 3 / mean_flux + WILDEST_NOISE * sigma)

@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
@@ -78,8 +80,23 @@ class Grid:
     def __contains__(self, name: str) -> bool:
         return name in self.fields
 
+    @cached_property
+    def known(self) -> NDArray[np.bool_] | None:
+        """The cells that `constrained` marks, if there are any others."""
+        if "constrained" not in self or np.all(known := self["constrained"] > 0.5):
+            return None
+        if not known.any():
+            raise InputError(f"No cell of {self.source} is constrained. Make the map with smaller cells.")
+        return known
+
+    def known_values(self, name: str) -> FloatArray:
+        """A field's values in the constrained cells."""
+        return self[name] if self.known is None else self[name][self.known]
+
     def mean(self, name: str) -> float:
-        """The mean of a field, in its own units."""
+        """The mean of a field over the constrained cells, in its own units."""
+        if self.known is not None:
+            return float(self.known_values(name).mean(dtype=np.float64))
         return float(self[name].sum(axis=-1).sum(dtype=np.float64)) / self.box.cells
 
     def unit(self, name: str) -> float:
@@ -96,6 +113,20 @@ class Grid:
     def fingerprint(self, name: str) -> str:
         """A short hash of a field, by which a training box can be recognised later."""
         return hashlib.blake2b(self[name][0].tobytes() + self[name][:, 0].tobytes(), digest_size=8).hexdigest()
+
+
+def on_common_volume(first: Grid, second: Grid) -> tuple[Grid, Grid]:
+    """Two grids of one mesh, each constrained only where both are, and periodic only if both are."""
+    if first.known is None and second.known is None and first.box.periodic == second.box.periodic:
+        return first, second
+    masks = [grid.known for grid in (first, second) if grid.known is not None]
+    mask = {"constrained": np.all(masks, axis=0).astype(np.float32)} if masks else {}
+    periodic = first.box.periodic and second.box.periodic
+
+    def restricted(grid: Grid) -> Grid:
+        return replace(grid, box=replace(grid.box, periodic=periodic), fields={**grid.fields, **mask})
+
+    return restricted(first), restricted(second)
 
 
 def require_same_redshift(grid: Grid, truth: Grid) -> None:

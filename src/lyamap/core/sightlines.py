@@ -13,12 +13,13 @@ from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import by, side_lengths
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, require_positive
-from lyamap.core.fields import CONTRAST, Quantity, checked
+from lyamap.core.fields import LENGTH, Quantity, checked, plain
 from lyamap.core.sky import HIGHEST_REDSHIFT, ComovingFrame, Frame, frame_of
 
 PIXEL_ARRAYS = ("position", "delta", "sigma", "sightline")
 DELTA = Quantity("1", -1e12, 1e12, "Store F / mean F - 1.")
 SIGMA = Quantity("1", 1e-12, 1e15, "Every pixel needs a sigma from 1e-12 to 1e15; drop those that carry no data.")
+COLUMN_UNITS = {"ra": "deg", "dec": "deg", "continuum_sigma": "1"}
 INDEX = Quantity("1", 0, remedy="Number the sightlines from 0.")
 
 
@@ -58,12 +59,16 @@ class Sightlines:
             raise InputError("sightline holds fractions. Give each pixel the whole-number index of its sightline.")
         for name, value in {
             "box_size": side_lengths(self.box_size),
-            "position": checked("position", self.position, CONTRAST, np.float64),
+            "position": checked("position", self.position, LENGTH, np.float64),
             "delta": checked("delta", self.delta, DELTA),
             "sigma": checked("sigma", self.sigma, SIGMA),
             "sightline": np.asarray(self.sightline, np.int64),
         }.items():
             object.__setattr__(self, name, value)
+        columns = {
+            name: plain(name, values, COLUMN_UNITS.get(name, "unknown")) for name, values in self.columns.items()
+        }
+        object.__setattr__(self, "columns", columns)
         self._check_shapes()
         self._check_positions()
         frame_of(self.attributes)

@@ -1,24 +1,32 @@
 """Catalogues: astropy tables in the format that the extension names."""
 
 import warnings
-from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from astropy.table import Table
+from astropy.table import Column, Table
 
+from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
 from lyamap.core.fields import CONTRAST, Quantity, checked
+from lyamap.core.forests import DEC, RA
+from lyamap.io.columns import degrees, identities, in_unit, one_meaning
 from lyamap.io.output import staged_file
 from lyamap.io.reading import reading
-from lyamap.io.table import Names, in_unit, numbers, read_table
+from lyamap.io.table import find_columns, name_of, read_table
 
 FORMATS = {".fits": "fits", ".ecsv": "ascii.ecsv", ".csv": "ascii.csv"}
-COLUMNS = {"x": CONTRAST, "y": CONTRAST, "z": CONTRAST, "radius": Quantity("Mpc/h", 0, remedy="Give radii in Mpc/h.")}
+RADIUS = Quantity("Mpc/h", 0, remedy="Give radii in Mpc/h.")
+SPHERE = {"x": CONTRAST, "y": CONTRAST, "z": CONTRAST, "radius": RADIUS}
+ANGLES = {"ra": ("ra", "target_ra", "raj2000"), "dec": ("dec", "target_dec", "dej2000", "decj2000")}
+REDSHIFTS = ("redshift", "z", "z_qso", "z_qso_rsd", "z_spec")
+QUASAR_REDSHIFT = Quantity("1", 0, 7, "Give quasar redshifts from 0 to 7.")
+QUASAR_IDS = ("mockid", "targetid", "los_id", "thing_id", "id")
 
 
 def catalogue_format(path: Path) -> str:
-    """Astropy's name for the format of a catalogue file."""
+    """Astropy's name for the format in which a catalogue is written."""
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"{path} does not end in a catalogue format. Use {', '.join(FORMATS)}.")
     return FORMATS[path.suffix.lower()]
@@ -33,17 +41,65 @@ def write_catalogue(catalogue: Table, path: Path, overwrite: bool) -> None:
 def write_table(table: Table, path: Path, kind: str) -> None:
     """Write a table in astropy's format `kind`."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Keyword name")  # long names become HIERARCH cards, which is as intended
+        warnings.filterwarnings("ignore", "Keyword name")  # long names become HIERARCH cards
         table.write(path, format=kind)
 
 
-def read_catalogue(path: str | Path, columns: Mapping[str, Quantity] = COLUMNS, aliases: Names | None = None) -> Table:
-    """Read a table whose `columns`, in any letter case, are by default x, y, z and radius in Mpc/h."""
+def read_catalogue(path: str | Path) -> Table:
+    """Read a table of spheres, with the columns x, y, z and radius in Mpc/h."""
     path = Path(path)
-    kind = catalogue_format(path)
     with reading(path):
-        table = read_table(path, kind, {name: (aliases or {}).get(name, [name]) for name in columns})
-        for name, quantity in columns.items():
-            values = in_unit(table[name], "deg") if quantity.units == "deg" else numbers(table[name])
-            table[name] = checked(name, values, quantity, np.float64) if len(table) else values
+        table = read_table(path, {name: [name] for name in SPHERE})
+        for name, kind in SPHERE.items():
+            columns = find_columns(table, [name])
+            values = one_meaning(name, columns, partial(in_unit, unit="Mpc/h"))
+            table.remove_columns([column.name for column in columns[1:]])
+            table.rename_column(columns[0].name, name)
+            table[name] = checked(name, values, kind, np.float64) if len(table) else values
+        table.meta.pop("comments", None)
+        if blinding := stated_blinding(table):
+            table.meta["blinding"] = blinding
     return table
+
+
+def stated_blinding(table: Table) -> str | None:
+    """The blinding schemes that a table's header or its column names."""
+    names = {str(table.meta.get("blinding", "none"))}
+    for column in find_columns(table, ["blinding"]):
+        names.update(np.unique(np.ma.compressed(column)).astype(str).tolist())
+    return " ".join(sorted(name for name in names if name.lower() not in ("none", ""))) or None
+
+
+def sky_angles(table: Table) -> dict[str, FloatArray]:
+    """A table's `ra` and `dec`, in degrees."""
+    return {
+        name: one_meaning(name, find_columns(table, aliases), partial(degrees, hours=name == "ra"))
+        for name, aliases in ANGLES.items()
+    }
+
+
+def redshift_columns(table: Table, aliases: tuple[str, ...]) -> list[Column]:
+    """The columns with these names. Beside x and y, a column z is a coordinate."""
+    in_box = {"x", "y"} <= {name_of(label) for label in table.colnames}
+    others = find_columns(table, [alias for alias in aliases if alias != "z"])
+    return others if in_box and others else find_columns(table, aliases)
+
+
+def read_quasars(path: Path) -> tuple[FloatArray, FloatArray, FloatArray, IntArray | None]:
+    """A catalogue's ra and dec in degrees, its redshifts, and its IDs if it has any."""
+    with reading(path):
+        table = read_table(path, {**ANGLES, "redshift": REDSHIFTS})
+        angles = sky_angles(table)
+        ra = checked("ra", angles["ra"], RA, np.float64) % 360
+        dec = checked("dec", angles["dec"], DEC, np.float64)
+        columns = redshift_columns(table, REDSHIFTS)
+        values = one_meaning("the redshift", columns, partial(in_unit, unit="1"))
+        redshift = checked("redshift", values, QUASAR_REDSHIFT, np.float64)
+        if not (columns := find_columns(table, QUASAR_IDS)):
+            return ra, dec, redshift, None
+        ids = identities(columns[0]).get("id")
+        if ids is None or len(np.unique(ids)) < len(table):
+            raise InputError(
+                f"The column {columns[0].name} does not hold distinct whole numbers. Give each quasar its own."
+            )
+        return ra, dec, redshift, ids

@@ -7,12 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.errors import InputError, require_memory, require_positive
+from lyamap.core.errors import InputError, require_positive
 from lyamap.core.forests import REDSHIFT
+from lyamap.core.machine import require_memory
 from lyamap.io.reading import reading
 
 ROW, COUNT = 40, 4  # bytes
 LARGEST_CONFIG = 1e6  # bytes
+ENTRY = re.compile(r"([\w.-]*)\s*([=:,;]?)\s*(.*)")
+VALUE = re.compile(r"""("[^"]*"|'[^']*'|\S*)\s*(.*)""")
+CONTINUES = re.compile(r"^([-+*/^x\u00d7.,]|e[-+]?)?\s*\(?\.?\d|^[*^]|^/(?!/)|=")
 WORDS = {"true": 1, "yes": 1, "on": 1, "false": 0, "no": 0, "off": 0}
 
 
@@ -41,26 +45,44 @@ class Config:
 
 
 def read_config(path: Path) -> Config:
-    """Read `key = value` lines. Text after a value is ignored, as is a title, and the last duplicate wins."""
+    """Read `key = value` lines. Words after a number are ignored, as is a title, and the last duplicate wins."""
     kinds, values = {key.name: type(key.default) for key in fields(Config)}, {}
     with reading(path):
         if path.stat().st_size > LARGEST_CONFIG:
             raise InputError(f"It is larger than {LARGEST_CONFIG / 1e6:g} MB. Give dachshund's configuration file.")
         for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
-            if not (parts := re.match(r"""\s*(\w+)\s*([=:,;]?)\s*("[^"]*"|'[^']*'|[^\s#]*)""", line)):
-                continue
-            if (key := parts[1].lower()) in kinds:
-                values[key] = _value(f"Line {number}: {key}", parts[3].strip("\"'"), kinds[key], key)
-            elif parts[2] == "=" or (values and re.match(r"[-+.]?\d", parts[3])):
-                raise InputError(f"Line {number} has the unknown key {parts[1]}.\nUse one of: {', '.join(kinds)}.")
+            content = re.sub(r"(^|\s)#.*", "", line).strip()
+            key, mark, text = ENTRY.fullmatch(content).groups()  # type: ignore[union-attr]
+            if key.lower() in kinds:
+                key = key.lower()
+                values[key] = _value(f"Line {number}: {key}", text, kinds[key], key)
+            elif "=" in content or _looks_like_entry(key, mark, text, bool(values)):
+                raise InputError(
+                    f"Line {number} has the unknown key {content.partition('=')[0].strip()[:40]}.\n"
+                    f"Use one of: {', '.join(kinds)}. Start a remark with #."
+                )
         if not values:
             raise InputError("It sets none of dachshund's keys. Give lines such as map_nx = 60.")
     return Config(**values)  # type: ignore[arg-type]
 
 
-def _value(name: str, text: str, kind: type, key: str) -> float | str:
+def _looks_like_entry(key: str, mark: str, text: str, after_entries: bool) -> bool:
+    """Whether a line without an equals sign is more than a title."""
+    one_value = bool(re.fullmatch(r"[-+.]?\d\S*|\S+\.bin", text))
+    return ("_" in key and bool(text)) or (one_value and bool(mark or after_entries))
+
+
+def _value(name: str, typed: str, kind: type, key: str) -> float | str:
+    """A value. Words may follow a number, as they may in dachshund, but no arithmetic or key may."""
+    text, rest = VALUE.fullmatch(typed).groups()  # type: ignore[union-attr]
+    text = text.strip("\"'")
     if kind is str and text:
+        if rest.strip(" ,;"):
+            raise InputError(f"{name} is {typed!r}. Put a path with spaces in quotes, and a remark after #.")
         return text
+    text, _, remark = text.partition("#")
+    if not remark and CONTINUES.search(rest):
+        raise InputError(f"{name} is {typed!r}. Give one plain number on the line, and a remark after #.")
     switch = key.startswith(("option", "solve"))
     try:
         value = float(WORDS.get(text.lower(), text.rstrip(",;")) if switch else text.rstrip(",;"))
@@ -93,5 +115,5 @@ def sky_columns(values: FloatArray) -> FloatArray | None:
     """The same values as whole columns of RA, Dec, redshift, sigma and delta, if they make sense that way."""
     ra, dec, redshift, sigma, _ = columns = values.reshape(5, -1)
     in_forest = (redshift >= 1) & (redshift <= REDSHIFT.highest)
-    plausible = np.all((abs(ra) <= 360) & (abs(dec) <= 90) & in_forest) and not np.any(sigma < 0)
+    plausible = np.all((abs(ra) <= 360) & (abs(dec) <= 90) & in_forest) and np.mean(sigma < 0) < 0.1
     return columns if plausible and len(values) > 4 else None

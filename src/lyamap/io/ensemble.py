@@ -2,9 +2,9 @@
 
 import csv
 import json
-import shutil
-from collections.abc import Mapping
-from contextlib import suppress
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,73 +15,147 @@ from lyamap.core.arrays import FloatArray
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError
 from lyamap.io import hdf5
-from lyamap.io.output import SCRATCH_PREFIX, staged, staged_file
-from lyamap.io.reading import reading
+from lyamap.io.output import Output, locked, scratch_in
+from lyamap.numerics.random import stream_key
 from lyamap.stats.ensemble import Ensemble
 
-SETTINGS, RESULTS = "settings.json", ("ensemble.h5", "mean.csv", "covariance.csv")
-MEMBERS = ("members/statistics_*.h5", "members/mock_*.h5")
+SETTINGS = "settings.json"
+RESULTS = ("ensemble.h5", "mean.csv", "covariance.csv")
+DECIDING = ("model", "box", "seed", "keep_boxes", "k_edges")  # the settings that members depend on
+
+
+def member_seed(seed: int, number: int) -> int:
+    """The seed of one member of the ensemble with this seed."""
+    return stream_key(seed, f"mock {number}") >> 1
+
+
+def member_file(kind: str, number: int) -> str:
+    """Where in the folder a member's "statistics" or "mock" is kept."""
+    return f"members/{kind}_{number:05d}.h5"
+
+
+@contextmanager
+def ensemble_folder(path: Path, redshift: float, cosmology: Cosmology) -> Iterator["EnsembleFolder"]:
+    """The folder, locked against other runs."""
+    Output(path, [SETTINGS], overwrite=True).require_free([SETTINGS])
+    with scratch_in(path, path) as scratch, locked(path):
+        (scratch / "members").mkdir()
+        yield EnsembleFolder(path, scratch, redshift, cosmology)
 
 
 class EnsembleFolder:
-    """Each file appears whole or not at all, and a member counts as done once its statistics can be read."""
+    """Files are written in `scratch` and then moved in. `earlier` holds the last run's settings.
 
-    def __init__(self, path: Path, redshift: float, cosmology: Cosmology) -> None:
-        self.path, self._epoch = path, (redshift, cosmology)
+    An earlier ensemble that is to be replaced stays whole until the first new member is ready.
+    """
 
-    def earlier_settings(self) -> dict[str, Any] | None:
-        """The settings of the run that made the folder, if there was one."""
-        if not (path := self.path / SETTINGS).exists():
-            return None
-        with reading(path):
-            return dict(json.loads(path.read_text()))
+    def __init__(self, path: Path, scratch: Path, redshift: float, cosmology: Cosmology) -> None:
+        self.path = path
+        self.scratch = scratch
+        self.earlier = _read_settings(path / SETTINGS)
+        self._epoch = (redshift, cosmology)
+        self._own = self._earlier_files()
+        self._stale: set[str] = set()
+        self._pending = [SETTINGS]
+        self._settings: Mapping[str, Any] = {}
 
-    def begin(self, settings: Mapping[str, Any], overwrite: bool) -> None:
-        """Carry on with the same settings, or start afresh. Only `overwrite` discards anything."""
-        ours = [path for name in (*MEMBERS, *RESULTS, SETTINGS) for path in self.path.glob(name)]
+    def _earlier_files(self) -> set[str]:
+        if not self.earlier:
+            return set()
+        own = {SETTINGS, *RESULTS}
+        for path in self.path.glob("members/*.h5"):
+            parts = re.fullmatch(r"(statistics|mock)_(\d{5})\.h5", path.name)
+            if not parts:
+                continue
+            seed = member_seed(self.earlier["seed"], int(parts[2]))
+            kept_box = self.earlier["keep_boxes"] and _seed_of(path) in (seed, None)
+            if parts[1] == "statistics" or kept_box:
+                own.add(f"members/{path.name}")
+        return own
+
+    def plan(self, settings: Mapping[str, Any], count: int, overwrite: bool) -> None:
+        """Refuse a run that could not carry on or, with `overwrite`, start again. Nothing changes."""
+        self._settings = json.loads(json.dumps(settings))
         if overwrite:
-            for path in ours:
-                path.unlink()
-        elif ours:
-            earlier, now = self.earlier_settings() or {}, json.loads(json.dumps(settings))
-            if name := next((name for name in now if name not in earlier or earlier[name] != now[name]), None):
+            self._stale = self._own - {SETTINGS}
+        elif self.earlier:
+            self._require_same_settings(count)
+        kinds = ("statistics", "mock") if settings["keep_boxes"] else ("statistics",)
+        members = {member_file(kind, n) for kind in kinds for n in range(1, count + 1)}
+        present = {f"members/{path.name}" for path in self.path.glob("members/*")}
+        names = [SETTINGS, *RESULTS, member_file("statistics", 1), *sorted(members & present)]
+        self._output().require_free(names)
+
+    def _require_same_settings(self, count: int) -> None:
+        for name in DECIDING:
+            if self.earlier[name] != self._settings[name]:
                 raise InputError(
-                    f"{self.path} was made with other settings: {name} was {earlier.get(name, 'not recorded')}, and "
-                    f"is now {now[name]}.\nUse the same settings or another folder, or add --overwrite to start again."
+                    f"{self.path} was made with other settings: {name} was {self.earlier[name]}, "
+                    f"and is now {self._settings[name]}.\n"
+                    "Use the same settings or another folder, or add --overwrite to start again."
                 )
-        for folder in (self.path, self.path / "members"):
-            for scratch in folder.glob(f"{SCRATCH_PREFIX}*"):
-                shutil.rmtree(scratch, ignore_errors=True)
-        with staged_file(self.path / SETTINGS, overwrite=True) as scratch:
-            scratch.write_text(json.dumps(settings, indent=1) + "\n")
+        if member_file("statistics", count + 1) in self._own:
+            raise InputError(f"{self.path} was made with other settings: it has over {count} mocks. Raise --count.")
 
-    def file(self, kind: str, number: int) -> Path:
-        """Where a member's "statistics" or "mock" is kept."""
-        return self.path / "members" / f"{kind}_{number:05d}.h5"
-
-    def member(self, number: int, with_mock: bool) -> dict[str, FloatArray] | None:
-        """A finished member's statistics."""
-        with suppress(OSError, KeyError, RuntimeError, ValueError), h5py.File(self.file("statistics", number)) as file:
-            if with_mock:
-                h5py.File(self.file("mock", number)).close()
+    def member(self, number: int) -> dict[str, FloatArray] | None:
+        """A finished member's statistics, if they can be read and were made from its own seed."""
+        statistics, mock = (member_file(kind, number) for kind in ("statistics", "mock"))
+        seed = member_seed(self._settings["seed"], number)
+        names = [statistics, mock] if self._settings["keep_boxes"] else [statistics]
+        if statistics in self._stale or any(_seed_of(self.path / name) != seed for name in names):
+            return None
+        with suppress(OSError, KeyError), h5py.File(self.path / statistics) as file:
             return {name: file[name][()] for name in ("k", "power", "mean_flux")}
         return None
 
-    def write_member(self, number: int, measured: Mapping[str, FloatArray], seed: int) -> None:
-        """Keep a member's statistics."""
-        with hdf5.created(self.file("statistics", number), "member", *self._epoch, {"seed": seed}, True) as file:
+    def write_member(self, number: int, measured: Mapping[str, FloatArray]) -> None:
+        """Keep a member's statistics, and the mock that its job left in the scratch folder."""
+        statistics, mock = (member_file(kind, number) for kind in ("statistics", "mock"))
+        attributes = {"seed": member_seed(self._settings["seed"], number)}
+
+        def content(file: h5py.File) -> None:
             for name, values in measured.items():
                 file.create_dataset(name, data=values, fletcher32=True)
 
-    def write_results(self, result: Ensemble, settings: Mapping[str, Any]) -> None:
+        hdf5.write_file(self.scratch / statistics, "member", *self._epoch, attributes, content)
+        self._keep([mock, statistics] if self._settings["keep_boxes"] else [statistics])
+
+    def write_results(self, result: Ensemble) -> None:
         """Write the mean and the covariance, as HDF5 and as CSV."""
+        settings, covariance = self._settings, result.covariance
         attributes = {"seed": settings["seed"], "settings": settings, "count": len(result.members)}
-        with staged(self.path, True, RESULTS) as scratch:
-            with hdf5.created(scratch / RESULTS[0], "ensemble", *self._epoch, attributes, False) as file:
-                file["statistic"] = np.array(result.statistic, "S")
-                file.update({name: getattr(result, name) for name in ("k", "members", "mean_flux", "mean")})
-                file["covariance"] = covariance = result.covariance
-            with (scratch / RESULTS[1]).open("w", newline="") as text:
-                rows = zip(result.statistic, result.k, result.mean, np.sqrt(np.diag(covariance)), strict=True)
-                csv.writer(text).writerows([("statistic", "k", "mean", "sigma"), *rows])
-            np.savetxt(scratch / RESULTS[2], covariance, "%.10g", ",")
+        arrays = {name: getattr(result, name) for name in ("k", "members", "mean_flux", "mean")}
+        arrays |= {"statistic": np.array(result.statistic, "S"), "covariance": covariance}
+        header = ("ensemble", *self._epoch, attributes)
+        hdf5.write_file(self.scratch / RESULTS[0], *header, lambda file: file.update(arrays))
+        sigma = np.sqrt(np.diag(covariance))
+        rows = zip(result.statistic, result.k, result.mean, sigma, strict=True)
+        with (self.scratch / RESULTS[1]).open("w", newline="") as text:
+            csv.writer(text).writerows([("statistic", "k", "mean", "sigma"), *rows])
+        np.savetxt(self.scratch / RESULTS[2], covariance, "%.10g", ",")
+        self._keep(list(RESULTS))
+
+    def _keep(self, names: list[str]) -> None:
+        if self._pending:
+            (self.scratch / SETTINGS).write_text(json.dumps(self._settings, indent=1) + "\n")
+        self._output().move_in(self.scratch, self._pending + names, self._stale)
+        self._pending, self._stale = [], set()
+
+    def _output(self) -> Output:
+        return Output(self.path, self._own, overwrite=True)
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    """An ensemble's settings. There are none if the file is absent, or is somebody else's."""
+    with suppress(OSError, ValueError):
+        settings = json.loads(path.read_text())
+        if isinstance(settings, dict) and settings.keys() >= {*DECIDING, "lyamap_version"}:
+            return settings
+    return {}
+
+
+def _seed_of(path: Path) -> int | None:
+    """The seed that a file records: -1 if it records none, and None if it cannot be opened."""
+    with suppress(OSError), h5py.File(path) as file:
+        return int(file.attrs.get("seed", -1))
+    return None

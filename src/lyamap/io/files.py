@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def kind(path: str | Path) -> str:
     """Whether a file is a "grid", "sightlines", a "model" or a "catalogue"."""
-    if Path(path).suffix.lower() in (".fits", ".ecsv", ".csv") and not h5py.is_hdf5(path):
+    if Path(path).name.lower().removesuffix(".gz").endswith((".fits", ".ecsv", ".csv")) and not h5py.is_hdf5(path):
         return "catalogue"
     with hdf5.opened(located(path)) as file:
         return hdf5.kind_of(file)

@@ -1,5 +1,6 @@
 """FITS files for other programs: cubes with a WCS, and tables of pixels."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,18 @@ from scipy.ndimage import map_coordinates
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
-from lyamap.core.errors import require_memory
+from lyamap.core.cosmology import Cosmology
 from lyamap.core.fields import quantity
 from lyamap.core.grid import Grid, main_field
+from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
 from lyamap.core.sky import Frame
 from lyamap.core.version import __version__
 
 KEYWORDS = {"mean_flux": "MEANFLUX", "blinding": "BLINDING", "frame": "FRAME", "seed": "SEED"}
 KEYWORDS |= {"frame_ra": "FRAMERA", "frame_dec": "FRAMEDEC", "frame_omega_m": "FRAMEOM"}
+KEYWORDS |= {"continuum_modes": "CONTMODE", "noise_rule": "NOISE"}
+BOX_KEYS = ("BOXSIZEX", "BOXSIZEY", "BOXSIZEZ")
 STEPPED = ("web_class", "constrained")
 
 
@@ -43,7 +47,7 @@ def write_cubes(grid: Grid, path: Path) -> None:
 
 
 def write_pixels(sightlines: Sightlines, path: Path) -> None:
-    """A table with a row for each pixel. One with a sky frame can be ingested again."""
+    """A table with a row for each pixel, from which `read_exported_pixels` restores the survey."""
     table = Table(dict(zip("xyz", sightlines.position.T, strict=True)), meta=_cards(sightlines))
     if frame := sightlines.frame:
         table["ra"], table["dec"], table["redshift"] = frame.to_sky(sightlines.position)
@@ -51,8 +55,38 @@ def write_pixels(sightlines: Sightlines, path: Path) -> None:
         table[name] = getattr(sightlines, name)
     for name, values in sightlines.columns.items():
         table[_ascii(name)] = values[sightlines.sightline]
-    table.meta["MEANFLUX"] = sightlines.mean_flux
+    table.meta |= {"MEANFLUX": sightlines.mean_flux, "RESSIGMA": sightlines.resolution_sigma}
+    table.meta |= dict(zip(BOX_KEYS, sightlines.box_size, strict=True))
+    table.meta["COLUMNS"] = json.dumps(list(sightlines.columns))
     table.write(path, format="fits")
+
+
+def read_exported_pixels(path: Path) -> Sightlines | None:
+    """The survey in a table from `write_pixels`, or None for any other FITS file."""
+    header = fits.getheader(path, 1)
+    if not (str(header.get("CREATOR")).startswith("lyamap") and "COLUMNS" in header):
+        return None
+    table = Table.read(path, format="fits", hdu=1, mask_invalid=False)
+    attributes = {name: header[key] for name, key in KEYWORDS.items() if key in header}
+    if "frame" in attributes:
+        attributes["frame_origin"] = [header[f"FRAME{axis}0"] for axis in "XYZ"]
+    index = np.asarray(table["sightline"], np.int64)
+    row = np.zeros(max(index.max(initial=0), 0) + 1, int)
+    row[index] = np.arange(len(index))
+    columns = {name: np.asarray(table[_ascii(name)])[row] for name in json.loads(header["COLUMNS"])}
+    return Sightlines(
+        np.column_stack([table[axis] for axis in "xyz"]),
+        table["delta"],
+        table["sigma"],
+        index,
+        tuple(header[key] for key in BOX_KEYS),
+        header["REDSHIFT"],
+        header["MEANFLUX"],
+        header["RESSIGMA"],
+        Cosmology(header["OMEGA_M"], header["HUBBLE"], header.get("OMEGA_B")),
+        {name: values.astype(values.dtype.newbyteorder("=")) for name, values in columns.items()},
+        attributes,
+    )
 
 
 def _ascii(text: str) -> str:
@@ -68,6 +102,8 @@ def _cards(item: Grid | Sightlines) -> dict[str, Any]:
     if frame := item.frame:
         cards |= {f"FRAME{axis}0": at for axis, at in zip("XYZ", frame.origin, strict=True)}
     cards |= {"REDSHIFT": item.redshift, "OMEGA_M": item.cosmology.omega_m, "HUBBLE": item.cosmology.hubble}
+    cards |= {"OMEGA_B": item.cosmology.omega_b} if item.cosmology.omega_b else {}
+    cards |= {"PERIODIC": item.box.periodic} if isinstance(item, Grid) else {}
     cards["CREATOR"] = f"lyamap {__version__}"
     return {key: _ascii(value) if isinstance(value, str) else value for key, value in cards.items()}
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, choose
+from lyamap.io import hdf5
 from lyamap.simulation.snapshot import Sliceable
 
 VELOCITY_UNITS = {"km/s": 1.0, "m/s": 1e-3, "cm/s": 1e-5}
@@ -30,6 +31,7 @@ def written(dataset: h5py.Dataset) -> h5py.Dataset:
     """The dataset, unless HDF5 would make up its values: it reads zeros where data or a linked file is absent."""
     if dataset.dtype.kind not in "fiu":
         raise InputError(f"{dataset.name} holds {dataset.dtype} values. Store real numbers.")
+    hdf5.require_filters(dataset)
     if dataset.is_virtual:
         for name in {source.file_name for source in dataset.virtual_sources()} - {"."}:
             if not (part := Path(dataset.file.filename).parent / name).is_file():

@@ -1,5 +1,7 @@
-"""Plain tables of forest pixels: one row each of ra, dec, redshift or wavelength, delta and sigma."""
+"""Tables of forest pixels: one row each of ra, dec, redshift or wavelength, delta and sigma."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,67 +9,110 @@ import numpy as np
 from astropy.table import Column, Table
 from numpy.typing import NDArray
 
+from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.cosmology import LYMAN_ALPHA
 from lyamap.core.errors import InputError
 from lyamap.core.forests import Forests
-from lyamap.io.table import in_unit, numbers, read_table
+from lyamap.io.catalogue import ANGLES, redshift_columns, sky_angles, stated_blinding
+from lyamap.io.columns import identities, in_unit, numbers, one_meaning
+from lyamap.io.table import find_columns, name_of, read_table
 
-WAVELENGTH = ("wavelength", "lambda", "wave")
-REQUIRED = {
-    "ra": ("ra",),
-    "dec": ("dec",),
-    "redshift": ("redshift", *WAVELENGTH, "z"),
-    "delta": ("delta",),
-    "sigma": ("sigma",),
-}
-OPTIONAL = {
-    "id": ("id", "los_id", "thing_id", "targetid"),
-    "source_redshift": ("source_redshift", "z_qso", "zqso"),
-    "continuum_sigma": ("continuum_sigma",),
-}
+WAVELENGTHS = ("wavelength", "lambda", "wave")
+DEPTHS = (*WAVELENGTHS, "loglam", "redshift", "z")
+REQUIRED = {**ANGLES, "redshift": DEPTHS, "delta": ("delta", "delta_blind"), "sigma": ("sigma",)}
+SOURCE_REDSHIFTS = ("source_redshift", "z_qso", "z_source", "z_em")
+IDS = ("id", "los_id", "thing_id", "targetid", "name", "sightline")
 SAME_PLACE = 1e-3  # degrees
+SAME_REDSHIFT = 2e-3
+
+_unitless = partial(in_unit, unit="1")
 
 
-def read_forest_table(path: Path, kind: str) -> Forests:
-    """Read a table in astropy's format `kind`. Rows form a forest if they share an ID, or with no IDs a position."""
-    table = read_table(path, kind, REQUIRED, OPTIONAL)
-    rows: dict[str, NDArray[Any]] = {name: in_unit(table[name], "deg") for name in ("ra", "dec")}
-    rows |= {name: numbers(table[name]) for name in ("source_redshift", "continuum_sigma") if name in table.colnames}
-    rows |= identities(table["id"]) if "id" in table.colnames else {}
-    delta, sigma = (numbers(table[name], gaps=True) for name in ("delta", "sigma"))
-    return grouped(rows, _redshift(table), delta, sigma)
+def read_forest_table(path: Path) -> Forests:
+    """Read a table. Rows form a forest if they share an ID or, with no IDs, a position."""
+    table = read_table(path, REQUIRED)
+    rows: dict[str, NDArray[Any]] = dict(sky_angles(table))
+    for column in find_columns(table, IDS)[:1]:
+        rows |= identities(column)
+    for name, aliases in (("source_redshift", SOURCE_REDSHIFTS), ("continuum_sigma", ())):
+        if columns := find_columns(table, aliases or [name]):
+            rows[name] = one_meaning(name, columns, partial(_unitless, gaps=bool(aliases)))
+    delta, sigma = (
+        one_meaning(name, find_columns(table, REQUIRED[name]), partial(_unitless, gaps=True))
+        for name in ("delta", "sigma")
+    )
+    first, line = _group(rows)
+    redshift, source = _redshifts(table, first, line)
+    if source is not None:
+        rows.setdefault("source_redshift", source)
+    blinded = "unnamed" if find_columns(table, ["delta_blind"]) else "none"
+    return replace(
+        _forests(rows, first, line, redshift, delta, sigma),
+        blinding=stated_blinding(table) or blinded,
+    )
 
 
-def grouped(rows: dict[str, NDArray[Any]], redshift: NDArray[Any], delta: NDArray[Any], sigma: NDArray[Any]) -> Forests:
-    """Forests from pixels that each repeat their forest's columns. They keep the order in which they first appear."""
-    key = rows.get("id", rows.get("name", rows["ra"].round(7) + 1j * rows["dec"].round(7)))
+def grouped(ra: FloatArray, dec: FloatArray, redshift: FloatArray, sigma: FloatArray, delta: FloatArray) -> Forests:
+    """Forests from pixels that each repeat their forest's position."""
+    rows = {"ra": ra, "dec": dec}
+    return _forests(rows, *_group(rows), redshift, delta, sigma)
+
+
+def _group(rows: dict[str, NDArray[Any]]) -> tuple[IntArray, IntArray]:
+    """Each forest's first row, and each row's forest. They keep the order in which they appear."""
+    place = rows["ra"].round(7) + 1j * rows["dec"].round(7)
+    key = rows.get("id", rows.get("name", place))
     _, first, line = np.unique(key, return_index=True, return_inverse=True)
-    first, line = np.sort(first), np.argsort(np.argsort(first))[line]
+    line = np.argsort(np.argsort(first))[line]
+    first = np.sort(first)
     for name in ("ra", "dec"):
-        if np.any(moved := abs((rows[name] - rows[name][first][line] + 180) % 360 - 180) > SAME_PLACE):
+        offset = (rows[name] - rows[name][first][line] + 180) % 360 - 180
+        if np.any(moved := abs(offset) > SAME_PLACE):
             raise InputError(f"The id {key[moved][0]} has more than one {name}. Give each sightline its own id.")
+    return first, line
+
+
+def _forests(
+    rows: dict[str, NDArray[Any]],
+    first: IntArray,
+    line: IntArray,
+    redshift: FloatArray,
+    delta: FloatArray,
+    sigma: FloatArray,
+) -> Forests:
+    columns = {name: column[first] for name, column in rows.items()}
     with np.errstate(over="ignore"):
-        values = delta.astype(np.float32), sigma.astype(np.float32)
-    return Forests({name: column[first] for name, column in rows.items()}, line, redshift, *values)
+        return Forests(columns, line, redshift, delta.astype(np.float32), sigma.astype(np.float32))
 
 
-def _redshift(table: Table) -> NDArray[Any]:
-    if table["redshift"].meta["label"].strip(" \"'").lower().startswith(WAVELENGTH):
-        return in_unit(table["redshift"], "Angstrom") / LYMAN_ALPHA - 1
-    return numbers(table["redshift"])
-
-
-def identities(column: Column) -> dict[str, NDArray[Any]]:
-    """Whole numbers are the `id`, and anything else is a `name`."""
-    values = np.asarray(column)
-    if np.ma.is_masked(column):
-        raise InputError("The column id has empty cells. Give every row its sightline's id.")
-    if values.dtype.kind in "SU":
-        return {"name": np.char.encode(values, "utf-8") if values.dtype.kind == "U" else values}
-    exact = 2**53 if values.dtype == np.float64 else 2**24 if values.dtype.kind == "f" else 2**63 - 1
-    if np.any(bad := ~((abs(values) <= exact) & (values == np.round(values)))):
+def _redshifts(table: Table, first: IntArray, line: IntArray) -> tuple[FloatArray, FloatArray | None]:
+    """The pixels' redshifts, and the sources' if a column of redshifts is constant in each forest."""
+    columns = {column.name: _as_redshift(column) for column in redshift_columns(table, DEPTHS)}
+    if not columns:
+        raise InputError(f"It has no column {' or '.join(DEPTHS)}. Add one.")
+    along = {
+        name: values
+        for name, values in columns.items()
+        if len(first) == len(line) or np.any(values != values[first][line])
+    }
+    if not along:
         raise InputError(
-            f"The column id holds {values[bad][0]}, which is not an exact 64-bit integer.\n"
-            "Write IDs as plain digits; spreadsheets round them unless the column is text."
+            f"The column {next(iter(columns))} is the same for all of a forest's pixels, so it is "
+            "the source's.\nAdd a column of each pixel's wavelength."
         )
-    return {"id": values.astype(np.int64)}
+    (name, redshift), *others = along.items()
+    for other, values in others:
+        if not np.allclose(values, redshift, rtol=0, atol=SAME_REDSHIFT):
+            raise InputError(
+                f"The columns {name} and {other} could both place the pixels, but they differ.\n"
+                "Keep one, or call the quasar's redshift source_redshift."
+            )
+    return redshift, next((values for name, values in columns.items() if name not in along), None)
+
+
+def _as_redshift(column: Column) -> FloatArray:
+    if name_of(column.name) in WAVELENGTHS:
+        return in_unit(column, "Angstrom") / LYMAN_ALPHA - 1
+    if name_of(column.name) == "loglam":
+        return 10 ** numbers(column).clip(0, 9) / LYMAN_ALPHA - 1
+    return _unitless(column)

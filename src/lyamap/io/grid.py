@@ -1,6 +1,8 @@
 """The `lyamap-grid` format."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +11,12 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
-from lyamap.core.errors import InputError, require_memory
+from lyamap.core.errors import InputError
 from lyamap.core.fields import QUANTITIES, checked, quantity
 from lyamap.core.grid import Grid, main_field, require_fields, require_shape
 from lyamap.io import hdf5
 from lyamap.io.output import require_space, staged_file
-from lyamap.io.sink import writing
+from lyamap.io.sink import write_hdf5
 from lyamap.numerics.tiles import Spans
 
 OWN = ("box_size", "periodic")
@@ -35,9 +37,10 @@ def read_grid(path: str | Path, fields: Iterable[str] | None = None) -> Grid:
 
 
 def read_field(path: str | Path, field: str | None = None, beside: Collection[str] = ()) -> Grid:
-    """Read one field, by default the main one, and those `beside` it that the file has."""
+    """Read one field, by default the main one, with `constrained` and those `beside` it that the file has."""
     present = field_names(path)
-    return read_grid(path, [field or main_field(present), *(name for name in present if name in beside)])
+    others = [name for name in present if name in (*beside, "constrained")]
+    return read_grid(path, [field or main_field(present), *others])
 
 
 def _selected(file: h5py.File, fields: Iterable[str] | None) -> tuple[Box, dict[str, h5py.Dataset]]:
@@ -76,17 +79,19 @@ def write_tiles(
     """Write a grid from tiles that fill these cells, holding one at a time. The header is the first tile's."""
     require_space(path, 4.0 * field_count * box.cells)
     remaining = iter(cores)
+
+    def add(tile: Grid, core: Spans, file: h5py.File) -> None:
+        if not file.attrs:
+            header = {**tile.attributes, **attributes, "box_size": box.size, "periodic": box.periodic}
+            hdf5.write_header(file, "grid", tile.redshift, tile.cosmology, header)
+            for name in tile.fields:
+                file.create_dataset(name, box.shape, np.float32).attrs["units"] = quantity(name).units
+        for name in tile.fields:
+            file[name][core] = tile[name]
+
     with staged_file(path, overwrite) as scratch:
         for tile in tiles:
-            core = next(remaining)
-            with writing(scratch) as file:
-                if not file.attrs:
-                    header = {**tile.attributes, **attributes, "box_size": box.size, "periodic": box.periodic}
-                    hdf5.write_header(file, "grid", tile.redshift, tile.cosmology, header)
-                    for name in tile.fields:
-                        file.create_dataset(name, box.shape, np.float32).attrs["units"] = quantity(name).units
-                for name in tile.fields:
-                    file[name][core] = tile[name]
+            write_hdf5(scratch, partial(add, tile, next(remaining)))
             del tile
 
 
@@ -104,15 +109,11 @@ def _columns(array: h5py.Dataset, x: IntArray, y: IntArray) -> FloatArray:
 
 
 def read_corner(path: str | Path, fields: Iterable[str], cells: int) -> tuple[Box, Grid]:
-    """A grid's box, and as an open grid its first planes, which hold about this many cells."""
+    """A grid's box, and its first corner, which holds about this many cells."""
     with hdf5.opened(Path(path), "grid") as file:
         box, arrays = _selected(file, fields)
-        rows = min(max(cells // (box.shape[1] * box.shape[2]), 32), box.shape[0])
-        spans = (
-            slice(0, rows),
-            slice(0, min(max(cells // (rows * box.shape[2]), 32), box.shape[1])),
-            slice(0, box.shape[2]),
-        )
-        require_memory(f"A few columns of {path}", 16.0 * box.part(spans).cells, "Use a smaller box.")
+        nx, ny = (min(side, round(math.cbrt(cells))) for side in box.shape[:2])
+        spans = (slice(0, nx), slice(0, ny), slice(0, min(cells // (nx * ny), box.shape[2])))
+        corner = box if box.part(spans).shape == box.shape else box.part(spans)
         header = hdf5.read_header(file, OWN)
-        return box, Grid(box.part(spans), {name: array[spans] for name, array in arrays.items()}, **header)
+        return box, Grid(corner, {name: array[spans] for name, array in arrays.items()}, **header)

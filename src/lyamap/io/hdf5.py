@@ -1,7 +1,7 @@
 """What the package's HDF5 formats have in common: opening, attributes and arrays."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lyamap.core.cosmology import Cosmology
-from lyamap.core.errors import InputError, require_memory
+from lyamap.core.errors import InputError
+from lyamap.core.machine import require_memory
+from lyamap.core.optional import optional
 from lyamap.core.version import __version__
-from lyamap.io.output import staged_file
 from lyamap.io.reading import reading
-from lyamap.io.sink import writing
+from lyamap.io.sink import write_hdf5
 
 FORMAT_VERSION = 1
 MAKERS = {
@@ -71,9 +72,28 @@ def number(group: h5py.Group, name: str) -> float:
         raise InputError(f"The attribute {name} is {value!r}. Store one number.") from None
 
 
+def numbers(group: h5py.Group, name: str, fewest: int = 1) -> NDArray[Any]:
+    """An attribute that must be a list of at least so many numbers."""
+    values = np.ravel(attribute(group, name))
+    if values.dtype.kind not in "iuf" or len(values) < fewest:
+        raise InputError(f"The attribute {name} is {values.tolist()!r}. Store {fewest} or more numbers.")
+    return values
+
+
 def datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
     """The arrays directly inside a group."""
-    return {name: item for name, item in group.items() if isinstance(item, h5py.Dataset) and item.shape}
+    arrays = {name: item for name, item in group.items() if isinstance(item, h5py.Dataset) and item.shape}
+    for array in arrays.values():
+        require_filters(array)
+    return arrays
+
+
+def require_filters(dataset: h5py.Dataset) -> None:
+    """Load the plugins for a compression that HDF5 itself lacks, such as Blosc."""
+    settings = dataset.id.get_create_plist()
+    for index in range(settings.get_nfilters()):
+        if not h5py.h5z.filter_avail(settings.get_filter(index)[0]):
+            optional("hdf5plugin", "compression", f"The compressed dataset {dataset.name}")
 
 
 def load(arrays: Mapping[str, h5py.Dataset]) -> dict[str, NDArray[Any]]:
@@ -97,14 +117,21 @@ def read_header(file: h5py.File, own: tuple[str, ...] = ()) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def created(
-    path: Path, kind: str, redshift: float, cosmology: Cosmology, attributes: Mapping[str, Any], overwrite: bool
-) -> Iterator[h5py.File]:
-    """A new file with its header written, which appears at `path` only if the block succeeds."""
-    with staged_file(path, overwrite) as scratch, writing(scratch) as file:
+def write_file(
+    path: Path,
+    kind: str,
+    redshift: float,
+    cosmology: Cosmology,
+    attributes: Mapping[str, Any],
+    content: Callable[[h5py.File], None],
+) -> None:
+    """Write a new file: the header, and then what `content` adds."""
+
+    def fill(file: h5py.File) -> None:
         write_header(file, kind, redshift, cosmology, attributes)
-        yield file
+        content(file)
+
+    write_hdf5(path, fill)
 
 
 def write_header(

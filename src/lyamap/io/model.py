@@ -12,6 +12,7 @@ import numpy as np
 
 from lyamap.core.errors import InputError
 from lyamap.io import hdf5
+from lyamap.io.output import staged_file
 from lyamap.io.ready import READY_MODELS, located
 from lyamap.mock.bias import BiasStep
 from lyamap.mock.conditional import Conditional
@@ -48,9 +49,13 @@ def read_model(path: str | Path) -> Model:
 
 def write_model(model: Model, path: Path, overwrite: bool) -> None:
     """Write a model."""
-    with hdf5.created(path, "model", model.redshift, model.cosmology, model.attributes, overwrite) as file:
+
+    def content(file: h5py.File) -> None:
         for name in (*CONTENT, "dark_matter"):
             _write(file, name, getattr(model, name))
+
+    with staged_file(path, overwrite) as scratch:
+        hdf5.write_file(scratch, "model", model.redshift, model.cosmology, model.attributes, content)
 
 
 def _write(parent: h5py.Group, name: str, value: Any) -> None:

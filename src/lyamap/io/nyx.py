@@ -1,7 +1,6 @@
 """Nyx snapshots in gimlet's HDF5 layout."""
 
 import h5py
-import numpy as np
 
 from lyamap.core.box import Box
 from lyamap.io import hdf5
@@ -22,7 +21,7 @@ NAMES = {
 def read_nyx(file: h5py.File, velocity_unit: str | None = None) -> MeshSnapshot:
     """The snapshot in an open file. `velocity_unit` overrides the velocities' own labels, which can be wrong."""
     domain, universe = group(file, "domain"), group(file, "universe")
-    box = Box(hdf5.attribute(domain, "size"), tuple(np.ravel(hdf5.attribute(domain, "shape"))))
+    box = Box(hdf5.attribute(domain, "size"), tuple(hdf5.numbers(domain, "shape")))
     arrays = {}
     for stored, name in NAMES.items():
         if isinstance(dataset := file.get(stored), h5py.Dataset):

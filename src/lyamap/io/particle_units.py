@@ -1,4 +1,4 @@
-"""The units and cosmology of Gadget, Arepo and SWIFT snapshots."""
+"""The units and cosmology of Gadget, Arepo, GIZMO and SWIFT snapshots."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,18 @@ from lyamap.simulation.hydrogen import CRITICAL_DENSITY, MEGAPARSEC
 LENGTH_UNITS = {"kpc/h": (1e-3, -1), "mpc/h": (1.0, -1), "kpc": (1e-3, 0), "mpc": (1.0, 0)}  # Mpc, and the power of h
 GADGET_UNITS = {"UnitLength_in_cm": 3.085678e21, "UnitMass_in_g": 1.989e43, "UnitVelocity_in_cm_per_s": 1e5}
 SWIFT_UNITS = ("Unit length in cgs (U_L)", "Unit mass in cgs (U_M)", "Unit time in cgs (U_t)")
-CUBIC_SPLINE_RATIO = 1.825742  # support over SWIFT's smoothing length
+GIZMO_UNITS = ("UnitLength_In_CGS", "UnitMass_In_CGS", "UnitVelocity_In_CGS")  # already divided by h
+# Each kernel's support over twice its standard deviation: Dehnen & Aly (2012), table 1.
+KERNELS = {
+    "cubic": 1.825742,
+    "quartic": 2.018932,
+    "quintic": 2.195775,
+    "wendlandc2": 1.936492,
+    "wendlandc4": 2.207940,
+    "wendlandc6": 2.449490,
+}
+GIZMO_KERNELS = {3: "cubic", 4: "quartic", 5: "quintic", 6: "wendlandc2", 7: "wendlandc4", 9: "wendlandc6"}
+GADGET_KERNELS = {f"WENDLAND_C{order}_KERNEL": f"wendlandc{order}" for order in (2, 4, 6)}
 
 
 class Dimension(NamedTuple):
@@ -46,18 +57,19 @@ class Conventions:
         self.swift = "Code" in header.attrs and str(hdf5.attribute(header, "Code")).strip() == "SWIFT"
         self.redshift = hdf5.number(header, "Redshift")
         require_positive("1 + Redshift", 1 + self.redshift)
+        self.hubble_unit = _setting(file, ("h", "HubbleParam"))  # the h in the file's units
+        units = _units(file, self.swift, self.hubble_unit)
+        length, mass, last = units.values()
+        hubble = self.hubble_unit
+        if "Parameters" in file and "Hubble" in file["Parameters"].attrs:  # Gadget-4's H0, in its own units
+            hubble *= round(_setting(file, ("Hubble",)) * last / length * MEGAPARSEC / 1e7, 5)
         self.cosmology = flat_cosmology(
             _setting(file, ("Omega_m", "Omega0", "Omega_Matter")),
             _setting(file, ("Omega_lambda", "OmegaLambda", "Omega_Lambda")),
-            _setting(file, ("h", "HubbleParam")),
+            hubble,
             _setting(file, ("Omega_b", "OmegaBaryon", "Omega_Baryon"), 0),
         )
-        self.support_ratio = _setting(file, ("Kernel gamma",), CUBIC_SPLINE_RATIO) if self.swift else 1.0
-        units = dict.fromkeys(SWIFT_UNITS) if self.swift else GADGET_UNITS
-        values = {name: _setting(file, (name,), default) for name, default in units.items()}
-        for name, value in values.items():
-            require_positive(name, value)
-        length, mass, last = values.values()
+        self.support_ratio = KERNELS["cubic"] / (1 if self.swift else KERNELS[_kernel(file)])
         self.length, self.mass = length / MEGAPARSEC, mass / (CRITICAL_DENSITY * MEGAPARSEC**3)
         self.speed = in_km_per_s(velocity_unit) if velocity_unit else 1e-5 * (length / last if self.swift else last)
         self.length_h: int | None = None
@@ -75,7 +87,29 @@ class Conventions:
             h_power = self.length_h * kind.length + usual_h * kind.mass
         unit = self.length**kind.length * self.mass**kind.mass * self.speed**kind.speed
         comoving = (1 + self.redshift) ** (kind.length - a_power)
-        return float(unit * comoving * self.cosmology.hubble ** (h_power + kind.length + kind.mass))
+        hubble = self.cosmology.hubble
+        in_units = hubble if self.length_h is not None else self.hubble_unit
+        return float(unit * comoving * in_units**h_power * hubble ** (kind.length + kind.mass))
+
+
+def _units(file: h5py.File, swift: bool, hubble: float) -> dict[str, float]:
+    """The units of length and of mass, and that of speed or for SWIFT of time, in cgs."""
+    if GIZMO_UNITS[0] in file["Header"].attrs:
+        powers = zip(GIZMO_UNITS, (1, 1, 0), strict=True)
+        units = {name: _setting(file, (name,)) * hubble**power for name, power in powers}
+    else:
+        defaults = dict.fromkeys(SWIFT_UNITS) if swift else GADGET_UNITS
+        units = {name: _setting(file, (name,), default) for name, default in defaults.items()}
+    for name, value in units.items():
+        require_positive(name, value)
+    return units
+
+
+def _kernel(file: h5py.File) -> str:
+    """The gas's kernel, which lyamap replaces by the cubic spline of the same width."""
+    options = file["Config"].attrs if "Config" in file else {}
+    named = [kernel for option, kernel in GADGET_KERNELS.items() if option in options]
+    return named[0] if named else GIZMO_KERNELS.get(int(_setting(file, ("Kernel_Function_ID",), 3)), "cubic")
 
 
 def _setting(file: h5py.File, names: tuple[str, ...], default: float | None = None) -> float:

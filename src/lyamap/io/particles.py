@@ -1,4 +1,4 @@
-"""Gadget, Arepo and SWIFT snapshots in HDF5, in one file or many."""
+"""Gadget, Arepo, GIZMO and SWIFT snapshots in HDF5, in one file or many."""
 
 import math
 import re
@@ -22,7 +22,7 @@ PIECE = 2**19  # particles
 GAS, DARK_MATTER = 0, 1
 CELL_SUPPORT = 2.5 * math.cbrt(3 / (4 * math.pi))  # a moving-mesh cell's kernel: 2.5 radii, over volume^(1/3)
 NAMES = {
-    "position": ("Coordinates",),
+    "position": ("IntCoordinates", "Coordinates"),
     "velocity": ("Velocities", "Velocity"),
     "mass": ("Masses", "Mass"),
     "support": ("SmoothingLength", "SmoothingLengths"),
@@ -33,7 +33,7 @@ NAMES = {
     "electrons": ("ElectronAbundance",),
     "neutral": ("NeutralHydrogenAbundance",),
     "neutral_mass": ("AtomicHydrogenMasses",),
-    "neutral_mass_fraction": ("HI",),
+    "neutral_mass_fraction": ("HI", "GrackleHI"),
 }
 
 
@@ -49,8 +49,8 @@ def read_particles(
         _require_total(file["Header"], kind, sum(filled.values()))
         kinds[kind] = partial(_pieces, filled, kind, conventions) if filled else None
     with h5py.File(parts[int(np.argmax(np.sum(counts, axis=1)))]) as fullest:
-        sample = fullest.get("PartType1/Coordinates") or fullest.get("PartType0/Coordinates")
-        size = np.ravel(hdf5.attribute(file["Header"], "BoxSize")) * conventions.factor("position", sample)
+        sample = _positions(fullest, DARK_MATTER) or _positions(fullest, GAS)
+        size = hdf5.numbers(file["Header"], "BoxSize") * conventions.factor("position", sample)
     return ParticleSnapshot(
         tuple(size), kinds[DARK_MATTER], kinds[GAS], conventions.redshift, conventions.cosmology, file.filename
     )
@@ -78,14 +78,20 @@ def _counts(part: Path, redshift: float) -> list[int]:
     with reading(part), h5py.File(part) as file:
         if not abs((found := hdf5.number(group(file, "Header"), "Redshift")) - redshift) < 1e-6:
             raise InputError(f"The redshift is {found:g}, but another part's is {redshift:g}. Use one snapshot.")
-        positions = (file.get(f"PartType{kind}/Coordinates") for kind in (GAS, DARK_MATTER))
+        positions = (_positions(file, kind) for kind in (GAS, DARK_MATTER))
         return [0 if position is None else len(written(position)) for position in positions]
+
+
+def _positions(file: h5py.File, kind: int) -> h5py.Dataset | None:
+    return file.get(f"PartType{kind}/Coordinates") or file.get(f"PartType{kind}/IntCoordinates")
 
 
 def _require_total(header: h5py.Group, kind: int, found: int) -> None:
     """Totals may be split into two words of 32 bits, or be whole in the first with the second repeated."""
-    low = int(hdf5.attribute(header, "NumPart_Total")[kind])
-    high = int(header.attrs["NumPart_Total_HighWord"][kind]) if "NumPart_Total_HighWord" in header.attrs else 0
+    low = int(hdf5.numbers(header, "NumPart_Total", 2)[kind])
+    high = (
+        int(hdf5.numbers(header, "NumPart_Total_HighWord", 2)[kind]) if "NumPart_Total_HighWord" in header.attrs else 0
+    )
     if (total := low if low >= 2**32 else low % 2**32 + (high << 32)) != found:
         raise InputError(
             f"The header counts {total} particles of type {kind}, but there are Coordinates for {found}.\n"
@@ -118,7 +124,10 @@ class _Columns:
         if dataset.shape != (shape := (self.count, 3) if name in ("position", "velocity") else (self.count,)):
             raise InputError(f"{dataset.name} has the shape {dataset.shape}. Give it the shape {shape}.")
         stored = dataset.astype(np.float64) if name == "position" else dataset
-        return Converted(stored, self.conventions.factor(name, dataset))[rows]
+        factor = self.conventions.factor(name, dataset)
+        if self.names[name] == "IntCoordinates":  # the whole range of the integers spans the box
+            factor *= hdf5.number(self.particles.file["Header"], "BoxSize") / 256.0**dataset.dtype.itemsize
+        return Converted(stored, factor)[rows]
 
     def piece(self, rows: slice, kind: int) -> Particles:
         position, velocity, mass = self.read("position", rows), self.read("velocity", rows), self._mass(rows, kind)
@@ -130,7 +139,8 @@ class _Columns:
         return Particles(position, velocity, mass, *gas)
 
     def _mass(self, rows: slice, kind: int) -> FloatArray:
-        table = self.particles.file["Header"].attrs.get("MassTable", (0, 0))
+        header = self.particles.file["Header"]
+        table = hdf5.numbers(header, "MassTable", 2) if "MassTable" in header.attrs else np.zeros(2)
         if "mass" in self.names or not table[kind]:
             return self.read("mass", rows)
         return np.full(rows.stop - rows.start, table[kind] * self.conventions.factor("mass"))
@@ -151,7 +161,9 @@ class _Columns:
     def _neutral(self, rows: slice, mass: FloatArray) -> FloatArray | None:
         species = self.particles.file.get("SubgridScheme/NamedColumns/SpeciesFractions")
         if "neutral" in self.names:
-            return self.read("neutral", rows)
+            # With Grackle's chemistry, GIZMO stores HI as a fraction of all the mass.
+            grackle = any(name.startswith("Grackle") for name in self.particles)
+            return self.read("neutral", rows) / (HYDROGEN_FRACTION if grackle else 1)
         if species is not None and "SpeciesFractions" in self.particles and b"HI" in list(species):
             return self.particles["SpeciesFractions"][rows, list(species).index(b"HI")]
         if "neutral_mass" in self.names:

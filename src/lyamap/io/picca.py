@@ -1,8 +1,8 @@
-"""picca's delta files, in the table and the image flavour."""
+"""The delta files of picca, in the table and the image flavour, and of QSOnic."""
 
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,16 +11,15 @@ import numpy as np
 from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
-from lyamap.core.absorption import pixel_variance
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.cosmology import LYMAN_ALPHA
 from lyamap.core.errors import InputError, LyamapError
-from lyamap.core.forests import Forests
+from lyamap.core.forests import FROM_WEIGHT, Forests
 
 LARGEST_FILE = 4e9  # bytes, once unpacked
 FITS_BLOCK = 2880
-LEAST_NOISE = 0.1  # of 1 / WEIGHT, for pixels so clean that the forest's variance is not known well enough to subtract
-IDS = ("THING_ID", "LOS_ID")
+IDS = ("THING_ID", "LOS_ID", "TARGETID")
+QSONIC_KEYS = {"RSNR", "SMSCALE"}
 
 
 @contextmanager
@@ -50,24 +49,47 @@ def _write(target: BinaryIO, piece: bytes) -> None:
         raise LyamapError(f"Could not unpack into {target.name}: {error.strerror}. Set TMPDIR elsewhere.") from error
 
 
-def read_picca(path: Path) -> Forests | None:
-    """The forests in an unpacked delta file, or None if it is some other FITS file."""
+def fitted_order(folder: Path) -> int | None:
+    """The order of the continuum fit, from the attributes that picca keeps beside its Delta folder."""
+    places = (folder, folder.resolve().parent / "Log")
+    for path in (place / "delta_attributes.fits.gz" for place in places):
+        if path.is_file():
+            with suppress(OSError), unpacked(path) as plain, fitsio.FITS(str(plain)) as file:
+                if "FIT_METADATA" in file:
+                    return _header(file["FIT_METADATA"]).get("FITORDER")
+    return None
+
+
+def holds_deltas(path: Path) -> bool:
+    """Whether an unpacked FITS file has deltas, unlike a pipeline's attributes and catalogues."""
+    with fitsio.FITS(str(path)) as file:
+        names = [hdu.get_extname() for hdu in file]
+        if len(file) > 1 and file[1].get_exttype() == "BINARY_TBL":
+            names += file[1].get_colnames()
+    return bool({"DELTA", "DELTA_BLIND"} & {name.upper() for name in names})
+
+
+def read_picca(path: Path, order: int | None = None) -> Forests | None:
+    """The forests in an unpacked delta file, or None if it is some other FITS file.
+
+    `order` is that of the continuum fit, for a file that does not state it.
+    """
     with fitsio.FITS(str(path)) as file:
         hdus = list(file)[1:]
         if max(hdu.get_offsets()["data_end"] for hdu in file) != path.stat().st_size:
             raise OSError("its last HDU is cut short")
         if "METADATA" in file:
-            return _images({hdu.get_extname().upper(): hdu for hdu in hdus})
+            return _images({hdu.get_extname().upper(): hdu for hdu in hdus}, order)
         if not hdus:
             return Forests({"ra": np.zeros(0), "dec": np.zeros(0)}, np.zeros(0, int), *np.zeros((3, 0)))
-        return _tables(hdus) if "RA" in _header(hdus[0]) else None
+        return _tables(hdus, order) if "RA" in _header(hdus[0]) else None
 
 
 def _header(hdu: Any) -> dict[str, Any]:
     return {card["name"]: card["value"] for card in hdu.read_header_list()}
 
 
-def _tables(hdus: list[Any]) -> Forests:
+def _tables(hdus: list[Any], order: int | None) -> Forests:
     headers, tables = [_header(hdu) for hdu in hdus], [hdu.read(upper=True) for hdu in hdus]
     names = tables[0].dtype.names
     if any(table.dtype.names != names for table in tables):
@@ -76,13 +98,21 @@ def _tables(hdus: list[Any]) -> Forests:
     def column(name: str) -> FloatArray:
         return np.concatenate([table[name] for table in tables], dtype=float)
 
-    keys = [key for key in ("RA", "DEC", "Z", *IDS) if all(key in header for header in headers)]
+    keys = [key for key in ("RA", "DEC", "Z", "ORDER", *IDS) if all(key in one for one in headers)]
     metadata = {key: np.array([header[key] for header in headers]) for key in keys}
-    line = np.arange(len(tables)).repeat([len(table) for table in tables])
-    return _forests(metadata, line, _redshift(names, column), names, column, headers[0])
+    line = np.arange(len(tables))
+    if QSONIC_KEYS & headers[0].keys():  # each arm of a spectrum has its own HDU, but one continuum
+        ids = metadata[_first(metadata, *IDS)]
+        new = np.append(True, ids[1:] != ids[:-1])
+        line = np.cumsum(new) - 1
+        metadata = {key: values[new] for key, values in metadata.items()}
+    line = line.repeat([len(table) for table in tables])
+    schemes = {str(header.get("BLINDING", "none")).strip() for header in headers} - {"none"}
+    header = {"ORDER": order, **headers[0], "BLINDING": " ".join(sorted(schemes)) or "none"}
+    return _forests(metadata, line, _redshift(names, column), names, column, header)
 
 
-def _images(hdus: Mapping[str, Any]) -> Forests:
+def _images(hdus: Mapping[str, Any], order: int | None) -> Forests:
     rows = hdus["METADATA"].read(upper=True)
     redshift = _redshift(hdus, lambda name: hdus[name].read().astype(float))
 
@@ -99,7 +129,7 @@ def _images(hdus: Mapping[str, Any]) -> Forests:
         return (delta if name == delta_name else image(name))[inside].astype(float)
 
     metadata = {name: rows[name] for name in rows.dtype.names}
-    return _forests(metadata, line, redshift[wavelength], hdus, column, _header(hdus["METADATA"]))
+    return _forests(metadata, line, redshift[wavelength], hdus, column, {"ORDER": order, **_header(hdus["METADATA"])})
 
 
 def _first(present: Collection[str], *names: str) -> str:
@@ -126,20 +156,21 @@ def _forests(
     columns["id"] = metadata[_first(metadata, *IDS)].astype(np.int64)
     delta_name, blinding = _first(names, "DELTA_BLIND", "DELTA"), str(header.get("BLINDING", "none")).strip()
     blinding = "unnamed" if (delta_name, blinding) == ("DELTA_BLIND", "none") else blinding
+    orders = np.ravel(metadata.get("ORDER", header["ORDER"]))
+    modes = 1 if orders.dtype.kind in "iuf" and np.all(orders == 0) else 2
     with np.errstate(all="ignore"):
-        rule, sigma = _noise(names, column, redshift)
-        return Forests(
-            columns, line, redshift, column(delta_name).astype(np.float32), sigma.astype(np.float32), rule, blinding, 2
-        )
+        rule, sigma = _noise(names, column, header)
+        delta = column(delta_name).astype(np.float32)
+        return Forests(columns, line, redshift, delta, sigma.astype(np.float32), rule, blinding, modes)
 
 
-def _noise(names: Collection[str], column: Callable[[str], FloatArray], redshift: FloatArray) -> tuple[str, FloatArray]:
-    """The flavour's rule for the noise in delta, and its result, which is not finite where there is no data."""
+def _noise(
+    names: Collection[str], column: Callable[[str], FloatArray], header: Mapping[str, Any]
+) -> tuple[str, FloatArray]:
+    """The flavour's rule for the noise in delta, and its result: not finite where there is no data."""
     if _first(names, "IVAR", "WEIGHT") == "WEIGHT":
-        total = 1 / column("WEIGHT")
-        variance = np.maximum(total - pixel_variance(redshift), LEAST_NOISE * total)
-        return "sigma^2 = 1 / WEIGHT - the forest's variance", np.sqrt(variance)
-    if "DIFF" in names or "CONT" not in names:
+        return FROM_WEIGHT, 1 / np.sqrt(column("WEIGHT"))
+    if "DIFF" in names or "CONT" not in names or QSONIC_KEYS & header.keys():
         return "sigma^2 = 1 / IVAR", 1 / np.sqrt(column("IVAR"))
     used = column("WEIGHT") > 0 if "WEIGHT" in names else True
     return "sigma^2 = 1 / (CONT^2 IVAR)", 1 / np.sqrt(column("CONT") ** 2 * column("IVAR") * used)

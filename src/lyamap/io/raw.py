@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from lyamap.core.box import Box, by, side_lengths
-from lyamap.core.cosmology import Cosmology
+from lyamap.core.cosmology import FIDUCIAL, Cosmology
 from lyamap.core.errors import InputError, choose
 from lyamap.io.foreign import Converted, in_km_per_s
 from lyamap.io.reading import reading
 from lyamap.simulation.snapshot import MeshSnapshot
-from lyamap.simulation.spectrum import FIDUCIAL
 
 ORDERS = tuple("".join(axes) for axes in permutations("xyz"))
 TYPES = {"float32": "<f4", "float64": "<f8", "float32-big": ">f4", "float64-big": ">f8"}

@@ -5,6 +5,7 @@ from pathlib import Path
 from lyamap.core.grid import require_fields
 from lyamap.core.sightlines import PIXEL_ARRAYS, Sightlines
 from lyamap.io import hdf5
+from lyamap.io.output import staged_file
 
 SCALARS = ("box_size", "mean_flux", "resolution_sigma")
 
@@ -31,5 +32,7 @@ def read_sightlines(path: str | Path) -> Sightlines:
 def write_sightlines(sightlines: Sightlines, path: Path, overwrite: bool) -> None:
     """Write sightlines."""
     attributes = {**sightlines.attributes, **{name: getattr(sightlines, name) for name in SCALARS}}
-    with hdf5.created(path, "sightlines", sightlines.redshift, sightlines.cosmology, attributes, overwrite) as file:
-        file.update({**sightlines.columns, **{name: getattr(sightlines, name) for name in PIXEL_ARRAYS}})
+    arrays = {**sightlines.columns, **{name: getattr(sightlines, name) for name in PIXEL_ARRAYS}}
+    header = ("sightlines", sightlines.redshift, sightlines.cosmology, attributes)
+    with staged_file(path, overwrite) as scratch:
+        hdf5.write_file(scratch, *header, lambda file: file.update(arrays))

@@ -1,47 +1,37 @@
-"""Write HDF5 so that a full disk or an interrupt is an ordinary exception. HDF5 itself can crash on either."""
+"""Write HDF5 so that a full disk or an interrupt is an ordinary exception.
+
+HDF5 itself can crash on either. So a failed write is hidden from it until the file is closed, and
+it runs in a thread of its own, since Python raises a signal's exception only in the main thread.
+"""
 
 import io
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import h5py
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[h5py.File]:
-    """A new file, or one to add to. Failed writes and signals are raised once it is closed."""
-    new = not path.exists()
-    with _signals_held(), _Sink(path, "w+" if new else "r+") as sink:
-        try:
-            # Tracking the order lifts HDF5's limit on the size of an attribute.
-            with h5py.File(sink, "w", track_order=True) if new else h5py.File(sink, "r+") as file:
-                yield file
-        finally:
-            if sink.error:
-                raise sink.error
+def write_hdf5(path: Path, fill: Callable[[h5py.File], None]) -> None:
+    """Call `fill` on a new file, or on one to add to."""
+
+    def write() -> None:
+        new = not path.exists()
+        with _PatientFile(path, "w+" if new else "r+") as stream:
+            try:
+                # Tracking the order lifts HDF5's limit on the size of an attribute.
+                with h5py.File(stream, "w" if new else "r+", track_order=new or None) as file:
+                    fill(file)
+            finally:
+                if stream.error:
+                    raise stream.error
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(write).result()
 
 
-@contextmanager
-def _signals_held() -> Iterator[None]:
-    held: list[int] = []
-    names = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {name: signal.getsignal(name) for name in names if callable(signal.getsignal(name))}
-    for name in handlers:
-        signal.signal(name, lambda number, _: held.append(number))
-    try:
-        yield
-    finally:
-        for name, handler in handlers.items():
-            signal.signal(name, handler)
-        if held:
-            signal.raise_signal(held[0])
-
-
-class _Sink(io.FileIO):
+class _PatientFile(io.FileIO):
     """A file that keeps a failed write's error for later."""
 
     error: OSError | None = None

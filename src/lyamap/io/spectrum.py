@@ -1,57 +1,81 @@
-"""Text tables of the linear power spectrum."""
+"""Tables of the linear power spectrum."""
 
 import re
 from pathlib import Path
 
+import astropy.units as u
 import numpy as np
+from astropy.table import Column, Table
 
 from lyamap.core.errors import InputError
+from lyamap.io.columns import LITTLE_H, numbers, one_meaning, parse_unit, stated_unit
 from lyamap.io.reading import reading
-from lyamap.simulation.spectrum import Spectrum
+from lyamap.io.table import find_columns, name_of, read_table
+from lyamap.simulation.spectrum import Spectrum, Stated
 
 MOST_BYTES = 10_000_000
-SEPARATOR = re.compile(r"\s*[,;|]\s*|\s+")
-COMMENT = re.compile(r"[#%!]|//")
-DECIMAL_COMMA = re.compile(r"\d,\d[^\s;,]*[\s;]+\d|\d[\s;]+\d+,\d")
-REMEDY = "Give k in h/Mpc, then P in (Mpc/h)^3, on each line."
+COLUMNS = {
+    "k": ("k", "k/h", "kh", "wavenumber"),
+    "P": ("p", "pk", "power", "p_lin", "pk_lin", "p_linear", "p_m", "matter_power"),
+}
+LENGTH_POWERS = {"k": -1, "P": 3}
+VALUE = r"(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"
+REDSHIFT = re.compile(rf"(?:\bz\s*[=:]|\bat z|\bredshift\s*[=:]?)\s*{VALUE}", re.IGNORECASE)
+SCALE_FACTOR = re.compile(rf"(?:\ba\s*=|\bscale factor\s*[=:]?)\s*{VALUE}", re.IGNORECASE)
+PROSE_UNIT = r"\b{}(?:\(k\))?\s*(?:\[([^\]]*Mpc[^\]]*)\]|(?:is )?in (?:units of )?((?:h )?[^\s,;]*Mpc[^\s,;]*))"
 
 
 def read_spectrum(path: str | Path) -> Spectrum:
-    """Read k in h/Mpc and today's P in (Mpc/h)^3 from the first two columns of a UTF-8 table.
+    """Read k and P from a table: the columns of those names, or else the first two.
 
-    Spaces, tabs, commas, semicolons or bars may part the columns. Comments, empty rows and titles are skipped.
+    It is taken at the redshift and in the units that its title or its header states, and otherwise
+    at z = 0, in h/Mpc and (Mpc/h)^3. The result is today's spectrum in those units.
     """
-    rows: list[list[float]] = []
-    for number, line in enumerate(_text(Path(path)).splitlines(), 1):
-        content = COMMENT.split(line, 1)[0].replace('"', "").strip(" \t|")
-        cells = SEPARATOR.split(content)
-        values = _numbers(cells[:2])
-        if not any(cells) or (not rows and len(values) < 2):
-            continue
-        if DECIMAL_COMMA.search(content):
-            raise InputError(f"{path}, line {number}, has decimal commas: {content[:60]!r}. Write decimal points.")
-        if len(values) < 2:
-            raise InputError(f"{path}, line {number}, is not two numbers: {content[:60]!r}.\n{REMEDY}")
-        rows.append(values)
-    if not rows:
-        raise InputError(f"{path} has no rows of numbers.\n{REMEDY}")
-    k, power = np.array(rows).T
-    table = Spectrum(k, power, str(path))
-    if np.any(np.diff(k) < 0) and np.any(np.diff(k) > 0):  # a title made of numbers would pass for a row
-        raise InputError(f"{path} has k neither rising nor falling. Sort the rows, and start any title with #.")
-    return table
-
-
-def _text(path: Path) -> str:
+    path = Path(path)
     with reading(path):
-        if (size := path.stat().st_size) > MOST_BYTES:
-            raise InputError(f"{path} has {size:,} bytes, but a spectrum may have {MOST_BYTES:,}. Keep fewer rows.")
-        return path.read_text("utf-8-sig")
+        table = read_table(path, COLUMNS, headerless=True, largest=MOST_BYTES)
+        columns = {name: find_columns(table, aliases) for name, aliases in COLUMNS.items()}
+        k, power = (one_meaning(name, found, numbers) for name, found in columns.items())
+        if np.any(np.diff(k) < 0) and np.any(np.diff(k) > 0):  # a title of numbers looks like a row
+            Spectrum(k, power, str(path))
+            raise InputError("It has k neither rising nor falling. Sort the rows, and start any title with #.")
+        title = "\n".join([*table.meta.get("comments", []), *table.colnames])
+        k_factor, k_h = _unit("k", columns["k"][0], title)
+        power_factor, power_h = _unit("P", columns["P"][0], title)
+        if power_h is None and k_h is not None:
+            power_h = -3 * k_h  # both follow one convention, unless each states its own
+        if k_h is None and power_h is not None:
+            k_h = -power_h / 3
+        stated = Stated(_redshift(table, title), None if k_h is None else (k_h, power_h or 0))
+        return Spectrum.of_table(k * k_factor, power * power_factor, stated, str(path))
 
 
-def _numbers(cells: list[str]) -> list[float]:
-    """The cells as numbers, Fortran's 1D+02 included, or nothing if any is not one."""
-    try:
-        return [float(cell.lower().replace("d", "e")) for cell in cells]
-    except ValueError:
-        return []
+def _unit(name: str, column: Column, title: str) -> tuple[float, float | None]:
+    """The factor that turns a column's lengths into Mpc, and the power of h that its unit has."""
+    text = stated_unit(column)
+    if text is None and (prose := re.search(PROSE_UNIT.format(name), title, re.IGNORECASE)):
+        text = (prose[1] or prose[2]).rstrip(".")
+    if text is None and (name_of(column.name) in ("k/h", "kh") or f"{name}/h" in title):
+        text = "h/Mpc"  # as CAMB labels it
+    if text is None:
+        return 1.0, None
+    if (unit := parse_unit(text)) is not None:
+        h_power = dict(zip(unit.bases, unit.powers, strict=True)).get(LITTLE_H, 0)
+        length = unit / LITTLE_H**h_power
+        if length.is_equivalent(u.Mpc ** LENGTH_POWERS[name]):
+            return length.to(u.Mpc ** LENGTH_POWERS[name]), h_power
+    raise InputError(f"{name} is in {text!r}. Give k in h/Mpc, and P in (Mpc/h)^3.")
+
+
+def _redshift(table: Table, title: str) -> float | None:
+    found = {float(text.replace(",", ".")) for text in REDSHIFT.findall(title)}
+    factors = {float(text.replace(",", ".")) for text in SCALE_FACTOR.findall(title)}
+    found = found or {1 / factor - 1 for factor in factors if 0 < factor <= 1}
+    for name in ("z", "redshift"):
+        found.update(value for column in find_columns(table, [name]) for value in numbers(column))
+        if isinstance(table.meta.get(name), int | float):
+            found.add(table.meta[name])
+    if len(found) > 1:
+        listed = ", ".join(f"{value:g}" for value in sorted(found)[:5])
+        raise InputError(f"It mentions the redshifts {listed}. State only that of the spectrum.")
+    return float(found.pop()) if found else None

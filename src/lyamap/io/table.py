@@ -1,86 +1,203 @@
-"""Tables with named columns, as people save them."""
+"""The one reader of tables: FITS, ECSV, IPAC or text as people save it, gzipped or not."""
 
+import csv
+import gzip
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
+from astropy.io import ascii as astropy_ascii
 from astropy.table import Column, Table
 
-from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
+from lyamap.io.columns import is_number, repair_numbers
 
-LARGEST_FILE = 1e9  # bytes
-DELIMITERS = (",", ";", "\t", "|", None)
-DATA_ROW = re.compile(r"[^#\w]*(\w|#N/A|#[A-Z/0]+[!?])")  # a spreadsheet's errors, such as #DIV/0!, are no comments
+LARGEST_FILE = 1e9  # bytes, once unpacked
+FITS = (".fits", ".fit")
+DELIMITERS = (",", ";", "\t", "|", " ")
+TITLE_LINES = 1000
+COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|!|//|```)")  # a spreadsheet's #DIV/0! is no comment
+FILLER = ' \t,;|"-=+:'  # all that an empty row or a rule is made of
+SUMMARY = re.compile(r"\W*(grand )?(totals?|sum|mean|average)\b", re.IGNORECASE)
+BRACKETS = r"\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\)(?:\^?-?\d)?"
+LABEL = re.compile(rf"""(?:"[^"]*"|[^\s(\["]+)(?:\s*(?:{BRACKETS}))*""")
 
 Names = Mapping[str, Sequence[str]]
 """For each column, the names that it may have in a file."""
 
 
-def read_table(path: Path, kind: str, required: Names, optional: Names | None = None) -> Table:
-    """A table in astropy's format `kind`, whose known columns get their standard names. Others keep theirs."""
-    if path.stat().st_size > LARGEST_FILE:
-        raise InputError(f"It is larger than {LARGEST_FILE / 1e9:g} GB. Split it.")
-    if kind == "fits":
-        table = Table.read(path, format=kind, hdu=1)
-    else:
-        lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(' \t,;|"')]
-        table = _read_text(lines, required) if kind == "ascii.csv" else Table.read(lines, format=kind)
-    for name, aliases in {**required, **(optional or {})}.items():
-        matches = [[found for found in table.colnames if _key(found) == alias] for alias in aliases]
-        if best := next(filter(None, matches), None):
-            if len(best) > 1 or f"{best[0]}_1" in table.colnames:
-                raise InputError(f"It has more than one column {name}. Keep one.")
-            table[best[0]].meta["label"] = best[0]
-            table.rename_column(best[0], name)
-        elif name in required:
-            raise InputError(f"It has no column {' or '.join(aliases)}. It needs {', '.join(required)}.")
+def extension(path: Path) -> str:
+    """A file's extension in lower case, before any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def name_of(label: str) -> str:
+    """A column's name without its case, quotes, number, spaces or unit."""
+    bare = re.sub(r"^\d+:|[(\[].*", "", label.strip(" \t\"'#"))
+    return re.sub(r"[\s_-]+", "", bare).lower()
+
+
+def read_table(path: Path, required: Names, *, headerless: bool = False, largest: float = LARGEST_FILE) -> Table:
+    """The table in a file. Its columns keep their labels; `find_columns` looks them up.
+
+    In text, the header is the first line that names the `required` columns, and `meta["comments"]`
+    holds the lines above it. A `headerless` table may instead start with those columns, in order.
+    """
+    if path.stat().st_size > largest:
+        raise InputError(f"It is larger than {largest / 1e6:g} MB. Split it, or keep fewer rows.")
+    if extension(path) in FITS:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*did not parse as fits unit")
+            table = Table.read(path, format="fits", hdu=1)
+        table.meta = {key.lower(): value for key, value in table.meta.items()}
+        return table
+    lines = _read_lines(path, largest)
+    first = next((line for line in lines if line.strip()), "")
+    if first.startswith("# %ECSV"):
+        return Table.read([line for line in lines if line.strip()], format="ascii.ecsv")
+    if _is_ipac(lines):
+        return Table.read(lines, format="ascii.ipac")
+    return _read_text(lines, required, headerless)
+
+
+def find_columns(table: Table, aliases: Sequence[str]) -> list[Column]:
+    """The columns that have any of these names, in the order of the names."""
+    keys = [name_of(alias) for alias in aliases]
+    return [column for key in keys for label, column in table.items() if name_of(label) == key]
+
+
+def _read_lines(path: Path, largest: float) -> list[str]:
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        pieces = []
+        while piece := file.read(2**24):
+            pieces.append(piece)
+            if file.tell() > largest:
+                raise InputError(f"It unpacks to more than {largest / 1e6:g} MB. Split it.")
+    return b"".join(pieces).decode("utf-8-sig").splitlines()
+
+
+def _is_ipac(lines: list[str]) -> bool:
+    """IPAC's header has bars, and its rows have none."""
+    rows = [line for line in lines[:TITLE_LINES] if line.strip() and not line.startswith("\\")]
+    return len(rows) > 1 and rows[0].startswith("|") and "|" not in rows[-1]
+
+
+def _read_text(lines: list[str], required: Names, headerless: bool) -> Table:
+    start, delimiter, labels = _find_header(lines, required, headerless)
+    header = lines[start - 1] if labels else None
+    rows = {
+        number: _trimmed(line, delimiter)
+        for number, line in enumerate(lines[start:], start + 1)
+        if line.strip(FILLER) and line != header and not COMMENT.match(line)
+    }
+    first = _cells(next(iter(rows.values()), ""), delimiter)
+    if not labels:
+        labels = [*required, *[""] * (len(first) - len(required))]
+    elif rows and not any(re.search(r"\d(?<!\^\d)(?<!-\d)|nan", cell) for cell in first):
+        units = [cell.strip(" []") for cell in first]  # a second line of the header
+        if len(units) == len(labels):
+            labels = [f"{a} [{b}]" if b else a for a, b in zip(labels, units, strict=True)]
+            del rows[next(iter(rows))]
+    labels = _unique([label or f"column {number}" for number, label in enumerate(labels, 1)])
+    table = _parse(_even_rows(rows, delimiter, len(labels)), delimiter, labels)
+    table.meta["comments"] = lines[:start]
     return table
 
 
-def _key(label: str) -> str:
-    """A column's name without its case, its quotes, or a unit in brackets."""
-    return re.sub(r"[ -]+", "_", re.sub(r"[(\[].*", "", label).strip(" \t\"'#").lower())
-
-
-def _read_text(lines: list[str], required: Names) -> Table:
-    """The table under the first line that names the columns, with that line's separator."""
-    for number, line in enumerate(lines[:1000]):
+def _find_header(lines: list[str], required: Names, headerless: bool) -> tuple[int, str, list[str]]:
+    """The index of the first line after the header, the delimiter, and the labels if any."""
+    wanted = [{name_of(alias) for alias in aliases} for aliases in required.values()]
+    top = [line[:100_000] for line in lines[:TITLE_LINES]]
+    commented = None
+    for number, line in enumerate(top):
         for delimiter in DELIMITERS:
-            keys = {_key(word) for word in line.split(delimiter)}
-            if all(keys.intersection(aliases) for aliases in required.values()):
-                rows = [row for row in lines[number + 1 :] if DATA_ROW.match(row) and row != line]
-                rows = [line.lstrip("# "), *rows]
-                rows = rows if delimiter else [" ".join(row.split()) for row in rows]
-                return Table.read(rows, format="ascii.csv", delimiter=delimiter or " ", guess=False)
+            text = _trimmed(line.lstrip("#%! "), delimiter)
+            labels = LABEL.findall(text) if delimiter == " " else _cells(text, delimiter)
+            keys = {name_of(label) for label in labels}
+            if all(keys & names for names in wanted):
+                header = number + 1, delimiter, [label.strip(' \t"') for label in labels]
+                if _fits_next_row(top[number + 1 :], delimiter, len(labels)):
+                    return header
+                commented = header  # perhaps only a title that mentions the columns
+    if headerless:
+        return _find_first_row(top, len(required))
+    if commented:
+        return commented
     names = ", ".join(" or ".join(aliases) for aliases in required.values())
     raise InputError(f"No line names the columns {names}. Add that header.")
 
 
-def numbers(column: Column, *, gaps: bool = False) -> FloatArray:
-    """A column as float64. Empty cells are NaN if `gaps` are allowed."""
-    if column.ndim != 1 or (np.ma.is_masked(column) and not gaps):
-        raise InputError(f"The column {column.name} does not have one value in every row. Fill it in.")
-    if column.dtype.kind not in "biuf":
-        words = np.ma.compressed(column).astype(str)
-        word = next((word for word in words if not re.fullmatch(r"[-+]?\d*\.?\d*([eE][-+]?\d+)?", word)), words[0])
-        raise InputError(
-            f"The column {column.name} holds {str(word)!r}. Write plain numbers, with a point for decimals."
-        )
-    return np.array(np.ma.filled(np.ma.asarray(column).astype(float), np.nan))
+def _fits_next_row(lines: list[str], delimiter: str, width: int) -> bool:
+    row = next((line for line in lines if line.strip(FILLER) and not COMMENT.match(line)), None)
+    return row is None or len(_cells(_trimmed(row, delimiter), delimiter)) == width
 
 
-def in_unit(column: Column, unit: str) -> FloatArray:
-    """A column converted to `unit` from that in its metadata, or in brackets after its name, if any."""
-    import astropy.units as u
+def _find_first_row(lines: list[str], width: int) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(lines):
+        for delimiter in (*DELIMITERS[1:], ","):  # commas last, since they may be decimal marks
+            cells = _cells(_trimmed(line, delimiter), delimiter)
+            if len(cells) >= width and all(is_number(cell) for cell in cells[:width]):
+                return number, delimiter, []
+    raise InputError(f"It has no rows of {width} or more numbers. Give a table.")
 
-    bracketed = re.search(r"[(\[](.+)[)\]]", column.meta.get("label", ""))
-    text = str(column.unit or (bracketed[1] if bracketed else unit)).strip()
-    spelled = {"a": "angstrom", "å": "angstrom", "aa": "angstrom", "j2000": "deg"}
-    try:
-        return numbers(column) * u.Unit(spelled.get(text.lower(), text.lower().removesuffix("s"))).to(unit)
-    except InputError:
-        raise
-    except (ValueError, TypeError):
-        raise InputError(f"The column {column.name} is in {text!r}. Give it in {unit}.") from None
+
+def _trimmed(line: str, delimiter: str) -> str:
+    """A line without a comment at its end, a Markdown table's outer bars, or repeated spaces."""
+    if "#" in line:
+        line = re.sub(r"\s+#\s[^\"]*$", "", line)
+    if delimiter == " ":
+        return " ".join(line.split())
+    bare = line.strip()
+    return bare[1:-1] if delimiter == "|" and bare[:1] == bare[-1:] == "|" else line
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    if '"' not in line:
+        return line.split(delimiter)
+    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+
+
+def _unique(labels: list[str]) -> list[str]:
+    """A repeated label gets trailing spaces, so that both columns are found under its name."""
+    seen: dict[str, int] = {}
+    unique = []
+    for label in labels:
+        seen[label] = seen.get(label, -1) + 1
+        unique.append(label + " " * seen[label])
+    return unique
+
+
+def _even_rows(rows: dict[int, str], delimiter: str, width: int) -> list[str]:
+    """The rows without spare empty cells at their ends. A missing cell would shift the others."""
+    even = []
+    for number, row in rows.items():
+        cells = _cells(row, delimiter)
+        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
+            raise InputError(
+                f"Line {number} has {len(cells)} cell(s), but the table has {width} columns: "
+                f"{row[:60]!r}.\nFill in every row, with nan for a missing value. With decimal "
+                "commas, part the columns by semicolons."
+            )
+        if SUMMARY.match(row):
+            raise InputError(f"Line {number} is a summary, not data: {row[:60]!r}. Remove it.")
+        if len(cells) > width:
+            row = row.rsplit(delimiter, len(cells) - width)[0]
+        if delimiter == "\t":  # astropy would strip the tab beside an empty first or last cell
+            row = '""' * row.startswith("\t") + row + '""' * row.endswith("\t")
+        even.append(row)
+    return even
+
+
+def _parse(rows: list[str], delimiter: str, labels: list[str]) -> Table:
+    if not rows:
+        return Table(names=labels)
+    names = [str(number) for number in range(len(labels))]
+    options = {"format": "no_header", "delimiter": delimiter, "names": names, "guess": False}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "OverflowError")  # such a column is kept as text
+        table = astropy_ascii.read(rows, comment=None, **options)
+    if any(column.dtype.kind == "U" for column in table.itercols()):
+        table = repair_numbers(table, lambda: astropy_ascii.read(rows, comment=None, converters={"*": str}, **options))
+    table.rename_columns(names, labels)
+    return table

@@ -1,6 +1,7 @@
 """A trained model, and painting with it."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,14 +10,18 @@ import numpy as np
 
 from lyamap.core import progress
 from lyamap.core.box import Box, by
-from lyamap.core.cosmology import Cosmology
-from lyamap.core.errors import InputError, require_memory
+from lyamap.core.cosmology import FIDUCIAL, Cosmology
+from lyamap.core.errors import InputError, LyamapWarning
 from lyamap.core.fields import DENSITY, quantity
 from lyamap.core.grid import REDSHIFT_TOLERANCE, Grid, require_fields
+from lyamap.core.linear_theory import SIGMA_8, TILT
+from lyamap.core.machine import require_memory
 from lyamap.mock.bias import BiasStep
-from lyamap.mock.canvas import Canvas, padded_cells
+from lyamap.mock.canvas import VELOCITY, Canvas, padded_cells
+from lyamap.mock.continuity import require_continuity
 from lyamap.mock.dark_matter import DarkMatter, require_dark_matter
 from lyamap.mock.fgpa import FgpaStep
+from lyamap.mock.recipes import DM, HI
 from lyamap.mock.redshift_space import ShiftStep
 from lyamap.numerics.random import settle_seed
 from lyamap.numerics.threads import serial_blas
@@ -24,6 +29,7 @@ from lyamap.numerics.threads import serial_blas
 Step = BiasStep | ShiftStep | FgpaStep
 
 CELL_TOLERANCE = 0.01
+COSMOLOGY_TOLERANCE = 0.1
 BYTES_PER_CELL = 56
 
 
@@ -68,8 +74,24 @@ class Model:
     def require_suitable(self, grid: Grid, box: Box, any_dark_matter: bool) -> None:
         """Refuse a box, of which `grid` is the whole or a part, that this model does not hold for."""
         require_like(grid, box, self.needs, self.cell_size, self.redshift, "the model was trained")
-        if not any_dark_matter:
+        if any_dark_matter:
+            return
+        differences = _cosmology_differences(self, grid)
+        if any(abs(theirs / ours - 1) > COSMOLOGY_TOLERANCE for _, theirs, ours in differences):
+            raise InputError(
+                f"{_other_cosmology(grid, differences)}\nTrain a model on a simulation of this "
+                "cosmology. --any-dark-matter paints it regardless."
+            )
+        if VELOCITY in self.needs and DM in self.needs and not require_continuity(grid).is_precise:
+            _warn(f"{grid.source} is too small for its velocities' scale to be checked to 20%.")
+        try:
             require_dark_matter(self, grid)
+        except InputError as error:
+            if not differences:
+                raise
+            raise InputError(f"{_other_cosmology(grid, differences)} {error}") from None
+        if differences:
+            _warn(f"{_other_cosmology(grid, differences)} The gas follows the model's.")
 
     @serial_blas()
     def painted(self, canvas: Canvas, box: Box, like: Grid) -> Grid:
@@ -90,6 +112,36 @@ class Model:
         return Grid(box, painted, like.redshift, like.cosmology, attributes, "The mock")
 
 
+def _cosmology_differences(model: Model, grid: Grid) -> list[tuple[str, float, float]]:
+    """Each parameter that both know and that differs: its name, the grid's value and the model's."""
+    values = [
+        ("omega_m", grid.cosmology.omega_m, model.cosmology.omega_m),
+        ("omega_b", grid.cosmology.omega_b, model.cosmology.omega_b),
+        ("hubble", grid.cosmology.hubble, model.cosmology.hubble),
+    ]
+    for name, usual in (("sigma_8", SIGMA_8), ("tilt", TILT)):
+        # A model that does not record these can only be held to them in the default cosmology.
+        assumed = usual if model.cosmology == FIDUCIAL else None
+        values.append((name, recorded_setting(grid, name), model.attributes.get(name, assumed)))
+    return [(name, a, b) for name, a, b in values if a and b and abs(a / b - 1) > 0.01]
+
+
+def _other_cosmology(grid: Grid, differences: Sequence[tuple[str, float, float]]) -> str:
+    listed = ", ".join(f"{name} is {theirs:g}, not {ours:g}" for name, theirs, ours in differences)
+    return f"{grid.source} has another cosmology than the model: {listed}."
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, LyamapWarning, stacklevel=4)
+
+
+def recorded_setting(grid: Grid, name: str) -> float | None:
+    """A number among the settings that made a grid, if it records one."""
+    settings = grid.attributes.get("settings")
+    value = settings.get(name) if isinstance(settings, Mapping) else None
+    return value if isinstance(value, float) else None
+
+
 def require_like(
     grid: Grid, box: Box, needs: Sequence[str], cell_size: tuple[float, ...], redshift: float, other: str
 ) -> None:
@@ -106,7 +158,8 @@ def require_like(
             f"{grid.source} is at redshift {grid.redshift:g}, but {other} at redshift {redshift:g}.\n"
             f"Use a grid at redshift {redshift:g}, or train a model at this redshift."
         )
-    means = {name: grid.mean(name) for name in needs if quantity(name) is DENSITY}
+    # A few self-shielded cells can rule the mean of HI, so it may be in any unit.
+    means = {name: grid.mean(name) for name in needs if quantity(name) is DENSITY and name != HI}
     require_unit_mean(grid.source, means, grid.box.periodic)
 
 

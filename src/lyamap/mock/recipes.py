@@ -12,6 +12,7 @@ FLUX_FIELDS = {"redshift": "flux_redshift", "real": "flux_real"}
 STEPS = {"hii": HII, "hi": HI, "temperature": TEMPERATURE, "flux": "flux"}
 GAS = ("painted", "reference", "none")
 SURROUNDINGS = ((DM, 0.0), (DM, 1.0), (DM, 2.0), (DM, 4.0), (VELOCITY, 0.0))
+COARSE_CELL = 1.2  # Mpc/h
 
 
 @dataclass(frozen=True)
@@ -62,16 +63,21 @@ def hydro_bam(space: str, gas: str, temperature: bool, properties: Mapping[str, 
     return recipes
 
 
-def neural_bam(space: str, gas: str, temperature: bool) -> list[Recipe]:
-    """The same hierarchy with a network in each step, which learns from the reference's own gas."""
+def neural_bam(space: str, gas: str, temperature: bool, cell: float) -> list[Recipe]:
+    """The same hierarchy with a network in each step, which learns from the reference's own gas.
+
+    In coarse cells the networks see no smoothed density. It would reach so far that the few long
+    waves of one reference set the large-scale bias, and that can halve it.
+    """
+    surroundings = SURROUNDINGS if cell < COARSE_CELL else ((DM, 0.0), (VELOCITY, 0.0))
     tracers = (DM,) if gas == "none" else (HI, DM)
     if space == "redshift":
         flux = (*((name, 0.0) for name in tracers), *(((DM, 1.2), (DM, 3.0)) if gas == "none" else ()))
     else:
-        flux = SURROUNDINGS if gas == "none" else ((HI, 0.0), (DM, 0.0), (VELOCITY, 0.0))
+        flux = surroundings if gas == "none" else ((HI, 0.0), (DM, 0.0), (VELOCITY, 0.0))
     inputs = {
-        "hii": SURROUNDINGS,
-        "hi": ((HII, 0.0), *SURROUNDINGS),
+        "hii": surroundings,
+        "hi": ((HII, 0.0), *surroundings),
         "temperature": ((HII, 0.0), (HI, 0.0), (DM, 0.0), (DM, 3.0)),
         "flux": flux,
     }

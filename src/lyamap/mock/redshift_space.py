@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lyamap.core.arrays import FloatArray
 from lyamap.mock.canvas import VELOCITY, Canvas
 from lyamap.mock.example import Example
-from lyamap.mock.scale import Scale
+from lyamap.mock.scale import Scale, typical_value
 from lyamap.numerics.shift import shift_columns
 from lyamap.numerics.threads import by_planes
 
@@ -73,10 +73,17 @@ def fit_shift(examples: Sequence[Example], name: str, target: str) -> Shift:
     velocity = sample_columns(examples, [example.canvas.fields[VELOCITY] for example in examples])
     truth = np.concatenate(sample_columns(examples, [example.truth.fields[target] for example in examples]), axis=None)
     truth, scale = Scale.of(target, truth)(truth[None, None]).ravel(), Scale.of(name, density[0])
+    # The fit's start and bounds suit a density of order 1. HI over its mean may be far below that.
+    pivot = typical_value(density[0])
+    pivot = 1.0 if 0.1 < pivot < 10 else pivot
+
+    def at_unit_density(parameters: FloatArray) -> FloatArray:
+        bias, dispersion, exponent = parameters
+        return np.array([bias, dispersion / pivot**exponent, exponent])
 
     def residuals(parameters: FloatArray) -> FloatArray:
         moved = [
-            shifted(columns, speeds, parameters, example.canvas.cells_per_velocity)
+            shifted(columns, speeds, at_unit_density(parameters), example.canvas.cells_per_velocity)
             for columns, speeds, example in zip(density, velocity, examples, strict=True)
         ]
         x = scale(np.concatenate(moved, axis=None)[None, None]).ravel().astype(float)
@@ -86,4 +93,4 @@ def fit_shift(examples: Sequence[Example], name: str, target: str) -> Shift:
     fit = least_squares(
         residuals, START, bounds=(LOWEST, HIGHEST), x_scale=START, diff_step=1e-2, ftol=1e-3, max_nfev=20
     )
-    return Shift(*fit.x.tolist())
+    return Shift(*at_unit_density(fit.x).tolist())

@@ -30,3 +30,9 @@ class Scale:
         if (floor := self.floor) is None:
             return field
         return by_planes(lambda values: np.log(np.maximum(values, 0) + floor), field, out=out)
+
+
+def typical_value(field: FloatArray) -> float:
+    """The median of a density's positive values, which no rare peak can move."""
+    sample = field.ravel()[:: field.size // 100_000 | 1]
+    return float(np.median(sample[sample > 0])) if np.any(sample > 0) else 1.0

@@ -9,17 +9,20 @@ import numpy as np
 from lyamap.core import progress
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import by
-from lyamap.core.errors import InputError, choose, require_memory
+from lyamap.core.errors import InputError, choose
 from lyamap.core.grid import Grid
+from lyamap.core.machine import require_memory
 from lyamap.mock import recipes
 from lyamap.mock.bias_fit import fit_bias_step
 from lyamap.mock.canvas import VELOCITY, Canvas
+from lyamap.mock.continuity import require_continuity
 from lyamap.mock.dark_matter import DarkMatter
 from lyamap.mock.example import Example
 from lyamap.mock.fgpa import fit_fgpa
-from lyamap.mock.model import Model, Step, require_like
+from lyamap.mock.model import Model, Step, recorded_setting, require_like
 from lyamap.mock.recipes import DM, FLUX_FIELDS, HI, Recipe
 from lyamap.mock.redshift_space import ShiftStep, fit_shift
+from lyamap.mock.scale import typical_value
 from lyamap.mock.substitution import substituted
 from lyamap.numerics.random import settle_seed, stream_key
 from lyamap.numerics.threads import serial_blas
@@ -60,22 +63,21 @@ class Plan:
         """Whether flux is a formula of the dark matter, with no bias steps."""
         return self.method.endswith("fgpa")
 
-    @property
-    def recipes(self) -> list[Recipe]:
-        """The bias steps, in order."""
+    def recipes(self, cell: float = 0) -> list[Recipe]:
+        """The bias steps, in order, for cells of this size in Mpc/h."""
         if self.method == "hydro-bam":
             return recipes.hydro_bam(self.space, self.gas, self.temperature, self.properties)
-        return [] if self.is_fgpa else recipes.neural_bam(self.space, self.gas, self.temperature)
+        return [] if self.is_fgpa else recipes.neural_bam(self.space, self.gas, self.temperature, cell)
 
     @property
     def targets(self) -> list[str]:
         """The fields that are learned, ending with the flux."""
-        return [recipe.target for recipe in self.recipes] or [FLUX_FIELDS[self.space]]
+        return [recipe.target for recipe in self.recipes()] or [FLUX_FIELDS[self.space]]
 
     @property
     def needs(self) -> list[str]:
         """The fields that painting reads."""
-        read = [DM] if self.is_fgpa else [name for recipe in self.recipes for name, _ in recipe.inputs]
+        read = [DM] if self.is_fgpa else [name for recipe in self.recipes() for name, _ in recipe.inputs]
         moves = [VELOCITY] if self.space == "redshift" or self.redshift_hi else []
         return [name for name in dict.fromkeys(read + moves + [HI] * self.redshift_hi) if name not in self.targets]
 
@@ -114,17 +116,19 @@ def train(
     if dark_matter is not None:
         grids = substituted(grids, _listed(dark_matter), plan.needs, plan.targets[0])
     names = _checked_fields(grids, plan)
+    grids = _with_one_hi_unit(grids) if HI in names else grids
     canvases = [Canvas.of(grid, names, stream_key(seed, f"truth {n}")) for n, grid in enumerate(grids)]
     truths = [Example(canvas, canvas) for canvas in canvases]
-    fewest = 2 if any(recipe.correlated for recipe in plan.recipes) else 1  # scatter is measured between seeds
+    fewest = 2 if any(recipe.correlated for recipe in plan.recipes()) else 1  # scatter is measured between seeds
     wanted = 1 if plan.is_fgpa else CALIBRATION_CELLS // sum(grid.box.cells for grid in grids)
     repeats = min(max(wanted, fewest), MOST_REPEATS)
     mocks = [_blank(truth, plan.needs, repeat) for truth in truths for repeat in range(repeats)]
-    steps = _fit_steps(plan, truths, mocks, np.random.default_rng(seed))
+    steps = _fit_steps(plan, max(grids[0].box.cell_size), truths, mocks, np.random.default_rng(seed))
     if plan.redshift_hi:
         guide = HI_REDSHIFT if HI_REDSHIFT in names else FLUX_FIELDS["redshift"]
         steps.append(ShiftStep(HI_REDSHIFT, HI, fit_shift(truths, HI, guide)))
 
+    spectrum = {name: value for name in ("sigma_8", "tilt") if (value := recorded_setting(grids[0], name))}
     flux = plan.targets[-1]
     misfits = [(mock, mock.canvas.fields[flux] - mock.truth.fields[flux]) for mock in mocks]
     return Model(
@@ -136,7 +140,7 @@ def train(
         references=tuple(grid.fingerprint(flux) for grid in grids),
         redshift=grids[0].redshift,
         cosmology=grids[0].cosmology,
-        attributes={"seed": seed, "settings": asdict(plan)},
+        attributes={"seed": seed, "settings": asdict(plan), **spectrum},
         dark_matter=DarkMatter.of(grids, VELOCITY in plan.needs) if DM in plan.needs else None,
     )
 
@@ -158,8 +162,19 @@ def _checked_fields(grids: Sequence[Grid], plan: Plan) -> list[str]:
                 raise InputError(
                     f"{grid.source}: {name} is {grid[name].max():g} everywhere. Train on a field that varies."
                 )
+        if VELOCITY in names and DM in grid:
+            require_continuity(grid)
     require_memory("Training", BYTES_PER_CELL * sum(grid.box.cells for grid in grids), "Train on a smaller volume.")
     return names
+
+
+def _with_one_hi_unit(grids: Sequence[Grid]) -> list[Grid]:
+    """The references with the first one's typical HI, since each one's mean may be a few cells'."""
+    typical = [typical_value(grid[HI]) for grid in grids]
+    return [
+        grid if own == typical[0] else replace(grid, fields={**grid.fields, HI: grid[HI] * (typical[0] / own)})
+        for grid, own in zip(grids, typical, strict=True)
+    ]
 
 
 def _blank(example: Example, needs: Sequence[str], repeat: int) -> Example:
@@ -173,10 +188,12 @@ def _blank(example: Example, needs: Sequence[str], repeat: int) -> Example:
     return replace(example, canvas=replace(example.truth, fields=fields, seed=seed, antithetic=repeat % 4 >= 2))
 
 
-def _fit_steps(plan: Plan, truths: Sequence[Example], mocks: Sequence[Example], rng: np.random.Generator) -> list[Step]:
+def _fit_steps(
+    plan: Plan, cell: float, truths: Sequence[Example], mocks: Sequence[Example], rng: np.random.Generator
+) -> list[Step]:
     """Fit each step in turn, and paint it on the mocks."""
     steps: list[Step] = []
-    for target, recipe in zip_longest(plan.targets, plan.recipes):
+    for target, recipe in zip_longest(plan.targets, plan.recipes(cell)):
         progress.report("Training", len(steps) / len(plan.targets))
         step: Step
         if recipe is None:

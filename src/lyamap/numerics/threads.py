@@ -1,7 +1,7 @@
 """Compiled kernels, and the threads that share their work.
 
-Kernels are serial and release the GIL; a plain thread pool runs them on separate ranges of an axis. That compiles
-faster than Numba's parallel loops, and is safe when the caller has threads or forks of its own.
+Kernels are serial and release the GIL; a plain thread pool runs them on separate ranges of an axis.
+That compiles faster than Numba's parallel loops, and is safe when the caller has threads or forks.
 """
 
 import functools
@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any, ParamSpec, TypeVar
 
@@ -18,41 +19,64 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from lyamap.core.arrays import Array
+from lyamap.core.machine import machine_cores
 
 PIECE_CELLS = 2**16
-REUSED_BYTES = 32_000_000
 
 P = ParamSpec("P")
 T = TypeVar("T")
 U = TypeVar("U")
 
+_share: ContextVar[int | None] = ContextVar("share", default=None)
+
 
 def compiled(function: Callable[P, T]) -> Callable[P, T]:
-    """Compile a function on first use, and keep the machine code on disk."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})(function)
+    """Compile a function on first use, and keep the machine code on disk if there is a place."""
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no folder is writable
+        return numba.njit(**options)(function)
 
 
 def thread_count() -> int:
-    """The cores that this process may use, or NUMBA_NUM_THREADS where that is set."""
-    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    """The threads that a job may use: its share, NUMBA_NUM_THREADS, or else all of its cores."""
+    setting = os.environ.get("NUMBA_NUM_THREADS", "").strip()
+    return _share.get() or (setting.isdigit() and int(setting)) or machine_cores()
 
 
-class _Process:
-    """The threads of one process, and its count of running jobs."""
+@contextmanager
+def limited_to(threads: int) -> Iterator[None]:
+    """Give the block this many threads, as one of several jobs on a machine."""
+    token = _share.set(threads)
+    try:
+        yield
+    finally:
+        _share.reset(token)
+
+
+@functools.cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """Kept by process ID, since a forked child inherits no threads.
+
+    Each thread's own share is 1, so work that it starts in turn runs inline.
+    """
+    return ThreadPoolExecutor(threads, initializer=_share.set, initargs=(1,))
+
+
+class _BlasLimit:
+    """One process's count of running jobs, and how to give BLAS its threads back after the last."""
 
     def __init__(self) -> None:
-        # Until glibc has freed a block this large, it maps and zeroes new pages for every temporary array, which can
-        # double a solver's time.
-        np.empty(REUSED_BYTES, np.uint8)
-        self.pool = ThreadPoolExecutor(thread_count())
-        self.lock, self.jobs = threading.Lock(), 0
+        self.lock = threading.Lock()
+        self.jobs = 0
         self.restore: Callable[[], None]
 
 
 @functools.cache
-def _process(identity: int) -> _Process:
-    """Kept by process ID, since a forked child inherits no threads."""
-    return _Process()
+def _blas_limit(process: int) -> _BlasLimit:
+    np.empty(32_000_000, np.uint8)
+    return _BlasLimit()
 
 
 @contextmanager
@@ -61,23 +85,26 @@ def serial_blas() -> Iterator[None]:
 
     Its idle threads would spin on the pool's cores, and its results would depend on their number.
     """
-    process = _process(os.getpid())
-    with process.lock:
-        if process.jobs == 0:
-            process.restore = ThreadpoolController().limit(limits=1, user_api="blas").restore_original_limits
-        process.jobs += 1
+    limit = _blas_limit(os.getpid())
+    with limit.lock:
+        if limit.jobs == 0:
+            limiter = ThreadpoolController().limit(limits=1, user_api="blas")
+            limit.restore = limiter.restore_original_limits
+        limit.jobs += 1
     try:
         yield
     finally:
-        with process.lock:
-            process.jobs -= 1
-            if process.jobs == 0:
-                process.restore()
+        with limit.lock:
+            limit.jobs -= 1
+            if limit.jobs == 0:
+                limit.restore()
 
 
 def in_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """`function` of each item, in order. The function must not itself use the pool."""
-    return list(_process(os.getpid()).pool.map(function, items))
+    """`function` of each item, in order."""
+    threads = thread_count()
+    run = map if threads == 1 else _pool(os.getpid(), threads).map
+    return list(run(function, items))
 
 
 def over_range(kernel: Callable[..., None], length: int, *arguments: Any) -> None:

@@ -20,6 +20,11 @@ def describe_ingestion(sightlines: Sightlines) -> str:
         f"Spacing: {sightlines.spacing:.3g} Mpc/h.",
         f"Noise: {attributes['noise_rule']}.",
     ]
+    if "weight_variance_factor" in attributes:
+        factor = attributes["weight_variance_factor"]
+        lines.append(f"The pixels' scatter shows that WEIGHT counts {factor:.2g} times the forest's variance.")
+    if "scatter_over_sigma" in attributes:
+        lines.append(f"The pixels' own scatter is {attributes['scatter_over_sigma']:.2f} times this noise.")
     if blinding := blinding_of(attributes):
         lines.append(f"Blinding: {blinding}.")
     ids = [one for one in sightlines.columns.get("id", []) if one != -1]

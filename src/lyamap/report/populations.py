@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
-from lyamap.io.output import staged
+from lyamap.io.output import Report
 from lyamap.report.panels import figure_of, mark_blinding, save
-from lyamap.report.tables import BLINDING_FILE, write_blinding, write_csv
+from lyamap.report.tables import write_blinding, write_csv
 from lyamap.structure.populations import Profile, RadiusFunction
 
-FILES = ("population.png", "radius_function.csv", "profile.csv", BLINDING_FILE)
+FILES = ("population.png", "radius_function.csv", "profile.csv")
+REPORT = Report("population", FILES)
 
 
 def write_population(
@@ -20,7 +21,7 @@ def write_population(
     figure, (left, right) = figure_of(2)
     show_radius_function(left, radii, None)
     show_profile(right, profile, None)
-    with staged(Path(folder), overwrite, FILES) as scratch:
+    with REPORT.staged(Path(folder), overwrite) as scratch:
         save(mark_blinding(figure, blinding), scratch / FILES[0])
         write_blinding(blinding, scratch)
         write_csv(radii, scratch / FILES[1])

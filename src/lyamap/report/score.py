@@ -8,14 +8,15 @@ from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from lyamap.core.sky import blinding_of
-from lyamap.io.output import staged
+from lyamap.io.output import Report
 from lyamap.report.panels import Slice, figure_of, mark_blinding, save
 from lyamap.report.populations import show_profile, show_radius_function
-from lyamap.report.tables import BLINDING_FILE, markdown, write_blinding, write_json, write_report
+from lyamap.report.tables import markdown, write_blinding, write_json, write_report
 from lyamap.structure.scores import COSINE_EDGES, Score
 from lyamap.structure.web import CLASSES
 
-FILES = ("report.md", "score.json", "flux.png", "web.png", "objects.png", BLINDING_FILE)
+FILES = ("report.md", "score.json", "flux.png", "web.png", "objects.png")
+REPORT = Report("score", FILES)
 LABELS = ("truth", "map")
 SINGLE = ("pearson", "slope", "rms_error", "web_agreement")
 FLUX_EDGES = 60
@@ -32,7 +33,7 @@ def write_score(score: Score, folder: str | Path, *, overwrite: bool = False) ->
             "radius_function": dict(zip(LABELS, map(asdict, population.radius_functions), strict=True)),
             "profile": dict(zip(LABELS, map(asdict, population.profiles), strict=True)),
         }
-    with staged(Path(folder), overwrite, FILES) as scratch:
+    with REPORT.staged(Path(folder), overwrite) as scratch:
         write_report("Map score", score_table(score), FILES[2:5], scratch / FILES[0])
         write_json(content, scratch / FILES[1])
         for name, draw in zip(FILES[2:5], (_flux, _web, _objects), strict=True):
@@ -68,14 +69,21 @@ def score_table(score: Score) -> str:
 
 def _flux(score: Score) -> Figure:
     figure, (*slices, distribution, scatter) = figure_of(4, 2, (5, 4.1))
-    edges = np.linspace(min(map(np.min, score.flux)), max(map(np.max, score.flux)), FLUX_EDGES)
+    known = np.ones(score.flux[0].shape, bool) if score.webs[0].known is None else score.webs[0].known
+    values = [flux[known] for flux in score.flux]
+    edges = np.linspace(min(map(np.min, values)), max(map(np.max, values)), FLUX_EDGES)
     plane = Slice(score.webs[0].box)
     for axes, flux, label in zip(slices, score.flux, LABELS, strict=True):
-        plane.show(axes, flux, f"Smoothed flux: {label}", {"cmap": "magma", "norm": Normalize(edges[0], edges[-1])})
-        distribution.stairs(np.histogram(flux, edges, density=True)[0], edges, label=label)
+        plane.show(
+            axes,
+            np.ma.masked_array(flux, ~known),
+            f"Smoothed flux: {label}",
+            {"cmap": "magma", "norm": Normalize(edges[0], edges[-1])},
+        )
+        distribution.stairs(np.histogram(flux[known], edges, density=True)[0], edges, label=label)
     distribution.set(xlabel="smoothed flux", ylabel="PDF")
     distribution.legend()
-    true, found = (flux.ravel()[:: flux.size // 2**20 | 1] for flux in score.flux)
+    true, found = (flux.ravel()[:: flux.size // 2**20 | 1] for flux in values)
     scatter.pcolormesh(edges, edges, np.histogram2d(found, true, [edges, edges])[0], norm=LogNorm(1))
     scatter.plot(edges, edges, "k:")
     scatter.plot(edges, found.mean() + score.slope * (edges - true.mean()), "C3")

@@ -6,24 +6,24 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lyamap.io.output import staged
+from lyamap.io.output import Report
 from lyamap.report.panels import WAVENUMBER, colours, figure_of, mark_blinding, save
-from lyamap.report.tables import BLINDING_FILE, write_blinding, write_csv
+from lyamap.report.tables import write_blinding, write_csv
 from lyamap.stats.distribution import is_logarithmic
 from lyamap.stats.power import Multipoles
 from lyamap.stats.summary import Summary
 
 TABLES = ("multipoles", "wedges", "power_1d", "correlation", "pdf", "bispectrum", "cross", "bias")
-FILES = ("stats.png", *(f"{name}.csv" for name in TABLES), BLINDING_FILE)
+REPORT = Report("stats", ("stats.png", *(f"{name}.csv" for name in TABLES[:-2])))
 
 
 def write_summary(summary: Summary, folder: str | Path, *, overwrite: bool = False) -> None:
     """Write one CSV table for each statistic, and `stats.png`."""
-    with staged(Path(folder), overwrite, FILES) as scratch:
+    with REPORT.staged(Path(folder), overwrite) as scratch:
         for name in TABLES:
             if (result := getattr(summary, name)) is not None:
                 write_csv(result, scratch / f"{name}.csv")
-        save(mark_blinding(_figure(summary), summary.blinding), scratch / FILES[0])
+        save(mark_blinding(_figure(summary), summary.blinding), scratch / "stats.png")
         write_blinding(summary.blinding, scratch)
 
 
@@ -50,7 +50,9 @@ def _figure(summary: Summary) -> Figure:
 
     xi = summary.correlation
     scaled = xi.xi * np.hypot(xi.r_par, xi.r_perp) ** 2
-    image = correlation.pcolormesh(xi.r_perp[0], xi.r_par[:, 0], scaled, shading="nearest", **colours("xi", scaled))
+    image = correlation.pcolormesh(
+        xi.r_perp[0], xi.r_par[:, 0], scaled, shading="nearest", **colours("xi", np.nan_to_num(scaled))
+    )
     correlation.set(title=r"$r^2 \xi$ [(Mpc/h)$^2$]", xlabel="r_perp [Mpc/h]", ylabel="r_par [Mpc/h]")
     figure.colorbar(image, ax=correlation)
 

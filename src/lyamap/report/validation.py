@@ -11,13 +11,15 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from lyamap.core.arrays import FloatArray
-from lyamap.io.output import staged
-from lyamap.report.panels import WAVENUMBER, Slice, colours, figure_of, save
-from lyamap.report.tables import markdown, write_json, write_report
+from lyamap.core.sky import blinding_of
+from lyamap.io.output import Report
+from lyamap.report.panels import WAVENUMBER, Slice, colours, figure_of, mark_blinding, save
+from lyamap.report.tables import markdown, write_blinding, write_json, write_report
 from lyamap.stats.distribution import is_logarithmic, value_edges
 from lyamap.stats.validation import POLES, Comparison, Validation
 
 FILES = ("report.md", "validation.json", "fields.png", "phases.png", "distributions.png", "spectra.png")
+REPORT = Report("validation", FILES)
 TRAINING_BOX = "The truth is the training box, so these errors are smaller than those on a new box will be."
 
 
@@ -30,11 +32,13 @@ def write_validation(validation: Validation, folder: str | Path, *, overwrite: b
         "truth": validation.truth.source,
         "curves": {name: asdict(curve) for name, curve in validation.curves.items()},
     }
-    with staged(Path(folder), overwrite, FILES) as scratch:
+    blinding = blinding_of(validation.example.attributes) or blinding_of(validation.truth.attributes)
+    with REPORT.staged(Path(folder), overwrite) as scratch:
         write_report("Validation", validation_table(validation), FILES[2:], scratch / FILES[0])
         write_json(content, scratch / FILES[1])
         for name, draw in zip(FILES[2:], (_fields, _phases, _distributions, _spectra), strict=True):
-            save(draw(validation), scratch / name)
+            save(mark_blinding(draw(validation), blinding), scratch / name)
+        write_blinding(blinding, scratch)
 
 
 def validation_table(validation: Validation) -> str:

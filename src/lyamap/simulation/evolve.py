@@ -10,16 +10,17 @@ import numpy as np
 from lyamap.core import progress
 from lyamap.core.arrays import ComplexArray
 from lyamap.core.box import Box, by, side_lengths
-from lyamap.core.cosmology import Cosmology
-from lyamap.core.errors import InputError, require_memory
+from lyamap.core.cosmology import FIDUCIAL, Cosmology
+from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
 from lyamap.core.linear_theory import growth_factor, growth_rate
+from lyamap.core.machine import require_memory
 from lyamap.numerics.random import AXIS_BITS, settle_seed
 from lyamap.simulation.lagrangian import second_order
 from lyamap.simulation.linear_field import drawn_modes, resampled_modes
 from lyamap.simulation.particle_mesh import particle_mesh
 from lyamap.simulation.solver import MOST_PARTICLES, PARTICLES, SOLVERS, Solver, require_count
-from lyamap.simulation.spectrum import FIDUCIAL, Spectrum, linear_spectrum
+from lyamap.simulation.spectrum import Spectrum, linear_spectrum
 
 LINEAR = "linear_overdensity"
 FEWEST_CELLS, MOST_CELLS = 2, 2**AXIS_BITS // MOST_PARTICLES  # along each axis

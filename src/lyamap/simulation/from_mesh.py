@@ -10,8 +10,9 @@ import numpy as np
 from lyamap.core import progress
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box, by
-from lyamap.core.errors import InputError, require_memory
+from lyamap.core.errors import InputError
 from lyamap.core.fields import Quantity, checked
+from lyamap.core.machine import require_memory
 from lyamap.numerics.threads import by_planes
 from lyamap.simulation.averaging import Averages, DepthHistogram
 from lyamap.simulation.hydrogen import hydrogen_at_critical, neutral_fraction

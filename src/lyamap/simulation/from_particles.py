@@ -9,8 +9,9 @@ import numpy as np
 from lyamap.core import progress
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box, by
-from lyamap.core.errors import InputError, require_memory
+from lyamap.core.errors import InputError
 from lyamap.core.fields import Quantity, checked
+from lyamap.core.machine import require_memory
 from lyamap.numerics.assignment import deposit
 from lyamap.numerics.threads import by_planes
 from lyamap.simulation import sph
@@ -36,7 +37,7 @@ KINDS = {
     "velocity": SPEED,
     "mass": Quantity("critical (Mpc/h)^3", 0, 1e13, UNITS),
     "temperature": TEMPERATURE,
-    "neutral": Quantity("1", -1e-6, 1.001, "Store the neutral fraction of hydrogen, or add --hi equilibrium."),
+    "neutral": Quantity("1", -1e-6, 1.02, "Store the neutral fraction of hydrogen, or add --hi equilibrium."),
     "density": Quantity("critical", 1e-20, 1e18, UNITS),
 }
 MASS_RANGES = {"dark matter": (0.5, 1.5), "gas": (0.01, 1.5)}  # as parts of Omega_m

@@ -7,17 +7,40 @@ from pathlib import Path
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.cosmology import Cosmology
+from lyamap.core.cosmology import FIDUCIAL, Cosmology
 from lyamap.core.errors import InputError, choose, require_positive
-from lyamap.core.linear_theory import SIGMA_8, TILT, baryon_fraction, linear_power, sigma_8_of, sound_horizon
+from lyamap.core.fields import plain
+from lyamap.core.linear_theory import (
+    SIGMA_8,
+    TILT,
+    baryon_fraction,
+    growth_factor,
+    linear_power,
+    sigma_8_of,
+    sound_horizon,
+)
 from lyamap.core.optional import optional
 
-FIDUCIAL = Cosmology(0.3, 0.685, 0.047)
 FIDUCIAL_TABLE = Path(__file__).parents[1] / "data" / "linear_power.txt"
 WAVENUMBERS = np.geomspace(1e-4, 100, 600)  # h/Mpc
 REACH = 3.0  # the factor in k by which a table may be extended
 MOST_BARYONS = 0.5  # of the matter
 PLAUSIBLE_SIGMA_8 = (1e-6, 3.0)
+USUAL_SIGMA_8 = (0.65, 0.95)
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What a table says of itself: its `redshift`, and the powers of h in its units of k and P."""
+
+    redshift: float | None
+    h_powers: tuple[float, float] | None
+
+    def factors(self, cosmology: Cosmology) -> FloatArray:
+        """The factors that turn its k and P into today's, in h/Mpc and (Mpc/h)^3."""
+        k_power, p_power = self.h_powers or (1, -3)
+        growth = growth_factor(cosmology, self.redshift or 0)
+        return np.array([cosmology.hubble ** (k_power - 1), cosmology.hubble ** (p_power + 3) / growth**2])
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +50,18 @@ class Spectrum:
     k: FloatArray = field(repr=False)
     power: FloatArray = field(repr=False)
     source: str = "The spectrum table"
+    stated: Stated | None = field(default=None, repr=False)
+
+    @classmethod
+    def of_table(cls, k: FloatArray, power: FloatArray, stated: Stated, source: str) -> "Spectrum":
+        """A file's spectrum, converted in the default cosmology. `evolve` redoes that in its own."""
+        require_positive("Its redshift", stated.redshift or 0, or_zero=True)
+        k_factor, power_factor = stated.factors(FIDUCIAL)
+        return cls(k * k_factor, power * power_factor, source, stated)
 
     def __post_init__(self) -> None:
-        k, power = np.asarray(self.k, float), np.asarray(self.power, float)
+        k = plain("k", self.k, "h/Mpc").astype(float)
+        power = plain("P", self.power, "Mpc^3/h^3").astype(float)
         if k.ndim != 1 or k.shape != power.shape or len(np.unique(k)) < 2:
             raise InputError(f"{self.source} has fewer than two pairs of k and P. Give one power for each wavenumber.")
         for name, values in (("k", k), ("P", power)):
@@ -79,6 +111,11 @@ def linear_spectrum(
         sigma_8 = SIGMA_8 if sigma_8 is None else sigma_8
     elif tilt is not None:
         raise InputError(f"{spectrum.source} sets the spectrum's shape, so a tilt has no effect. Leave it out.")
+    if stated := spectrum.stated:
+        k_factor, power_factor = stated.factors(cosmology) / stated.factors(FIDUCIAL)
+        spectrum = Spectrum(spectrum.k * k_factor, spectrum.power * power_factor, spectrum.source)
+        if sigma_8 is None:
+            _require_usual_amplitude(spectrum, stated)
     if sigma_8 is not None:
         require_positive("sigma_8", sigma_8)
     found = spectrum.sigma_8 if sigma_8 is None else sigma_8
@@ -88,6 +125,17 @@ def linear_spectrum(
             "Give k in h/Mpc and P in (Mpc/h)^3 at z = 0, or a sigma_8 from {:g} to {:g}.".format(*PLAUSIBLE_SIGMA_8)
         )
     return replace(spectrum, power=spectrum.power * (found / spectrum.sigma_8) ** 2)
+
+
+def _require_usual_amplitude(spectrum: Spectrum, stated: Stated) -> None:
+    """A table that leaves its redshift or its units unsaid is believed only if it looks like today's."""
+    unsaid = ["redshift"] * (stated.redshift is None) + ["units"] * (stated.h_powers is None)
+    if unsaid and not USUAL_SIGMA_8[0] <= spectrum.sigma_8 <= USUAL_SIGMA_8[1]:
+        raise InputError(
+            f"{spectrum.source} would have sigma_8 = {spectrum.sigma_8:.3g} today, but does not state "
+            f'its {" or ".join(unsaid)}.\nAdd header lines such as "# z = 1" and '
+            '"# k [1/Mpc]  P [Mpc^3]", or give --sigma-8.'
+        )
 
 
 def built_in(cosmology: Cosmology, tilt: float) -> Spectrum:

@@ -8,9 +8,12 @@ from scipy.fft import next_fast_len
 
 from lyamap.core.arrays import ComplexArray, FloatArray, IntArray
 from lyamap.core.box import Box
-from lyamap.core.errors import InputError, require_memory, require_positive
+from lyamap.core.errors import InputError, require_positive
 from lyamap.core.grid import Grid, main_field
+from lyamap.core.machine import require_memory
 from lyamap.numerics import fourier
+from lyamap.stats.power import ROUNDING
+from lyamap.stats.window import Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +56,18 @@ def bispectrum(
             f"The triangles have the shape {k.shape} and sides up to {k.max(initial=0):.3g} h/Mpc.\n"
             f"Give rows of three sides, from 0 to the Nyquist wavenumber of {grid.source}, {box.nyquist:.3g} h/Mpc."
         )
-    shells = _Shells(box, fourier.forward(grid[field]), k.max(axis=0) + half_width, half_width)
+    window = Window.of(grid)
+    shells = _Shells(
+        box, fourier.forward(window(grid[field]) if window else grid[field]), k.max(axis=0) + half_width, half_width
+    )
     shells.modes /= grid.unit(field) * box.cells
     sums = np.empty((len(k), 5))
     for pair in np.unique(k[:, :2], axis=0):
         rows = np.flatnonzero(np.all(k[:, :2] == pair, axis=1))
         sums[rows] = shells.closed_triples(pair[0], pair[1], k[rows, 2])
+    if window:
+        sums[:, 1] /= window.moment(3)
+        sums[:, 2:] /= window.moment(2)
     count, total, p1, p2, p3 = sums.T
     with np.errstate(divide="ignore", invalid="ignore"):
         mean = np.where(count > 0.5, total / count, np.nan)
@@ -95,7 +104,7 @@ class _Shells:
         )
 
     def _shell(self, k: float) -> slice:
-        return slice(*np.searchsorted(self.k, [k - self.half_width, k + self.half_width]))
+        return slice(*np.searchsorted(self.k, np.array([k - self.half_width, k + self.half_width]) * (1 - ROUNDING)))
 
     def _power(self, k: float) -> float:
         shell = self._shell(k)

@@ -25,10 +25,11 @@ class Pdf:
 def pdf(grid: Grid, field: str | None = None, edges: ArrayLike | None = None) -> Pdf:
     """The distribution of a field's values, in the field's own units. `edges` default to `value_edges`."""
     field = field or main_field(grid.fields)
-    limits = value_edges(field, grid[field]) if edges is None else np.asarray(edges, float)
-    values = grid[field].clip(0, 1) if quantity(field) is FLUX else grid[field]
+    values = grid.known_values(field)
+    limits = value_edges(field, values) if edges is None else np.asarray(edges, float)
+    values = values.clip(0, 1) if quantity(field) is FLUX else values
     cells = np.histogram(values, limits)[0]
-    return Pdf(limits[:-1], limits[1:], cells, cells / grid.box.cells / np.diff(limits))
+    return Pdf(limits[:-1], limits[1:], cells, cells / values.size / np.diff(limits))
 
 
 def is_logarithmic(name: str) -> bool:

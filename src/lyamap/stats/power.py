@@ -1,7 +1,7 @@
 """Power spectra: multipoles, wedges in mu, and the 1D spectrum along the line of sight."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box, by
 from lyamap.core.errors import InputError, choose, require_positive
-from lyamap.core.grid import Grid, main_field
+from lyamap.core.grid import Grid, main_field, on_common_volume
 from lyamap.numerics import fourier
 from lyamap.numerics.threads import compiled, in_threads
+from lyamap.stats.window import Window
 
 WINDOWS = {"none": 0, "ngp": 1, "cic": 2, "tsc": 3}
+ROUNDING = 2e-7  # a mode this little below an edge is on it, and belongs to the bin above
 PARTS = 8  # sums are split the same way for any number of threads
 
 
@@ -53,20 +55,44 @@ class PowerSpectrum:
     """The power in (Mpc/h)^3 of each mode with kx, ky, kz >= 0, ready to be binned.
 
     Bins include their lower edge, and k = 0 is left out. By default they are one fundamental wide and run to the
-    Nyquist wavenumber. A bin with no modes holds NaN.
+    Nyquist wavenumber. A bin with no modes holds NaN. An open or partly constrained grid is seen through a
+    `window`, and its `windowed` fields are kept for the correlation function.
     """
 
     box: Box
     power: FloatArray
+    window: Window | None = field(default=None, repr=False)
+    windowed: tuple[FloatArray, ...] = field(default=(), repr=False)
+    assignment: int = 0  # the order of the mass assignment that was divided out
+    shot_noise: float = 0.0
 
     @classmethod
-    def of(cls, box: Box, field: FloatArray, other: FloatArray | None = None, unit: float = 1.0) -> "PowerSpectrum":
-        """The auto or cross power of arrays, divided by `unit`."""
-        modes = fourier.forward(field)
-        others = modes if other is None else fourier.forward(other)
-        power = fourier.folded_product(modes, others, box.volume / box.cells**2 / unit)
+    def of(
+        cls,
+        box: Box,
+        values: FloatArray,
+        other: FloatArray | None = None,
+        unit: float = 1.0,
+        window: Window | None = None,
+    ) -> "PowerSpectrum":
+        """The auto or cross power of arrays, divided by `unit`, in the volume that a `window` picks."""
+        fields: tuple[FloatArray, ...] = (values,) if other is None else (values, other)
+        if window:
+            fields = tuple(window(one) / np.float32(math.sqrt(unit)) for one in fields)
+            unit = window.moment(2)
+        modes = [fourier.forward(one) for one in fields]
+        power = fourier.folded_product(modes[0], modes[-1], box.volume / box.cells**2 / unit)
         power[0, 0, 0] = 0
-        return cls(box, power)
+        return cls(box, power, window, fields if window else ())
+
+    def correct(self, power: FloatArray, shape: tuple[int, ...], shot_noise: float) -> None:
+        """Take shot noise, and then the mass assignment, out of power on a mesh of these cells."""
+        angles = np.ix_(*(np.pi * np.arange(cells // 2 + 1) / cells for cells in shape))
+        if shot_noise:
+            aliases = (_aliased_noise(np.sin(angle) ** 2, self.assignment) for angle in angles)
+            power -= shot_noise * math.prod(aliases)
+        for angle in angles if self.assignment else ():
+            power /= np.sinc(angle / np.pi) ** (2 * self.assignment)
 
     def multipoles(self, edges: ArrayLike | None = None) -> Multipoles:
         """The monopole, quadrupole and hexadecapole between `edges` in h/Mpc."""
@@ -86,13 +112,15 @@ class PowerSpectrum:
         power = np.einsum("ijk,i,j->k", self.power, x, y)[1:] / (self.box.size[0] * self.box.size[1])
         k, modes = self.box.wavenumbers(2)[1:], z[1:] * self.box.shape[0] * self.box.shape[1]
         if edges is not None:
-            modes, *sums = (np.histogram(k, _checked(edges), weights=modes * value)[0] for value in (1, k, power))
+            modes, *sums = (
+                np.histogram(k, _checked(edges) * (1 - ROUNDING), weights=modes * value)[0] for value in (1, k, power)
+            )
             k, power = _ratio(np.array(sums), modes)
         return Power1D(k, modes.astype(np.int64), power)
 
     def _means(self, edges: ArrayLike | None, mu_bins: int) -> tuple[IntArray, FloatArray]:
         """Each bin's count of modes, and its means of k, mu, P, P mu^2 and P mu^4."""
-        limits = default_edges(self.box) if edges is None else _checked(edges)
+        limits = (default_edges(self.box) if edges is None else _checked(edges)) * (1 - ROUNDING)
         x, y, z = [np.stack([self.box.wavenumbers(a), fourier.multiplicity(self.box.shape[a])]) for a in range(3)]
         bounds = np.linspace(0, len(self.power), PARTS + 1).astype(int)
         parts = in_threads(lambda span: _bin(span[0], span[1], self.power, x, y, z, limits, mu_bins), pairwise(bounds))
@@ -112,25 +140,22 @@ def power_spectrum(
     """The power of a field's contrast, or its cross power with `other_field` of this grid or of `other`.
 
     `shot_noise`, in (Mpc/h)^3, is subtracted with the aliasing of the mass-assignment `window` ("none", "ngp", "cic"
-    or "tsc"), and that window is then divided out of both fields. The box is treated as periodic.
+    or "tsc"), and that window is then divided out of both fields. Only constrained cells count, and only a
+    periodic box wraps.
     """
     order = WINDOWS[choose("window", window, WINDOWS)]
     require_positive("shot_noise", shot_noise, or_zero=True)
     field = field or main_field(grid.fields)
     if other is None and other_field is None:
-        spectrum = PowerSpectrum.of(grid.box, grid[field], unit=grid.unit(field) ** 2)
+        spectrum = PowerSpectrum.of(grid.box, grid[field], unit=grid.unit(field) ** 2, window=Window.of(grid))
     else:
         other, other_field = other or grid, other_field or field
         require_same_mesh(grid, other)
-        spectrum = PowerSpectrum.of(
-            grid.box, grid[field], other[other_field], grid.unit(field) * other.unit(other_field)
-        )
-    angles = np.ix_(*(np.pi * np.arange(cells // 2 + 1) / cells for cells in grid.box.shape))
-    power = spectrum.power
-    if shot_noise:
-        power -= shot_noise * math.prod(_aliased_noise(np.sin(angle) ** 2, order) for angle in angles)
-    for angle in angles if order else ():
-        power /= np.sinc(angle / np.pi) ** (2 * order)
+        grid, other = on_common_volume(grid, other)
+        unit = grid.unit(field) * other.unit(other_field)
+        spectrum = PowerSpectrum.of(grid.box, grid[field], other[other_field], unit, Window.of(grid))
+    spectrum = replace(spectrum, assignment=order, shot_noise=shot_noise)
+    spectrum.correct(spectrum.power, grid.box.shape, shot_noise)
     return spectrum
 
 
@@ -192,7 +217,7 @@ def _bin(
                 if shell >= 0:
                     count = x[1, i] * y[1, j] * z[1, n]
                     weighted, mu2 = count * power[i, j, n], mu[n] * mu[n]
-                    cell = sums[shell, min(int(mu[n] * mu_bins), mu_bins - 1)]
+                    cell = sums[shell, min(int(mu[n] * mu_bins + ROUNDING), mu_bins - 1)]
                     cell[0] += count
                     cell[1] += count * k[n]
                     cell[2] += count * mu[n]

@@ -8,13 +8,15 @@ from itertools import chain, combinations_with_replacement
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.errors import InputError, require_memory
+from lyamap.core.errors import InputError
 from lyamap.core.fields import quantity
-from lyamap.core.grid import Grid, main_field, require_same_redshift
+from lyamap.core.grid import Grid, main_field, on_common_volume, require_same_redshift
+from lyamap.core.machine import require_memory
 from lyamap.numerics.threads import serial_blas
 from lyamap.stats.bispectrum import bispectrum, triangles_by_angle
 from lyamap.stats.distribution import pdf, value_edges
 from lyamap.stats.power import PowerSpectrum, power_spectrum, require_same_mesh
+from lyamap.stats.window import Window
 
 BAND_EDGES = np.array([0.05, 0.35, 0.6, 1.0, 1.5, 2.0, 3.0])  # h/Mpc, for cells near 0.8 Mpc/h
 TRIANGLE_SIDES = (0.4, 0.65, 0.9, 1.15, 1.4)
@@ -63,16 +65,21 @@ def validate(mocks: Grid | Iterable[Grid], truth: Grid, field: str | None = None
         raise InputError("There are no mocks. Give at least one.")
     field = field or main_field(example.fields)
     require_memory(f"Validating against {truth.source}", BYTES_PER_CELL * truth.box.cells, "Use a smaller box.")
+    require_same_mesh(example, truth)
+    example, truth = on_common_volume(example, truth)
     measure = _Measure(truth, field, [name for name in example.fields if name in truth])
     true, found, total, trained = measure(truth), [], np.zeros(truth.box.shape, np.float32), False
     for mock in chain([example], remaining):
         require_same_mesh(mock, truth)
         require_same_redshift(mock, truth)
+        mock = on_common_volume(mock, truth)[0]
         found.append(measure(mock))
         total += mock.contrast(field)
         trained |= any(truth.fingerprint(name) in str(mock.attributes.get("trained_on")) for name in truth.fields)
     stats = {name: Comparison(*true[name], np.array([one[name][1] for one in found])) for name in true}
-    mean_power = PowerSpectrum.of(truth.box, total / len(found)).multipoles(measure.bands).monopole
+    mean_power = (
+        PowerSpectrum.of(truth.box, total / len(found), window=Window.of(truth)).multipoles(measure.bands).monopole
+    )
     curves = {name: stat for name, stat in stats.items() if not name.startswith(("band ", "cdf "))}
     return Validation(
         field, truth, example, len(found), trained, measure.bands, _scores(field, stats, mean_power), curves
@@ -90,10 +97,11 @@ class _Measure:
         self.bands = self.scale * BAND_EDGES
         sides = combinations_with_replacement(self.scale * np.array(TRIANGLE_SIDES), 3)
         self.triangles = np.array([(a, b, c) for a, b, c in sides if c <= a + b])
-        self.edges = {name: value_edges(name, truth[name]) for name in shared}
-        self.ranks = {
-            name: np.sort(truth[name], axis=None)[:: max(1, truth.box.cells // CDF_POINTS)].copy() for name in shared
-        }
+        self.edges = {name: value_edges(name, truth.known_values(name)) for name in shared}
+        self.ranks = {}
+        for name in shared:
+            ordered = np.sort(truth.known_values(name), axis=None)
+            self.ranks[name] = ordered[:: max(1, len(ordered) // CDF_POINTS)].copy()
 
     def __call__(self, grid: Grid) -> dict[str, tuple[FloatArray, FloatArray]]:
         own, cross = power_spectrum(grid, self.field), power_spectrum(grid, self.field, other=self.truth)
@@ -110,8 +118,9 @@ class _Measure:
             stats[f"bispectrum k1 = {k1:g}, k2 = {k2:g} h/Mpc"] = result.angle, result.reduced
         for name, edges in self.edges.items():
             stats[f"pdf {name}"] = edges, pdf(grid, name, edges).density
-            below = np.searchsorted(np.sort(grid[name], axis=None), self.ranks[name], "right")
-            stats[f"cdf {name}"] = self.ranks[name], below / grid.box.cells
+            ordered = np.sort(grid.known_values(name), axis=None)
+            below = np.searchsorted(ordered, self.ranks[name], "right")
+            stats[f"cdf {name}"] = self.ranks[name], below / len(ordered)
         return stats
 
 

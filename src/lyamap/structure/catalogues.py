@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from lyamap.core.grid import Grid, main_field
 from lyamap.core.sky import blinding_of, inherited
 from lyamap.core.version import __version__
 from lyamap.numerics.threads import serial_blas
-from lyamap.structure.fields import is_flux, known_cells, smallest_scale, smoothed
+from lyamap.structure.fields import filled_contrast, is_flux, smallest_scale, smoothed
 from lyamap.structure.spheres import Spheres, covered, find_spheres, neighbourhood
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ FLUX_VOIDS, PAPER_MEAN_FLUX = (0.192, 0.152), 0.8
 DENSITY_VOIDS = (0.15, 0.3)
 VOID_FRACTION, CLUSTER_FRACTION = 0.2, 0.027
 LEVEL_RATIO = FLUX_VOIDS[1] / FLUX_VOIDS[0]
-COMPANIONS = ("delta_flux_sigma", "delta_flux_smoothed_sigma", "constrained")  # the fields used beside a map
+COMPANIONS = ("delta_flux_sigma", "delta_flux_smoothed_sigma")  # the fields used beside a map
+CENTRES = 2**15  # sampled, to measure the volume in which a sphere fits
 MOST_TRIES, TOLERANCE = 14, 0.03
 
 
@@ -86,9 +88,40 @@ def positions(catalogue: "Table") -> FloatArray:
     return np.column_stack([np.asarray(catalogue[axis], float) for axis in "xyz"])
 
 
-def crosses_edge(box: Box, position: FloatArray, radius: FloatArray) -> NDArray[np.bool_]:
-    """Whether each sphere reaches out of an open box."""
-    return (np.minimum(position, box.size - position).min(axis=1) < radius) & (not box.periodic)
+def fitting_volume(box: Box, known: NDArray[np.bool_] | None, radius: FloatArray) -> FloatArray:
+    """The volume in (Mpc/h)^3 of the centres about which each sphere would meet no face or hole."""
+    if known is None:
+        # A sphere that just fits still has one plane of cells to sit on.
+        sides = box.size - 2 * radius[:, None] * (not box.periodic)
+        return np.prod(np.maximum(sides, box.cell_size), axis=1)
+    from scipy.spatial import KDTree
+
+    beside_known = np.zeros_like(known)
+    for axis, step in product(range(3), (-1, 1)):
+        beside_known |= np.roll(known, step, axis)
+    rim = (np.argwhere(beside_known & ~known) + 0.5) * box.cell_size
+    cells = np.flatnonzero(known)
+    stands_for = max(1.0, len(cells) / CENTRES)
+    if stands_for > 1:
+        cells = cells[np.random.default_rng(0).integers(len(cells), size=CENTRES)]
+    centres = (np.column_stack(np.unravel_index(cells, box.shape)) + 0.5) * box.cell_size
+    tree = KDTree(rim, boxsize=box.size if box.periodic else None)
+    room = tree.query(centres, distance_upper_bound=radius.max(initial=0) + 1)[0] - 2e-6
+    if not box.periodic:
+        room = np.minimum(room, np.minimum(centres, box.size - centres).min(axis=1))
+    fitting = len(room) - np.searchsorted(np.sort(room), radius)
+    return np.maximum(fitting, 1) * stands_for * math.prod(box.cell_size)
+
+
+def touches_edge(
+    box: Box, known: NDArray[np.bool_] | None, position: FloatArray, radius: FloatArray
+) -> NDArray[np.bool_]:
+    """Whether each sphere reaches out of an open box, or into an unconstrained cell."""
+    outside = (np.minimum(position, box.size - position).min(axis=1) < radius) & (not box.periodic)
+    if known is None:
+        return outside
+    spheres = zip(position, radius, strict=True)
+    return outside | np.array([not neighbourhood(known, box, *one)[1].all() for one in spheres], bool)
 
 
 @serial_blas()
@@ -101,8 +134,8 @@ def _catalogue(
     require_positive("min_radius", min_radius, or_zero=True)
     box, sign = grid.box, 1 if is_flux(grid, field) == (kind == "voids") else -1
     zero = 1 if quantity(field) is DENSITY else 0  # thresholds and means of a density are not contrasts
-    height = sign * smoothed(grid.contrast(field), box, sigma)
-    known = known_cells(grid)
+    height = sign * smoothed(filled_contrast(grid, field), box, sigma)
+    known = grid.known
     usable = height if known is None else height[known]
     base = float(usable.mean(dtype=float))
     height = height if known is None else np.where(known, height, np.float32(base))
@@ -140,15 +173,17 @@ def _measured(grid: Grid, field: str, height: FloatArray, spheres: Spheres, sigm
     position, radius = (spheres.cells + 0.5) * grid.box.cell_size, spheres.radius
 
     def mean_of(values: FloatArray) -> FloatArray:
-        cells = (neighbourhood(values, grid.box, *one)[1] for one in zip(position, radius, strict=True))
+        spheres = zip(position, radius, strict=True)
+        cells = (neighbourhood(values, grid.box, *one, grid.known)[1] for one in spheres)
         return np.array([one.mean(dtype=float) for one in cells])
 
     columns: dict[str, Any] = {**dict(zip("xyz", position.T, strict=True)), "radius": radius}
     if frame := grid.frame:
         columns |= dict(zip(("ra", "dec", "redshift"), frame.to_sky(position), strict=True))
     columns["mean"] = mean_of(height)
-    at_hole = mean_of(grid["constrained"]) < 1 if "constrained" in grid else False
-    columns["at_edge"] = (crosses_edge(grid.box, position, radius) | at_hole).astype(np.int16)
+    columns["at_edge"] = touches_edge(grid.box, grid.known, position, radius).astype(np.int16)
+    if grid.known is not None:
+        columns["fitting_volume"] = fitting_volume(grid.box, grid.known, radius)
     if field == "delta_flux" and "delta_flux_sigma" in grid:
         columns["significance"] = columns["mean"] / _error_of_mean(grid, spheres, sigma)
     if blinding := blinding_of(grid.attributes):
@@ -188,7 +223,7 @@ def _error_of_mean(grid: Grid, spheres: Spheres, sigma: float) -> FloatArray:
     smoothing gets those of single cells, which is the cautious choice.
     """
     centres = tuple(spheres.cells.T)
-    if "delta_flux_smoothed_sigma" not in grid or "error_falloff" not in grid.attributes:
+    if "delta_flux_smoothed_sigma" not in grid or np.shape(grid.attributes.get("error_falloff", ()))[1:] != (2,):
         return np.maximum(grid["delta_flux_sigma"][centres], 1e-12)
     widths, ratios = np.asarray(grid.attributes["error_falloff"]).T
     width = np.sqrt(spheres.radius**2 / 5 + sigma**2)

@@ -1,7 +1,6 @@
 """Which way a field points, and smoothing it within its own boundaries."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
@@ -19,13 +18,12 @@ def smallest_scale(box: Box) -> float:
     return SMOOTHING if min(box.cell_size) <= SMOOTHING else 2 * min(box.cell_size)
 
 
-def known_cells(grid: Grid) -> NDArray[np.bool_] | None:
-    """The cells that sightlines constrain, if the grid marks them."""
-    if "constrained" not in grid:
-        return None
-    if not np.any(known := grid["constrained"] > 0.5):
-        raise InputError(f"No cell of {grid.source} is constrained. Make the map with smaller cells.")
-    return known
+def filled_contrast(grid: Grid, name: str) -> FloatArray:
+    """A field's contrast, with the constrained cells' mean in place of whatever the others hold."""
+    contrast = grid.contrast(name)
+    if grid.known is None:
+        return contrast
+    return np.where(grid.known, contrast, np.float32(contrast[grid.known].mean(dtype=float)))
 
 
 def is_flux(grid: Grid, name: str) -> bool:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
 from lyamap.core.grid import Grid, main_field
-from lyamap.structure.catalogues import crosses_edge, positions
+from lyamap.structure.catalogues import fitting_volume, positions, touches_edge
 from lyamap.structure.spheres import covered, neighbourhood
 
 if TYPE_CHECKING:
@@ -54,13 +54,20 @@ class Overlap:
     purity: FloatArray
 
 
-def radius_function(catalogue: "Table", box: Box, edges: ArrayLike | None = None) -> RadiusFunction:
-    """Count the spheres wholly in the box, each over the volume in which it would fit. `edges` are in Mpc/h."""
+def radius_function(catalogue: "Table", box: Box | Grid, edges: ArrayLike | None = None) -> RadiusFunction:
+    """Count the spheres wholly in the constrained volume, each over the volume in which it would fit.
+
+    That volume is the grid's or, given only a box, the one that the catalogue records. `edges` are in Mpc/h.
+    """
     radius = np.asarray(catalogue["radius"], float)
     limits = _radius_edges(radius) if edges is None else np.asarray(edges, float)
-    radius = radius[~crosses_edge(box, positions(catalogue), radius)]
-    # A sphere that just fits still has one plane of cells to sit on.
-    volume = np.prod(np.maximum(box.size - 2 * radius[:, None] * (not box.periodic), box.cell_size), axis=1)
+    if isinstance(box, Box) and {"at_edge", "fitting_volume"} <= set(catalogue.colnames):
+        whole = np.asarray(catalogue["at_edge"]) == 0
+        volume = np.asarray(catalogue["fitting_volume"], float)[whole]
+    else:
+        whole = ~touches_edge(*_region(box), positions(catalogue), radius)
+        volume = fitting_volume(*_region(box), radius[whole])
+    radius = radius[whole]
     count, total, squares = (np.histogram(radius, limits, weights=volume**-power)[0] for power in (0, 1, 2))
     return RadiusFunction(
         limits[:-1], limits[1:], count.astype(np.int64), total / np.diff(limits), np.sqrt(squares) / np.diff(limits)
@@ -73,9 +80,11 @@ def stacked_profile(catalogue: "Table", grid: Grid, field: str | None = None, *,
     chosen = (radius >= min_radius) & (radius > 0)
     profiles = np.ma.masked_invalid(np.full((chosen.sum(), len(PROFILE_EDGES) - 1), np.nan))
     for row, (position, size) in enumerate(zip(positions(catalogue)[chosen], radius[chosen], strict=True)):
-        distance, values = neighbourhood(contrast, grid.box, position, PROFILE_EDGES[-1] * size)
-        shell = (distance / (size * PROFILE_EDGES[1])).astype(int)
-        cells, total = (np.bincount(shell, weights, len(PROFILE_EDGES))[:-1] for weights in (None, values))
+        distance, values = neighbourhood(contrast, grid.box, position, PROFILE_EDGES[-1] * size, grid.known)
+        shell = (distance / (size * PROFILE_EDGES[1]) + 1e-9).astype(int)
+        cells, total = (
+            np.bincount(shell, weights, len(PROFILE_EDGES))[: len(PROFILE_EDGES) - 1] for weights in (None, values)
+        )
         profiles[row] = np.ma.divide(total, cells)
     objects = profiles.count(axis=0)
     mean = np.ma.divide(profiles.sum(axis=0), objects)
@@ -83,14 +92,18 @@ def stacked_profile(catalogue: "Table", grid: Grid, field: str | None = None, *,
     return Profile((PROFILE_EDGES[:-1] + PROFILE_EDGES[1:]) / 2, mean.filled(np.nan), error.filled(np.nan), objects)
 
 
-def compare_catalogues(found: "Table", true: "Table", box: Box, edges: ArrayLike | None = None) -> Overlap:
-    """Completeness and purity by overlapping volume, counted on the box's cells. `edges` of radius are in Mpc/h."""
+def compare_catalogues(found: "Table", true: "Table", box: Box | Grid, edges: ArrayLike | None = None) -> Overlap:
+    """Completeness and purity by overlapping volume, in a box or a grid's constrained cells.
+
+    `edges` of radius are in Mpc/h.
+    """
+    mesh, known = _region(box)
     both = [(positions(catalogue), np.asarray(catalogue["radius"], float)) for catalogue in (true, found)]
     limits = _radius_edges(np.append(both[0][1], both[1][1])) if edges is None else np.asarray(edges, float)
-    true_cells, found_cells = (covered(box, *spheres) for spheres in both)
+    true_cells, found_cells = (covered(mesh, *spheres) & (True if known is None else known) for spheres in both)
 
     def by_radius(position: FloatArray, radius: FloatArray, other: NDArray[np.bool_]) -> FloatArray:
-        inside = [neighbourhood(other, box, *sphere)[1] for sphere in zip(position, radius, strict=True)]
+        inside = [neighbourhood(other, mesh, *sphere, known)[1] for sphere in zip(position, radius, strict=True)]
         cells = np.array([(one.sum(), len(one)) for one in inside], float).reshape(-1, 2)
         shared, volume = (np.histogram(radius, limits, weights=counts)[0] for counts in cells.T)
         return np.ma.divide(shared, volume).astype(float).filled(np.nan)
@@ -100,6 +113,10 @@ def compare_catalogues(found: "Table", true: "Table", box: Box, edges: ArrayLike
     return Overlap(
         completeness, purity, limits[:-1], limits[1:], by_radius(*both[0], found_cells), by_radius(*both[1], true_cells)
     )
+
+
+def _region(box: Box | Grid) -> tuple[Box, NDArray[np.bool_] | None]:
+    return (box, None) if isinstance(box, Box) else (box.box, box.known)
 
 
 def _radius_edges(radius: FloatArray) -> FloatArray:

@@ -7,9 +7,10 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import by
-from lyamap.core.errors import InputError, require_memory
+from lyamap.core.errors import InputError
 from lyamap.core.fields import FLUX, quantity
-from lyamap.core.grid import Grid, main_field, require_same_redshift
+from lyamap.core.grid import Grid, main_field, on_common_volume, require_same_redshift
+from lyamap.core.machine import require_memory
 from lyamap.numerics.separable import resampling
 from lyamap.numerics.threads import serial_blas
 from lyamap.structure.catalogues import find_clusters, find_voids, positions
@@ -83,32 +84,56 @@ def score(
     field, truth_field = field or main_field(grid.fields), truth_field or main_field(truth.fields)
     require_memory(f"Scoring against {truth.source}", BYTES_PER_CELL * truth.box.cells, "Use a smaller box.")
     true, found = _on_one_mesh(truth, truth_field, grid, field)
-    box, mean_flux = true.box, _mean_flux(truth, truth_field)
-    a, b = (smoothed(one.contrast(main_field(one.fields)), box, smoothing_sigma) for one in (true, found))
+    mean_flux = _mean_flux(truth, truth_field)
+    known = ... if true.known is None else true.known
+    # A map's contrast is about the mean flux of the whole truth, wherever the map is constrained.
+    shift = true.unit(truth_field) / truth.unit(truth_field)
+    a = shift * (1 + _smoothed_contrast(true, truth_field, smoothing_sigma)) - 1
+    b = _smoothed_contrast(found, field, smoothing_sigma)
+    if quantity(field) is FLUX:
+        b = found.unit(field) / grid.unit(field) * (1 + b) - 1
+    flux = (mean_flux * (1 + a), _mean_flux(grid, field, mean_flux) * (1 + b))
+    a, b = a[known], b[known]
     webs = [
-        find_web(one, smoothing_sigma=smoothing_sigma, eigenvalues=True, eigenvectors=True) for one in (true, found)
+        find_web(one, name, smoothing_sigma=smoothing_sigma, eigenvalues=True, eigenvectors=True)
+        for one, name in ((true, truth_field), (found, field))
     ]
-    counts = np.bincount(
-        (4 * webs[0]["web_class"] + webs[1]["web_class"]).astype(np.uint8).ravel(), minlength=16
-    ).reshape(4, 4)
-    vectors = [[f"web_eigenvector_{rank}_{axis}" for axis in "xyz"] for rank in "123"]
-    cosines = [abs(np.sum([webs[0][name] * webs[1][name] for name in names], axis=0)).clip(0, 1) for names in vectors]
+
+    def pair(name: str) -> list[FloatArray]:
+        return [web.known_values(name) for web in webs]
+
+    true_class, found_class = pair("web_class")
+    counts = np.bincount((4 * true_class + found_class).astype(np.uint8).ravel(), minlength=16).reshape(4, 4)
+    cosines = []
+    for rank in "123":
+        products = (np.multiply(*pair(f"web_eigenvector_{rank}_{axis}")) for axis in "xyz")
+        cosines.append(np.abs(sum(products)).clip(0, 1))
     voids = catalogues[::-1] if catalogues else (find_voids(true), find_voids(found))
     pairs = {"voids": voids, "clusters": (find_clusters(true), find_clusters(found))}
+    pearson = _pearson(a, b)
     return Score(
         smoothing_sigma,
-        (mean_flux * (1 + a), _mean_flux(grid, field, mean_flux) * (1 + b)),
-        pearson=(pearson := _pearson(a, b)),
+        flux,
+        pearson=pearson,
         slope=pearson * float(b.std(dtype=float) / a.std(dtype=float)),
         rms_error=float(np.sqrt(np.mean((a - b) ** 2, dtype=float))),
         webs=(webs[0], webs[1]),
-        web_agreement=float(np.trace(counts) / box.cells),
+        web_agreement=float(np.trace(counts) / counts.sum()),
         confusion=counts / np.maximum(counts.sum(axis=1, keepdims=True), 1),
-        eigenvalue_correlation=np.array([_pearson(*(web[f"web_eigenvalue_{rank}"] for web in webs)) for rank in "123"]),
+        eigenvalue_correlation=np.array([_pearson(*pair(f"web_eigenvalue_{rank}")) for rank in "123"]),
         alignment=np.array([cosine.mean(dtype=float) for cosine in cosines]),
         alignment_pdf=np.array([np.histogram(cosine, COSINE_EDGES, density=True)[0] for cosine in cosines]),
         populations={kind: _population(*pair, true, found, PROFILE_RADIUS[kind]) for kind, pair in pairs.items()},
     )
+
+
+def _smoothed_contrast(grid: Grid, name: str, sigma: float) -> FloatArray:
+    """Each cell gets a weighted mean of the constrained cells near it."""
+    if grid.known is None:
+        return smoothed(grid.contrast(name), grid.box, sigma)
+    weights = grid.known.astype(np.float32)
+    total = smoothed(weights * grid.contrast(name), grid.box, sigma)
+    return weights * total / np.maximum(smoothed(weights, grid.box, sigma), 1e-6)
 
 
 def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple[Grid, Grid]:
@@ -122,10 +147,16 @@ def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple
         )
     require_same_redshift(grid, truth)
     box = replace(truth.box, periodic=grid.box.periodic and truth.box.periodic)
-    values = grid[field] if grid.box.shape == box.shape else resampling(grid.box, box)(grid[field])
-    return replace(truth, box=box, fields={truth_field: truth[truth_field]}), replace(
-        grid, box=box, fields={field: values}
-    )
+    fields = {name: grid[name] for name in (field, "constrained") if name in grid}
+    if grid.box.shape != box.shape:
+        resample = resampling(grid.box, box)
+        fields = {field: resample(grid[field])}
+        if grid.known is not None:
+            share = resample(grid.known.astype(np.float32))
+            values = resample(grid[field] * grid.known) / np.maximum(share, 1e-6)
+            fields = {field: values, "constrained": (share > 0.5).astype(np.float32)}
+    true_fields = {name: truth[name] for name in (truth_field, "constrained") if name in truth}
+    return on_common_volume(replace(truth, box=box, fields=true_fields), replace(grid, box=box, fields=fields))
 
 
 def _mean_flux(grid: Grid, field: str, otherwise: float = 1.0) -> float:
@@ -143,11 +174,11 @@ def _population(true: "Table", found: "Table", truth: Grid, grid: Grid, min_radi
             raise InputError(
                 f"The {name} catalogue does not fit in the box of {by(box.size)} Mpc/h. Give it in Mpc/h, for this box."
             )
-    overlap = compare_catalogues(found, true, truth.box)
+    overlap = compare_catalogues(found, true, truth)
     edges = np.append(overlap.lower, overlap.upper[-1])
     return Population(
         (true, found),
         overlap,
-        (radius_function(true, truth.box, edges), radius_function(found, truth.box, edges)),
+        (radius_function(true, truth, edges), radius_function(found, truth, edges)),
         (stacked_profile(true, truth, min_radius=min_radius), stacked_profile(found, grid, min_radius=min_radius)),
     )

@@ -158,8 +158,10 @@ def covered(box: Box, position: FloatArray, radius: FloatArray) -> NDArray[np.bo
     return room <= 1e-6
 
 
-def neighbourhood(field: NDArray[Any], box: Box, position: FloatArray, reach: float) -> tuple[FloatArray, NDArray[Any]]:
-    """The distances and values of the box's cells within `reach` Mpc/h of a position."""
+def neighbourhood(
+    field: NDArray[Any], box: Box, position: FloatArray, reach: float, known: NDArray[np.bool_] | None = None
+) -> tuple[FloatArray, NDArray[Any]]:
+    """The distances and values of the box's `known` cells, or of all, within `reach` Mpc/h of a position."""
     indices, squares = [], []
     for centre, cell, cells in zip(position, box.cell_size, box.shape, strict=True):
         index = np.arange(math.floor((centre - reach) / cell), math.ceil((centre + reach) / cell))
@@ -168,4 +170,6 @@ def neighbourhood(field: NDArray[Any], box: Box, position: FloatArray, reach: fl
         squares.append(((index + 0.5) * cell - centre) ** 2)
     distance = np.sqrt(sum(np.ix_(*squares)))
     inside = distance <= reach + 1e-6
+    if known is not None:
+        inside &= known[np.ix_(*indices)]
     return distance[inside], field[np.ix_(*indices)][inside]

@@ -8,13 +8,14 @@ from scipy import fft
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
-from lyamap.core.errors import InputError, require_memory
+from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid, main_field
+from lyamap.core.machine import require_memory
 from lyamap.core.sky import inherited
 from lyamap.numerics import fourier
 from lyamap.numerics.threads import by_planes, thread_count
 from lyamap.structure.eigen import COMPONENTS, diagonalise
-from lyamap.structure.fields import is_flux, known_cells, require_smoothing, smallest_scale
+from lyamap.structure.fields import filled_contrast, is_flux, require_smoothing, smallest_scale
 
 VOID_FRACTION = 0.22
 CLASSES = ("void", "sheet", "filament", "node")
@@ -50,11 +51,13 @@ def find_web(
         raise InputError(f"void_fraction is {fraction:g}. Give a fraction between 0 and 1.")
     require_memory(f"The web of {grid.source}", (76 if eigenvectors else 44) * box.cells, "Use larger cells.")
 
-    tensor = (_periodic_tensor if box.periodic else _mirrored_tensor)(grid.contrast(field), box, smoothing_sigma)
+    tensor = (_periodic_tensor if box.periodic else _mirrored_tensor)(
+        filled_contrast(grid, field), box, smoothing_sigma
+    )
     values, vectors = diagonalise(list(tensor), eigenvectors)
     if threshold is None:
         deciding = values[2 if reverse else 0].ravel()
-        deciding = deciding if (known := known_cells(grid)) is None else deciding[known.ravel()]
+        deciding = deciding if grid.known is None else deciding[grid.known.ravel()]
         rank = int((1 - fraction if reverse else fraction) * len(deciding))
         threshold = float(np.partition(deciding, rank)[rank])
 

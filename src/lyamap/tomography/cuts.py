@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from lyamap.core.absorption import observed_mean_flux
 from lyamap.core.cosmology import LYMAN_ALPHA
 from lyamap.core.errors import InputError, require_positive
-from lyamap.core.forests import Forests, has_data
+from lyamap.core.forests import FROM_WEIGHT, Forests, has_data, is_possible
+from lyamap.tomography.scatter import noise_from_weights
 
 Mask = NDArray[np.bool_]
 Range = tuple[float, float]
-NO_DATA = "no data"
+NO_DATA, IMPOSSIBLE, BEHIND = "no data", "impossible delta", "redward of the source"
+SOURCE_MARGIN = 0.02  # in redshift, for the error in a source's own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,14 +48,19 @@ class Cuts:
         """What is left of the forests. The pixels and whole forests that each cut removes are added to the counters."""
         for name, test in self._tests():
             kept = forests.select(test(forests))
-            pixels[name] += len(forests.line) - len(kept.line)
-            lines[name] += forests.count - kept.count
+            if kept is not forests or name not in (IMPOSSIBLE, BEHIND):
+                pixels[name] += len(forests.line) - len(kept.line)
+                lines[name] += forests.count - kept.count
             forests = kept.checked() if name == NO_DATA else kept
+            if name == BEHIND and forests.noise_rule == FROM_WEIGHT:
+                forests = noise_from_weights(forests)
         forests = rebinned(forests, self.rebin) if self.rebin else forests
         return replace(forests, sigma=forests.sigma.clip(self.sigma_floor)) if self.sigma_floor else forests
 
     def _tests(self) -> Iterator[tuple[str, Callable[[Forests], Mask]]]:
         yield NO_DATA, lambda f: has_data(f.delta, f.sigma)
+        yield IMPOSSIBLE, lambda f: is_possible(f.delta, f.sigma, observed_mean_flux(f.redshift))
+        yield BEHIND, _before_source
         if ra := self.ra:
             width = 360 if ra[1] - ra[0] >= 360 else (ra[1] - ra[0]) % 360
             yield _label("ra", ra), lambda f: ((f.columns["ra"] - ra[0]) % 360 <= width)[f.line]
@@ -65,6 +72,12 @@ class Cuts:
             yield _label("rest-wavelength", rest), lambda f: _within(_rest_wavelength(f), rest)
         if snr := self.snr_min:
             yield f"--snr-min {snr:g}", lambda f: (_signal_to_noise(f) >= snr)[f.line]
+
+
+def _before_source(forests: Forests) -> Mask:
+    """Lyman-alpha absorbs only in front of its source. A source redshift of 0 or less is unknown."""
+    source = forests.columns.get("source_redshift", np.zeros(forests.count))
+    return forests.redshift <= np.where(source > 0, source + SOURCE_MARGIN, np.inf)[forests.line]
 
 
 def _label(name: str, limits: Range) -> str:

@@ -12,7 +12,7 @@ from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
 from lyamap.core.sky import inherited
 from lyamap.tomography.noise import Noise
-from lyamap.tomography.skewers import Deepening, sample
+from lyamap.tomography.skewers import Deepening, Mosaic
 
 CONTINUUM_LIMIT = 0.6
 
@@ -22,9 +22,13 @@ def imitate(grid: Grid, field: str, like: Sightlines, seed: int) -> Sightlines:
     if not grid.box.periodic and np.any(np.array(like.box_size) > np.array(grid.box.size) * (1 + 1e-6)):
         raise InputError(
             f"{like.source} spans {by(like.box_size)} Mpc/h, but {grid.source} only {by(grid.box.size)}.\n"
-            "Use a larger grid, or a periodic one, which is repeated."
+            "Use a larger grid, or a periodic one."
         )
-    rng, flux, mean_flux = np.random.default_rng(seed), sample(grid.box, grid[field], like.position), grid.unit(field)
+    rng, flux, mean_flux = (
+        np.random.default_rng(seed),
+        Mosaic(grid.box, seed)(grid[field], like.position),
+        grid.unit(field),
+    )
     relative: FloatArray
     if frame := like.frame:
         redshift = frame.redshift(*like.position.T)

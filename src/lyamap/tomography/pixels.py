@@ -5,13 +5,15 @@ The array API has neither, so this is the only part of the solvers that depends 
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from lyamap.core.arrays import Array, FloatArray, IntArray, Namespace
 from lyamap.numerics.threads import compiled, over_range
+
+DEVICE_ENTRIES = 2**21  # pairs of a pixel and a node that a GPU works on at once
 
 
 def spline_weights(fraction: FloatArray, order: int) -> FloatArray:
@@ -89,23 +91,34 @@ class DevicePixelOperator:
         self, position: FloatArray, shape: tuple[int, ...], order: int, xp: Namespace = np, dtype: str = "float32"
     ) -> None:
         self.shape, self.xp, self.dtype = shape, xp, dtype
-        first, weights = zip(
-            *(spline(at, nodes, order) for at, nodes in zip(position.T, shape, strict=True)), strict=True
-        )
-        x, y, z = (xp.asarray(one.astype(dtype)) for one in weights)
-        offsets = np.ravel_multi_index(tuple(np.indices((order,) * 3).reshape(3, -1)), shape)
-        self._nodes = xp.asarray(np.ravel_multi_index(first, shape))[:, None] + xp.asarray(offsets)
-        self._weights = (x[:, :, None, None] * y[:, None, :, None] * z[:, None, None, :]).reshape(self._nodes.shape)
+        splines = [spline(at, nodes, order) for at, nodes in zip(position.T, shape, strict=True)]
+        self._weights = [xp.asarray(weights.astype(dtype)) for _, weights in splines]
+        self._first = xp.asarray(np.ravel_multi_index([first for first, _ in splines], shape))
+        cube = np.indices((order,) * 3).reshape(3, -1)
+        self._offsets = xp.asarray(np.ravel_multi_index(tuple(cube), shape))
+
+    def _pieces(self) -> Iterator[tuple[slice, Array, Array]]:
+        """Some pixels at a time, with all of their nodes and weights. Holding all would fill a GPU."""
+        step = DEVICE_ENTRIES // len(self._offsets)
+        for start in range(0, len(self._first), step):
+            pixels = slice(start, start + step)
+            x, y, z = (weights[pixels] for weights in self._weights)
+            nodes = self._first[pixels, None] + self._offsets
+            weights = x[:, :, None, None] * y[:, None, :, None] * z[:, None, None, :]
+            yield pixels, nodes, weights.reshape(nodes.shape)
 
     def gather(self, mesh: Array) -> Array:
         """The mesh's value at each pixel."""
-        return (mesh.ravel()[self._nodes] * self._weights).sum(axis=1)
+        flat = mesh.ravel()
+        parts = [(flat[nodes] * weights).sum(axis=1) for _, nodes, weights in self._pieces()]
+        return self.xp.concatenate(parts)
 
     def scatter(self, values: Array) -> Array:
         """The mesh on which each pixel's value has been spread."""
-        spread = (self._weights * values[:, None]).ravel()
-        total = self.xp.bincount(self._nodes.ravel(), spread, math.prod(self.shape))
-        return total.astype(self.dtype).reshape(self.shape)
+        total = self.xp.zeros(math.prod(self.shape), self.dtype)
+        for pixels, nodes, weights in self._pieces():
+            self.xp.add.at(total, nodes.ravel(), (weights * values[pixels, None]).ravel())
+        return total.reshape(self.shape)
 
 
 def pixel_operator(

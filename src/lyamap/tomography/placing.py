@@ -15,6 +15,7 @@ from lyamap.core.sightlines import Sightlines
 from lyamap.core.sky import ComovingFrame, Frame, directions
 
 MARGIN = 1.0  # Mpc/h
+ROUNDING = 1e-4  # Mpc/h; a coordinate that should be 0 must give one box whatever its last bits
 UNKNOWN = {"id": -1, "name": b"", "source_redshift": np.nan, "continuum_sigma": 0.0}
 
 
@@ -34,7 +35,7 @@ def place(
         position[start:stop] = own = chosen.to_box(part.columns["ra"], part.columns["dec"], part.redshift, part.line)
         line[start:stop], count = part.line + count, count + part.count
         low, high = np.minimum(low, [axis.min() for axis in own.T]), np.maximum(high, [axis.max() for axis in own.T])
-    origin = np.zeros(3) if frame else np.floor(low - MARGIN)
+    origin = np.zeros(3) if frame else np.floor(low - MARGIN + ROUNDING)
     position -= origin
 
     redshift = float(sum(part.redshift.sum() for part in parts) / ends[-1])
@@ -43,7 +44,7 @@ def place(
         np.concatenate([part.delta for part in parts]),
         np.concatenate([part.sigma for part in parts]),
         line,
-        tuple(np.ceil(high - origin + (1e-9 if frame else MARGIN))),
+        tuple(np.ceil(high - origin + (1e-9 if frame else MARGIN - ROUNDING))),
         redshift,
         observed_mean_flux(redshift),
         resolution_sigma,

@@ -10,11 +10,12 @@ import numpy as np
 from lyamap.core.absorption import observed_mean_flux, power_growth
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
-from lyamap.core.errors import InputError, choose, require_memory, require_positive
+from lyamap.core.errors import InputError, choose, require_positive
 from lyamap.core.grid import Grid
+from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
 from lyamap.core.sky import inherited
-from lyamap.numerics.devices import array_library, to_host
+from lyamap.numerics.devices import DEVICES, array_library, to_host
 from lyamap.numerics.random import settle_seed, stream_key
 from lyamap.numerics.separable import gaussian_smoothing
 from lyamap.numerics.threads import serial_blas
@@ -61,7 +62,7 @@ class MapPlan:
         for label, count, least in (("error_draws", error_draws, 1), ("realisations", realisations, 0)):
             if not least <= count <= MOST_DRAWS:
                 raise InputError(f"{label} is {count}. Give a number from {least} to {MOST_DRAWS}.")
-        array_library(device)
+        device = choose("device", device, DEVICES)
         box = Box.covering(sightlines.box_size, sightlines.spacing / 5 if cell is None else cell)
         cubes = box.volume / sightlines.spacing**3
         require_memory(f"The box of {sightlines.source}", 40 * cubes, "Make box_size fit the sightlines.")

@@ -5,21 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lyamap.core.absorption import observed_mean_flux
 from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.box import Box
 from lyamap.core.cosmology import LIGHT_SPEED, LYMAN_ALPHA
-from lyamap.core.errors import InputError, require_memory, require_positive
+from lyamap.core.errors import InputError, require_positive
 from lyamap.core.grid import Grid
+from lyamap.core.machine import require_memory
 from lyamap.core.sky import ComovingFrame, angles, directions
 from lyamap.numerics.filters import gaussian_filter
-from lyamap.tomography.skewers import Deepening, sample
+from lyamap.numerics.random import stream_key
+from lyamap.tomography.skewers import Deepening, Mosaic
 
 WIDEST = 5.0  # degrees from the centre, at which the box's line of sight changes the quadrupole by 1%
 TRACERS = ("dm_density", "hii_density")
 LOWEST_REDSHIFT, HIGHEST_REDSHIFT, REDSHIFT_FOLD = 2.1, 3.6, 0.55  # numbers fall by e over the last
 BIAS, BIAS_SMOOTHING, CANDIDATES = 3.5, 3.0, 30  # the smoothing is in Mpc/h
-BLUEST, WAVELENGTH_STEP = 3470.0, 0.2  # Angstrom
-MEASURED_SKEWERS, FEW_SKEWERS, REDSHIFT_BIN = 2000, 5, 0.15
+WAVELENGTH = 3470 + 0.2 * np.arange(15150)  # Angstrom; quickquasars cuts each spectrum to this grid
+ID_NSIDE, ID_REPEATS = 2**22, 2**10  # pixels of 0.05 arcseconds, and the quasars that one may hold
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,28 @@ class Quasars:
     id: IntArray
 
 
+def ids_by_position(ra: FloatArray, dec: FloatArray) -> IntArray:
+    """IDs that no quasar elsewhere on the sky can have, so that patches made apart never share one."""
+    import astropy.units as u
+    from astropy_healpix import HEALPix
+
+    pixel = HEALPix(ID_NSIDE, "nested").lonlat_to_healpix(ra * u.deg, dec * u.deg)
+    order = np.argsort(pixel, kind="stable")
+    repeat = np.empty(len(pixel), np.int64)
+    repeat[order] = np.arange(len(pixel)) - np.searchsorted(pixel[order], pixel[order])
+    return pixel * ID_REPEATS + repeat + 1
+
+
+def patch_mosaic(box: Box, frame: ComovingFrame, seed: int) -> Mosaic:
+    """The copies of a box behind a patch of sky. Other patches get others, even from one seed."""
+    return Mosaic(box, stream_key(seed, f"patch {patch_name(frame)}"))
+
+
+def patch_name(frame: ComovingFrame) -> str:
+    """A patch is known by its centre."""
+    return f"{frame.ra % 360:08.4f}{frame.dec:+z08.4f}"
+
+
 def draw_quasars(matter: Grid, frame: ComovingFrame, radius: float, density: float, seed: int) -> Quasars:
     """`density` quasars per square degree within `radius` degrees, linearly biased tracers of the smoothed matter."""
     require_positive("quasar_density", density)
@@ -40,7 +64,9 @@ def draw_quasars(matter: Grid, frame: ComovingFrame, radius: float, density: flo
     require_narrow(radius, "Lower --radius")
     if not (tracer := next((name for name in TRACERS if name in matter), None)):
         raise InputError(f"{matter.source} has no {' or '.join(TRACERS)}. Give --dark-matter or --quasars.")
-    count, rng = max(1, round(density * math.pi * radius**2)), np.random.default_rng(seed)
+    count = max(1, round(density * math.pi * radius**2))
+    mosaic = patch_mosaic(matter.box, frame, seed)
+    rng = np.random.default_rng(mosaic.key)
     require_memory(f"Drawing {count:.3g} quasars", 200.0 * CANDIDATES * count, "Lower --quasar-density.")
     height, turn, rank = rng.random((3, CANDIDATES * count))
     cosine = 1 - height * (1 - math.cos(math.radians(radius)))
@@ -51,12 +77,13 @@ def draw_quasars(matter: Grid, frame: ComovingFrame, radius: float, density: flo
     position = frame.to_box(ra, dec, redshift)
 
     smooth = gaussian_filter(min(BIAS_SMOOTHING / matter.box.cell_size[0], 4.0))(matter.contrast(tracer))
-    weight = np.maximum(1 + BIAS * sample(matter.box, smooth, position), 1e-9).astype(float)
+    weight = np.maximum(1 + BIAS * mosaic(smooth, position), 1e-9).astype(float)
     chosen = rng.choice(len(weight), count, replace=False, p=weight / weight.sum())
     moving = "dm_velocity_z" in matter
-    speed = sample(matter.box, matter["dm_velocity_z"], position[chosen]) if moving else np.zeros(count)
+    speed = mosaic(matter["dm_velocity_z"], position[chosen], odd=True) if moving else np.zeros(count)
     observed = redshift[chosen] + (1 + redshift[chosen]) * speed / LIGHT_SPEED
-    return Quasars(ra[chosen], dec[chosen], observed, redshift[chosen], np.arange(1, count + 1))
+    ra, dec = ra[chosen], dec[chosen]
+    return Quasars(ra, dec, observed, redshift[chosen], ids_by_position(ra, dec))
 
 
 def centred_on(quasars: Quasars, omega_m: float) -> ComovingFrame:
@@ -77,43 +104,25 @@ def require_narrow(radius: float, remedy: str) -> None:
 
 
 class Transmission:
-    """Skewers through a repeating flux grid, on one grid of observed `wavelength` in Angstrom."""
+    """Skewers through copies of a periodic flux grid, at the observed `WAVELENGTH`."""
 
     def __init__(
-        self, grid: Grid, field: str, frame: ComovingFrame, quasars: Quasars, law: tuple[float, float]
+        self, grid: Grid, field: str, frame: ComovingFrame, seed: int, reddest: float, law: tuple[float, float]
     ) -> None:
         if not grid.box.periodic:
             raise InputError(f"{grid.source} is not periodic, so it cannot be repeated. Export a periodic mock.")
-        self.box, self.flux, self.frame = grid.box, grid[field], frame
-        reddest = max(LYMAN_ALPHA * (1 + quasars.redshift.max()), BLUEST) + 10
-        self.wavelength = BLUEST + WAVELENGTH_STEP * np.arange(math.ceil((reddest - BLUEST) / WAVELENGTH_STEP))
-        self.redshift = self.wavelength / LYMAN_ALPHA - 1
+        self.flux, self.frame = grid[field], frame
+        self.mosaic = patch_mosaic(grid.box, frame, seed)
+        redshift = WAVELENGTH / LYMAN_ALPHA - 1
+        self.redshift = redshift[: np.searchsorted(redshift, reddest) + 1]
         self.powers = Deepening(grid, field).powers(self.redshift, law)
-        self.powers *= self._correction(quasars, observed_mean_flux(self.redshift, law))
-
-    def _correction(self, quasars: Quasars, wanted: FloatArray) -> FloatArray:
-        """The factor on the optical depth that gives these skewers the wanted mean, in broad bins of redshift.
-
-        Quasars sit in dense gas, which their skewers meet again each time that the box repeats. Where the skewers are
-        too few to measure that, the factor stays near 1.
-        """
-        some = slice(None, None, len(quasars.ra) // MEASURED_SKEWERS + 1)
-        flux = self(quasars.ra[some], quasars.dec[some], quasars.redshift[some]).clip(1e-20)
-        count = np.sum(self.redshift < quasars.redshift[some, None], axis=0)
-        excess, slope = np.sum(flux - 1, axis=0) + count * (1 - wanted), -np.sum(flux * np.log(flux), axis=0)
-        index = ((self.redshift - self.redshift[0]) / REDSHIFT_BIN).astype(int)
-        redshift, excess, slope, count, width = (
-            np.bincount(index, values) for values in (self.redshift, excess, slope, count, np.ones(len(index)))
-        )
-        steps = excess / np.maximum(slope, 1e-9) * count / (count + FEW_SKEWERS * width)
-        return np.exp(np.interp(self.redshift, redshift / width, steps.clip(-0.3, 0.3))).astype(np.float32)
 
     def __call__(self, ra: FloatArray, dec: FloatArray, redshift: FloatArray) -> FloatArray:
         """The flux as (quasars, wavelengths). It is 1 redward of each quasar's Lyman-alpha line."""
-        require_memory(f"A file of {len(ra)} skewers", 16.0 * len(ra) * len(self.redshift), "Raise --nside.")
-        flux = np.ones((len(ra), len(self.redshift)), np.float32)
+        require_memory(f"A file of {len(ra)} skewers", 16.0 * len(ra) * len(WAVELENGTH), "Raise --nside.")
+        flux = np.ones((len(ra), len(WAVELENGTH)), np.float32)
         for start in range(0, len(ra), 64):
             line, pixel = np.nonzero(self.redshift < redshift[start : start + 64, None])
             position = self.frame.to_box(ra, dec, self.redshift[pixel], start + line)
-            flux[start + line, pixel] = sample(self.box, self.flux, position).clip(0, 1) ** self.powers[pixel]
+            flux[start + line, pixel] = self.mosaic(self.flux, position).clip(0, 1) ** self.powers[pixel]
         return flux

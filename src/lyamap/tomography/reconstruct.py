@@ -3,8 +3,8 @@
 from typing import Any
 
 from lyamap.core.box import by
-from lyamap.core.errors import require_memory
 from lyamap.core.grid import Grid
+from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
 from lyamap.tomography.plan import ERROR_DRAWS, MapPlan
 

@@ -1,20 +1,71 @@
 """Flux along any path through a grid, at the mean flux of each point's own redshift."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from lyamap.core.absorption import MEAN_FLUX_LAW, observed_mean_flux
-from lyamap.core.arrays import FloatArray
+from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
+from lyamap.numerics.random import AXIS_BITS, stream_key, white_noise
 from lyamap.numerics.threads import in_threads, thread_count
 
 POWERS = np.geomspace(1e-3, 1e3, 241)
 LEVELS = 2000
+FADE = 3  # cells
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    """Space filled with copies of a periodic box, each shifted, turned and mirrored at random.
+
+    Plain repetition would show a sightline the same structure again at a lag of one box, and fake a
+    peak in the correlation function. The copy at the origin is the box itself. `key` seeds the rest.
+    """
+
+    box: Box
+    key: int
+
+    def __call__(self, field: FloatArray, position: FloatArray, odd: bool = False) -> FloatArray:
+        """A field at positions in Mpc/h. An `odd` one, as the z velocity is, turns in a mirror."""
+        if not self.box.periodic or np.all((position >= 0) & (position <= self.box.size)):
+            return sample(self.box, field, position)
+        tile = np.floor(position / self.box.size).astype(np.int64)
+        values = self._in_tiles(field, position, tile, odd)
+        # A sudden change of copy would add small-scale power, so each fades into the next in depth.
+        depth = position[:, 2] - tile[:, 2] * self.box.size[2]
+        share = 0.5 - depth / (FADE * self.box.cell_size[2])
+        share = np.maximum(share, 0.5 - (self.box.size[2] - depth) / (FADE * self.box.cell_size[2]))
+        near = np.flatnonzero(share > 0)
+        neighbour = tile[near]
+        neighbour[:, 2] += np.where(depth[near] < self.box.size[2] / 2, -1, 1)
+        values[near] += share[near] * (self._in_tiles(field, position[near], neighbour, odd) - values[near])
+        return values
+
+    def _in_tiles(self, field: FloatArray, position: FloatArray, tile: IntArray, odd: bool) -> FloatArray:
+        from scipy.special import ndtr
+
+        if len(tile) == 0:
+            return np.zeros(0, field.dtype)
+        low = tile.min(axis=0)
+        indices = [np.arange(first, last + 1) % 2**AXIS_BITS for first, last in zip(low, tile.max(axis=0), strict=True)]
+        normal = [white_noise(stream_key(self.key, f"tile {n}"), indices) for n in range(7)]
+        draws = ndtr(np.stack(normal, axis=-1))
+        draws[np.ix_(*(index == 0 for index in indices))] = 0
+        own = draws[tuple((tile - low).T)]
+        sign = np.where(own[:, 3:6] < 0.5, 1, -1)
+        inside = sign * (position - tile * self.box.size)
+        turned = own[:, 6] > 0.5
+        if self.box.size[0] == self.box.size[1]:
+            inside[turned, :2] = inside[turned, 1::-1]
+        values = sample(self.box, field, inside + own[:, :3] * self.box.size)
+        return values * sign[:, 2].astype(values.dtype) if odd else values
 
 
 def sample(box: Box, field: FloatArray, position: FloatArray) -> FloatArray:
-    """A field at positions in Mpc/h, by trilinear interpolation. A periodic box repeats."""
+    """A field at positions in Mpc/h, by trilinear interpolation. A periodic box wraps."""
     from scipy.ndimage import map_coordinates
 
     def part(points: FloatArray) -> FloatArray:

@@ -66,7 +66,7 @@ class ForestSpectrum:
     def measured_on(self, grid: Grid) -> "ForestSpectrum":
         """This spectrum, bent to match a grid's flux. Beyond the grid's scales the ratio to the built-in form holds."""
         name = main_field(grid.fields)
-        if quantity(name) is not FLUX or np.ptp(grid[name]) == 0:
+        if quantity(name) is not FLUX or np.ptp(grid.known_values(name)) == 0:
             raise InputError(f"{grid.source} holds no flux that varies. Take the prior from a simulation or a mock.")
         own, cell = (
             replace(self, redshift=grid.redshift, mean_flux=grid.unit(name), correction=None),

@@ -8,9 +8,10 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box, by
-from lyamap.core.errors import InputError, choose, require_memory, require_positive
+from lyamap.core.errors import InputError, choose, require_positive
 from lyamap.core.fields import FLUX, quantity
 from lyamap.core.grid import Grid, main_field
+from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.random import settle_seed
 from lyamap.numerics.threads import by_planes

@@ -8,7 +8,7 @@ from scipy.linalg import cholesky, solve_triangular
 from lyamap.core import progress
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
-from lyamap.core.errors import require_memory
+from lyamap.core.machine import require_memory
 from lyamap.tomography.wiener import GaussianCovariance
 
 EXACT_PIXELS = 4000

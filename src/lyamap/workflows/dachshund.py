@@ -9,8 +9,10 @@ import numpy as np
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box, by
 from lyamap.core.cosmology import Cosmology
-from lyamap.core.errors import InputError, require_memory
+from lyamap.core.errors import InputError
 from lyamap.core.fields import CONTRAST, checked
+from lyamap.core.forests import is_possible
+from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import SIGMA, Sightlines
 from lyamap.io.dachshund import Config, read_config, read_pixels
 from lyamap.io.output import require_writable, staged_file
@@ -18,6 +20,7 @@ from lyamap.io.reading import reading
 from lyamap.numerics.threads import serial_blas
 from lyamap.tomography.wiener import Wiener
 
+LOWEST_MEAN_FLUX = 0.3  # the pixels do not say their redshift
 COVARIANCE, NOISE_COVARIANCE = Path("map_covar.bin"), Path("map_covar_nd.bin")
 
 
@@ -43,12 +46,17 @@ def dachshund(path: str | Path, *, overwrite: bool = False) -> str:
             raise InputError(f"It has {len(rows)} pixels, but {path} has num_pixels = {config.num_pixels}. Lower that.")
         used = checked("the pixels", rows[: config.num_pixels or None], CONTRAST, np.float64)
         checked("sigma, the fourth column,", used[:, 3], SIGMA)
+        possible = is_possible(used[:, 4], used[:, 3], LOWEST_MEAN_FLUX)
+        if not possible.any():
+            raise InputError("No pixel has a possible delta. Check the order of its columns.")
 
-    results = [_map(used, box, config), *_variances(used, box, config)]
+    results = [_map(used[possible], box, config), *_variances(used[possible], box, config)]
     with ExitStack() as stack:
         for output, values in zip(outputs, results, strict=True):
             values.astype("<f8").tofile(stack.enter_context(staged_file(output, overwrite)))
     which = f"all {len(rows)}" if len(used) == len(rows) else f"only the first {len(used)} of {len(rows)}"
+    if not possible.all():
+        which += f" (less {np.sum(~possible)} with an impossible delta)"
     return f"Wrote {', '.join(map(str, outputs))}: {by(box.shape)} cells from {which} pixels."
 
 

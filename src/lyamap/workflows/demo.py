@@ -9,7 +9,7 @@ from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
 from lyamap.io.files import write
 from lyamap.io.grid import read_grid
-from lyamap.io.output import staged
+from lyamap.io.output import Report
 from lyamap.mock.model import Model
 from lyamap.mock.training import train
 from lyamap.numerics.separable import gaussian_smoothing
@@ -27,7 +27,7 @@ SMOOTHING = 2.0  # Mpc/h
 
 def demo(folder: str | Path, *, seed: int = 1, overwrite: bool = False) -> str:
     """Train on one box, paint another, observe it and map it. Write each result and a figure; return the scores."""
-    with staged(Path(folder), overwrite, FILES) as scratch:
+    with Report("demo", FILES).staged(Path(folder), overwrite) as scratch:
         truth = read_grid(DATA / "box_b.h5")
         model = train(read_grid(DATA / "box_a.h5"), seed=seed)
         mock = model.paint(truth, seed=seed)

@@ -7,21 +7,22 @@ from typing import Any
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box, by
-from lyamap.core.errors import InputError, require_memory, require_positive
+from lyamap.core.errors import InputError, require_positive
 from lyamap.core.grid import main_field
 from lyamap.core.version import __version__
-from lyamap.io.ensemble import EnsembleFolder
+from lyamap.io.ensemble import ensemble_folder, member_file, member_seed
 from lyamap.io.grid import write_grid
 from lyamap.io.model import read_model
 from lyamap.io.output import require_space
 from lyamap.mock.model import CELL_TOLERANCE, Model
-from lyamap.numerics.random import settle_seed, stream_key
+from lyamap.numerics.random import settle_seed
 from lyamap.simulation.evolve import evolve
 from lyamap.simulation.solver import Solver
 from lyamap.stats.ensemble import Ensemble, ensemble_edges, measure
 from lyamap.workflows.resources import PROCESS_BYTES, Resources
 
 MOST_MEMBERS, FEWEST_CELLS = 99_999, 8
+MEMBER_BYTES = 20e3  # on disk, without its mock
 
 
 def ensemble(
@@ -47,27 +48,30 @@ def ensemble(
     model = model if isinstance(model, Model) else read_model(model)
     if not 2 <= count <= MOST_MEMBERS:
         raise InputError(f"count is {count}. A covariance needs from 2 to {MOST_MEMBERS} mocks.")
-    mesh, store = _mesh(model, box), EnsembleFolder(Path(folder), model.redshift, model.cosmology)
+    mesh = _mesh(model, box)
+    edges = ensemble_edges(mesh, k_edges)
     size = PROCESS_BYTES + Solver(**model.solver_settings).bytes_per_cell * mesh.cells
-    if not scheduler:
-        require_memory(f"Evolving {by(mesh.shape)} cells", size, "Use a smaller --box, or a machine with more memory.")
-    seed = settle_seed((store.earlier_settings() or {}).get("seed") if seed is None and not overwrite else seed)
-    settings = {"model": _fingerprint(model), "box": mesh.size, "seed": seed, "keep_boxes": keep_boxes}
-    settings |= {"k_edges": (edges := ensemble_edges(mesh, k_edges)), "lyamap_version": __version__}
-    if not overwrite and store.file("statistics", count + 1).exists():
-        raise InputError(f"{folder} was made with other settings: it has over {count} mocks. Raise --count.")
-    store.begin(settings, overwrite)
+    resources.require_memory(f"Evolving {by(mesh.shape)} cells", size, "Use a smaller box.")
+    with ensemble_folder(Path(folder), model.redshift, model.cosmology) as store:
+        seed = settle_seed(store.earlier.get("seed") if seed is None and not overwrite else seed)
+        settings = {"model": _fingerprint(model), "box": mesh.size, "seed": seed}
+        settings |= {"keep_boxes": keep_boxes, "k_edges": edges, "lyamap_version": __version__}
+        store.plan(settings, count, overwrite)
+        measured = {number: store.member(number) for number in range(1, count + 1)}
+        missing = [number for number, found in measured.items() if found is None]
+        member_bytes = MEMBER_BYTES + keep_boxes * 4.0 * len(model.steps) * mesh.cells
+        require_space(store.path / "members", member_bytes * len(missing))
 
-    measured = {number: store.member(number, keep_boxes) for number in range(1, count + 1)}
-    seeds = {number: stream_key(seed, f"mock {number}") >> 1 for number, found in measured.items() if found is None}
-    require_space(store.file("mock", 1), 4.0 * len(model.steps) * mesh.cells * len(seeds) * keep_boxes)
-    places = {number: store.file("mock", number).absolute() if keep_boxes else None for number in seeds}
-    jobs = ((model, mesh, own, edges, places[number]) for number, own in seeds.items())
-    for result, number in zip(resources.run(_member, jobs, len(seeds), "Making mocks", size), seeds, strict=True):
-        store.write_member(number, result, seeds[number])
-        measured[number] = result
-    found = Ensemble.of([one for one in measured.values() if one])
-    store.write_results(found, settings)
+        def job(number: int) -> tuple[Any, ...]:
+            place = store.scratch.absolute() / member_file("mock", number)
+            return model, mesh, member_seed(seed, number), edges, place if keep_boxes else None
+
+        results = resources.run(_member, map(job, missing), len(missing), "Making mocks", size)
+        for result, number in zip(results, missing, strict=True):
+            store.write_member(number, result)
+            measured[number] = result
+        found = Ensemble.of([one for one in measured.values() if one])
+        store.write_results(found)
     return found
 
 

@@ -60,7 +60,9 @@ def _vtk(item: "Grid | Sightlines | Table", path: Path) -> None:
     if isinstance(item, Grid):
         vtk.write_image(item.box, {name: item[name] for name in [main_field(item.fields), *item.fields]}, title, path)
     elif isinstance(item, Sightlines):
-        vtk.write_points(item.position, {"delta": item.delta, "sigma": item.sigma}, title, path)
+        vtk.write_points(
+            item.position, {name: getattr(item, name) for name in ("delta", "sigma", "sightline")}, title, path
+        )
     else:
         columns = {name: np.asarray(one) for name, one in item.items() if one.dtype.kind in "biuf" and one.ndim == 1}
         vtk.write_points(np.column_stack([columns.pop(axis) for axis in "xyz"]), columns, title, path)
@@ -80,16 +82,17 @@ def export_quickquasars(
     seed: int | None = None,
     overwrite: bool = False,
 ) -> str:
-    """Write HEALPix transmission files of skewers through a periodic mock, which repeats; say what was done.
+    """Write HEALPix transmission files of skewers through copies of a periodic mock; say what was done.
 
     `quasars` is a catalogue of ra, dec and redshift. Otherwise `quasar_density` per square degree are drawn within
     `radius` degrees of `centre`, from the `dark_matter` if given and otherwise from the mock's own matter.
     `mean_flux_law` is (A, gamma) in exp(-A (1 + z)^gamma).
     """
-    from lyamap.io.quickquasars import read_quasars, write_transmissions
+    from lyamap.io.catalogue import read_quasars
+    from lyamap.io.quickquasars import write_transmissions
     from lyamap.numerics.random import settle_seed
     from lyamap.stats.power import require_same_mesh
-    from lyamap.tomography.quasars import Transmission, centred_on, draw_quasars
+    from lyamap.tomography.quasars import Quasars, Transmission, centred_on, draw_quasars, ids_by_position
     from lyamap.tomography.survey import flux_field
 
     if not isinstance(mock, Grid) or quantity(field := main_field(mock.fields)) is not FLUX:
@@ -98,7 +101,9 @@ def export_quickquasars(
     require_positive("The mean flux law's amplitude", mean_flux_law[0])
     require_positive("The mean flux law's exponent", mean_flux_law[1], or_zero=True)
     if quasars:
-        frame = centred_on(chosen := read_quasars(Path(quasars)), mock.cosmology.omega_m)
+        ra, dec, redshift, ids = read_quasars(Path(quasars))
+        chosen = Quasars(ra, dec, redshift, redshift, ids_by_position(ra, dec) if ids is None else ids)
+        frame = centred_on(chosen, mock.cosmology.omega_m)
     else:
         if not (abs(centre[0]) <= 360 and abs(centre[1]) <= 90):
             raise InputError(f"The centre is {centre}. Give a right ascension and a declination in degrees.")
@@ -106,6 +111,6 @@ def export_quickquasars(
         frame = ComovingFrame(*centre, mock.cosmology.omega_m)
         chosen = draw_quasars(dark_matter or mock, frame, radius, quasar_density, seed)
     cards = {"SEED": seed, "TAU0": mean_flux_law[0], "TAUSLOPE": mean_flux_law[1]}
-    transmission = Transmission(mock, field, frame, chosen, mean_flux_law)
+    transmission = Transmission(mock, field, frame, seed, chosen.redshift.max(), mean_flux_law)
     files = write_transmissions(chosen, transmission, nside, cards, Path(folder), overwrite)
     return f"Wrote {len(chosen.id)} skewers in {files} file(s) under {folder}."

@@ -1,10 +1,9 @@
 """From other programs' pixel files to sightlines."""
 
-import glob
-import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,154 +15,199 @@ from lyamap.core.arrays import FloatArray
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, choose, require_positive
 from lyamap.core.fields import CONTRAST, checked
-from lyamap.core.forests import Forests, has_data
+from lyamap.core.forests import Forests, has_data, is_possible
 from lyamap.core.sightlines import Sightlines
-from lyamap.core.sky import FRAMES, ClamatoFrame
-from lyamap.io.dachshund import read_pixels, sky_columns
+from lyamap.core.sky import FRAMES, ClamatoFrame, blinding_of
+from lyamap.io.pixel_files import Content, find_files, read_ahead
 from lyamap.io.reading import reading
-from lyamap.tomography.cuts import NO_DATA, Cuts
+from lyamap.tomography.cuts import BEHIND, IMPOSSIBLE, NO_DATA, Cuts
 from lyamap.tomography.placing import place, trace_sightlines
+from lyamap.tomography.scatter import Scatter
 
-FITS, TEXT = (".fits", ".fit", ".fits.gz", ".fit.gz"), (".csv", ".tsv", ".txt")
 OUTSIDE = "outside CLAMATO's frame"
 BOX_REDSHIFT = 2.3
+MEASURED_FILES = 8
+REMEDIES = {
+    NO_DATA: "Check delta and its noise.",
+    IMPOSSIBLE: "Give delta as F / mean F - 1.",
+    BEHIND: "Give the deltas of a Lyman-alpha forest, not those of a calibration region.",
+    OUTSIDE: "Leave out --frame.",
+}
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """What pixel files do not say about their survey, unless lyamap exported them."""
+
+    frame: str = "comoving"
+    omega_m: float = 0.31
+    hubble: float = 0.7
+    resolution_sigma: float = 0.7
 
 
 def ingest(
     paths: str | Path | Iterable[str | Path],
     *,
-    frame: str = "comoving",
-    omega_m: float = 0.31,
-    hubble: float = 0.7,
-    resolution_sigma: float = 0.7,
+    frame: str | None = None,
+    omega_m: float | None = None,
+    hubble: float | None = None,
+    resolution_sigma: float | None = None,
     continuum_modes: int | None = None,
     box_size: tuple[float, float, float] | None = None,
     box_redshift: float | None = None,
     **cuts: Any,
 ) -> Sightlines:
-    """Read picca's deltas, tables, or CLAMATO's or dachshund's pixels, from files, folders or globs.
+    """Read picca's or QSOnic's deltas, tables, or CLAMATO's or dachshund's pixels.
 
     `frame` is "comoving" or "clamato", and `resolution_sigma` is in Mpc/h. `continuum_modes` counts the terms, mean
-    then slope, that were fitted out of each forest: by default 2 for picca's files and 0 for others. `cuts` are the
+    then slope, that were fitted out of each forest: by default what the files say. `cuts` are the
     fields of `Cuts`. dachshund's pixels have no sky position, so they take a `box_size` in Mpc/h and a `box_redshift`.
     `attributes["settings"]` records the pixels and sightlines that each cut removed.
     """
-    files, chosen, cosmology = find_files(paths), Cuts(**cuts), Cosmology(omega_m, hubble)
-    fixed = ClamatoFrame() if choose("sky frame", frame, FRAMES) == "clamato" else None
-    require_positive("resolution_sigma", resolution_sigma, or_zero=True)
-    if fixed and omega_m != fixed.omega_m:
-        raise InputError(f"omega_m is {omega_m:g}, but CLAMATO's frame has {fixed.omega_m}. Leave out --omega-m.")
-    pixels, lines, parts = Counter[str](), Counter[str](), []
+    files, chosen = find_files(paths), Cuts(**cuts)
+    given: dict[str, Any] = {"frame": frame, "omega_m": omega_m, "hubble": hubble, "resolution_sigma": resolution_sigma}
+    given = {name: value for name, value in given.items() if value is not None}
+    contents = read_ahead(files)
+    first = next(contents)
+    setting = replace(_recorded(first), **given)
+    require_positive("resolution_sigma", setting.resolution_sigma, or_zero=True)
+    pixels, lines = Counter[str](), Counter[str]()
     settings = {"files": len(files), **asdict(chosen), "pixels_removed": pixels, "sightlines_removed": lines}
-    for done, (path, found) in enumerate(zip(files, _read_ahead(files), strict=True)):
+
+    if isinstance(first, np.ndarray):
+        with reading(files[0]):
+            _require_alone(files, setting, replace(chosen, sigma_floor=None))
+            survey = _in_box(first, chosen, box_size, box_redshift, setting, pixels)
+    elif box_size or box_redshift:
+        raise InputError(f"{files[0]} places its own pixels. Leave out --box-size and --box-redshift.")
+    elif isinstance(first, Sightlines) and len(files) == 1 and chosen == Cuts() and not given:
+        survey = first
+    else:
+        survey = _on_sky(files, chain([first], contents), chosen, setting, pixels, lines)
+    attributes = {"noise_rule": Forests.noise_rule, **survey.attributes, "settings": settings}
+    if continuum_modes is not None:
+        attributes["continuum_modes"] = continuum_modes
+    return replace(survey, attributes=attributes)
+
+
+def _recorded(content: Content) -> _Setting:
+    if not isinstance(content, Sightlines):
+        return _Setting()
+    frame = content.frame.NAME if content.frame else _Setting.frame
+    cosmology = content.cosmology
+    return _Setting(frame, cosmology.omega_m, cosmology.hubble, content.resolution_sigma)
+
+
+def _on_sky(
+    files: Sequence[Path],
+    contents: Iterable[Content],
+    cuts: Cuts,
+    setting: _Setting,
+    pixels: Counter[str],
+    lines: Counter[str],
+) -> Sightlines:
+    cosmology = Cosmology(setting.omega_m, setting.hubble)
+    fixed = ClamatoFrame() if choose("sky frame", setting.frame, FRAMES) == "clamato" else None
+    if fixed and setting.omega_m != fixed.omega_m:
+        raise InputError(
+            f"omega_m is {setting.omega_m:g}, but CLAMATO's frame has {fixed.omega_m}. Leave out --omega-m."
+        )
+    parts = []
+    for done, (path, content) in enumerate(zip(files, contents, strict=True)):
         progress.report("Reading", done / len(files))
         with reading(path):
-            if not isinstance(found, Forests):
-                if len(files) > 1 or fixed or chosen != Cuts(sigma_floor=chosen.sigma_floor):
-                    raise InputError(
-                        "dachshund's pixels have no sky position. Ingest them alone, with no cut or frame."
-                    )
-                attributes = {"continuum_modes": continuum_modes or 0, "settings": settings}
-                return _in_box(found, chosen, box_size, box_redshift, cosmology, resolution_sigma, attributes)
-            if box_size or box_redshift:
-                raise InputError("Its pixels have sky positions. Leave out --box-size and --box-redshift.")
-            found = chosen.apply(found, pixels, lines)
+            forests = cuts.apply(_as_forests(content), pixels, lines)
         if fixed:
-            inside = fixed.to_box(found.columns["ra"], found.columns["dec"], found.redshift, found.line) >= -1e-9
-            whole, found = found, found.select(np.asarray(inside.all(axis=1)))
-            pixels[OUTSIDE] += len(whole.line) - len(found.line)
-            lines[OUTSIDE] += whole.count - found.count
-        parts += [found] * bool(found.count)
+            forests = _within_frame(forests, fixed, pixels, lines)
+        if forests.count:
+            parts.append(forests)
     progress.report("Reading", 1)
     if not parts:
         raise _nothing_left(files, pixels)
     attributes = {
-        "noise_rule": "; ".join(dict.fromkeys(part.noise_rule for part in parts)),
         "blinding": " ".join(sorted({part.blinding for part in parts} - {"none"})) or "none",
-        "continuum_modes": max(part.continuum_modes for part in parts) if continuum_modes is None else continuum_modes,
+        "continuum_modes": max(part.continuum_modes for part in parts),
+        **_noise_found(parts),
     }
-    return place(parts, fixed, cosmology, resolution_sigma, attributes | {"settings": settings})
+    return place(parts, fixed, cosmology, setting.resolution_sigma, attributes)
 
 
-def find_files(paths: str | Path | Iterable[str | Path]) -> list[Path]:
-    """Each file that the paths name, once. A folder stands for its FITS files, or those of its Delta folder."""
-    files = []
-    for path in map(Path, [paths] if isinstance(paths, str | Path) else paths):
-        matches = [path] if path.exists() else map(Path, sorted(glob.glob(os.path.expanduser(path))))  # noqa: PTH111, PTH207
-        found = [file for match in matches for file in (_in_folder(match) if match.is_dir() else [match])]
-        if not found:
-            raise InputError(f"{path} {'holds no FITS files' if path.exists() else 'does not exist'}. Check the path.")
-        files += [file for file in found if not file.name.startswith("delta_attributes")]
-    if not files:
-        raise InputError("There are no pixel files, other than delta_attributes. Give picca's Delta folder.")
-    return list({file.resolve(): file for file in files}.values())
+def _as_forests(content: Content) -> Forests:
+    if isinstance(content, Forests):
+        return content
+    if isinstance(content, np.ndarray) or not (frame := content.frame):
+        raise InputError("Its pixels have no sky position. Ingest them alone, with no cut or frame.")
+    return Forests(
+        content.columns,
+        content.sightline,
+        frame.to_sky(content.position)[2],
+        content.delta,
+        content.sigma,
+        content.attributes.get("noise_rule", Forests.noise_rule),
+        blinding_of(content.attributes) or "none",
+        content.continuum_modes,
+    )
 
 
-def _in_folder(folder: Path) -> list[Path]:
-    folder = folder / "Delta" if (folder / "Delta").is_dir() else folder
-    return [file for file in sorted(folder.iterdir()) if file.name.lower().endswith(FITS) and file.name[0] != "."]
+def _within_frame(forests: Forests, frame: ClamatoFrame, pixels: Counter[str], lines: Counter[str]) -> Forests:
+    ra, dec = forests.columns["ra"], forests.columns["dec"]
+    position = frame.to_box(ra, dec, forests.redshift, forests.line)
+    kept = forests.select(np.asarray(np.all(position >= -1e-9, axis=1)))
+    pixels[OUTSIDE] += len(forests.line) - len(kept.line)
+    lines[OUTSIDE] += forests.count - kept.count
+    return kept
 
 
-def _read_ahead(files: Sequence[Path]) -> Iterator[Forests | FloatArray]:
-    """Each file's content. Two are read at a time, so that one unpacks while the other is parsed."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(2) as pool:
-        waiting = [pool.submit(_read, path) for path in files[:2]]
-        for path in files[2:]:
-            waiting.append(pool.submit(_read, path))
-            yield waiting.pop(0).result()
-        yield from (future.result() for future in waiting)
-
-
-def _read(path: Path) -> Forests | FloatArray:
-    """A file's forests, or dachshund's rows of x, y, z, sigma and delta."""
-    name = path.name.lower()
-    with reading(path):
-        if name.endswith(FITS):
-            from lyamap.io.picca import read_picca, unpacked
-
-            with unpacked(path) as plain:
-                return read_picca(plain) or _table(plain, "fits")
-        if name.endswith((*TEXT, ".ecsv")):
-            return _table(path, "ascii.csv" if name.endswith(TEXT) else "ascii.ecsv")
-        if (columns := sky_columns(rows := read_pixels(path))) is None:
-            return rows
-        from lyamap.io.forest_table import grouped
-
-        return grouped({"ra": columns[0], "dec": columns[1]}, columns[2], columns[4], columns[3])
+def _noise_found(parts: Sequence[Forests]) -> dict[str, Any]:
+    """The rules for the noise, any factor fitted to the weights, and how the scatter compares."""
+    found: dict[str, Any] = {"noise_rule": "; ".join(dict.fromkeys(part.noise_rule for part in parts))}
+    if factors := [part.variance_factor for part in parts if part.variance_factor is not None]:
+        found["weight_variance_factor"] = float(np.median(factors))
+    scatters = map(Scatter.of, parts[:: len(parts) // MEASURED_FILES + 1])
+    if ratios := [scatter.ratio for scatter in scatters if scatter]:
+        found["scatter_over_sigma"] = float(np.median(ratios))
+    return found
 
 
-def _table(path: Path, kind: str) -> Forests:
-    from lyamap.io.forest_table import read_forest_table
-
-    return read_forest_table(path, kind)
+def _require_alone(files: Sequence[Path], setting: _Setting, cuts: Cuts) -> None:
+    if len(files) > 1 or setting.frame != _Setting.frame or cuts != Cuts():
+        raise InputError("dachshund's pixels have no sky position. Ingest them alone, with no cut or frame.")
 
 
 def _in_box(
-    rows: FloatArray, cuts: Cuts, size: tuple[float, ...] | None, redshift: float | None, cosmology: Cosmology,
-    resolution_sigma: float, attributes: dict[str, Any],
-) -> Sightlines:  # fmt: skip
+    rows: FloatArray,
+    cuts: Cuts,
+    size: tuple[float, ...] | None,
+    redshift: float | None,
+    setting: _Setting,
+    pixels: Counter[str],
+) -> Sightlines:
     """dachshund's pixels keep their coordinates, unless some are negative."""
-    keep = has_data(rows[:, 4], rows[:, 3])
-    attributes["settings"]["pixels_removed"][NO_DATA] = int(np.sum(~keep))
-    if not keep.any():
-        raise InputError("No pixel has a finite delta and a sigma above 0. Check the order of its columns.")
-    position, (sigma, delta) = checked("position", rows[keep, :3], CONTRAST, np.float64), rows[keep, 3:].T
-    shift = -np.floor(position.min(axis=0).clip(None, 0))
-    position, redshift = position + shift, BOX_REDSHIFT if redshift is None else redshift
+    redshift = BOX_REDSHIFT if redshift is None else redshift
     require_positive("box_redshift", redshift)
+    mean_flux = observed_mean_flux(redshift)
+    keep = has_data(rows[:, 4], rows[:, 3])
+    pixels[NO_DATA] = int(np.sum(~keep))
+    impossible = keep & ~is_possible(rows[:, 4], rows[:, 3], max(mean_flux, 0.01))
+    if impossible.any():
+        pixels[IMPOSSIBLE] = int(impossible.sum())
+    rows = rows[keep & ~impossible]
+    if len(rows) == 0:
+        raise InputError("No pixel has a possible delta and a sigma above 0. Check the order of its columns.")
+    position = checked("position", rows[:, :3], CONTRAST, np.float64)
+    shift = 0.0 - np.floor(position.min(axis=0).clip(None, 0))
+    position = position + shift
     return Sightlines(
         position,
-        delta,
-        sigma.clip(cuts.sigma_floor or 0),
+        rows[:, 4],
+        rows[:, 3].clip(cuts.sigma_floor or 0),
         trace_sightlines(position),
         size or tuple(np.ceil(position.max(axis=0)).clip(1)),
         redshift,
-        observed_mean_flux(redshift),
-        resolution_sigma,
-        cosmology,
-        attributes={"noise_rule": Forests.noise_rule, "position_shift": shift + 0.0, **attributes},
+        mean_flux,
+        setting.resolution_sigma,
+        Cosmology(setting.omega_m, setting.hubble),
+        attributes={"position_shift": shift, "continuum_modes": 0},
     )
 
 
@@ -172,5 +216,5 @@ def _nothing_left(files: Sequence[Path], pixels: Counter[str]) -> InputError:
     if not (removed := [(name, count) for name, count in pixels.items() if count]):
         return InputError(f"{source}: there are no pixels. Give a file that holds forests.")
     name, count = removed[-1]
-    remedy = {NO_DATA: "Check delta and its noise.", OUTSIDE: "Leave out --frame."}.get(name, "Widen that cut.")
+    remedy = REMEDIES.get(name, "Widen that cut.")
     return InputError(f'{source}: the cut "{name}" removed the last {count} pixels.\n{remedy}')

@@ -54,7 +54,7 @@ def paint_file(
     tiling = Tiling.within(box.shape, HALO, cost, resources.budget, f"Painting {by(box.shape)} cells of {path}")
     cores = tiling.cores
     if len(cores) == 1:
-        whole = [(model, path.absolute() if scheduler else path, seed, any_dark_matter)]
+        whole = [(model, path.absolute() if scheduler else path, seed)]
         tiles = resources.run(_paint_whole, whole, 1, "Painting", cost(tiling))
     else:
         first = (slice(0, 1),) * 3
@@ -65,8 +65,9 @@ def paint_file(
     write_tiles(box, cores, tiles, tiling.attributes(), len(model.steps), output, overwrite)
 
 
-def _paint_whole(model: Model, path: Path, seed: int, any_dark_matter: bool) -> Grid:
-    return model.paint(read_grid(path, model.needs), seed=seed, any_dark_matter=any_dark_matter)
+def _paint_whole(model: Model, path: Path, seed: int) -> Grid:
+    """The kind of dark matter has been checked already."""
+    return model.paint(read_grid(path, model.needs), seed=seed, any_dark_matter=True)
 
 
 def _paint_tile(

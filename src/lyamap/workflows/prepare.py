@@ -70,10 +70,29 @@ def snapshot_files(snapshot: Path) -> list[Path]:
 
 def _first_file(path: Path) -> Path:
     if path.is_dir():
+        if (path / "Header" / "attr-v2").exists() or (path / "attr-v2").exists():
+            raise InputError(
+                f"{path} is a snapshot in MP-Gadget's bigfile format, which lyamap does not read.\n"
+                "Convert it to HDF5 with MP-Gadget's tools/convert_bigfile_gadget_hdf5.py."
+            )
         if len(firsts := [*path.glob("*.0.hdf5"), *path.glob("*.0.h5")]) != 1:
             raise InputError(f"{path} holds {len(firsts)} files named like snap.0.hdf5. Give a snapshot's file.")
         return firsts[0]
     return path
+
+
+def _refuse_gadget_binary(path: Path) -> None:
+    """Such a file starts with a Fortran record: its header, or in format 2 the label HEAD."""
+    with path.open("rb") as file:
+        start = file.read(4096)
+    for order in ("little", "big"):
+        size = int.from_bytes(start[:4], order)
+        if start[4:8] == b"HEAD" or (size >= 64 and start[size + 4 : size + 8] == start[:4]):
+            raise InputError(
+                f"{path} is a snapshot in Gadget's binary format, which lyamap does not read.\n"
+                "Convert it to HDF5 with Gadget-4's restart flag 5 and SnapFormat 3, "
+                "or load it with pynbody and give prepare a ParticleSnapshot."
+            )
 
 
 @contextmanager
@@ -83,6 +102,7 @@ def _opened(
     with reading(path):
         if not h5py.is_hdf5(path):
             if raw is None:
+                _refuse_gadget_binary(path)
                 raise InputError(
                     f"{path} is not HDF5. If it is a raw or .npy grid, give --box, --redshift and --order\n"
                     "(xyz for C order, zyx for Fortran's). Otherwise copy it again, or convert it to HDF5."

@@ -1,17 +1,21 @@
 """Where a large job runs: in this process, on a local Dask cluster, or on the user's own."""
 
 import logging
+import os
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from lyamap.core import progress
-from lyamap.core.errors import InputError, LyamapError, machine_memory
+from lyamap.core.errors import InputError, LyamapError
+from lyamap.core.machine import keep_freed_memory, machine_memory
 from lyamap.core.optional import optional
-from lyamap.numerics.threads import thread_count
+from lyamap.numerics.threads import limited_to, thread_count
 
 T = TypeVar("T")
 LOOPBACK = "127.0.0.1"
@@ -21,7 +25,7 @@ PROCESS_BYTES = 0.3e9  # what Python and the libraries take
 
 @dataclass(frozen=True)
 class Resources:
-    """`memory` is each process's budget, in bytes or as text such as "8GB"; by default half of this machine's.
+    """`memory` is each process's budget, in bytes or as text such as "8GB"; by default half of `available`.
 
     `workers` starts a local cluster, and `scheduler` is the address of a running one. The budget alone decides the
     tiles, so results do not depend on either.
@@ -36,19 +40,35 @@ class Resources:
             raise InputError(f"workers is {self.workers}. Give either 1 or more --workers, or a --scheduler.")
         if self.workers or self.scheduler:
             optional("distributed", "dask", "--scheduler" if self.scheduler else "--workers")
-        if not 0 < self.budget <= (float("inf") if self.scheduler else machine_memory()):
-            raise InputError(
-                f"memory is {self.memory}. Give a size above 0 and within {machine_memory() / 1e9:.3g} GB."
-            )
+        if self.memory is not None and not 0 < self.budget <= self.available:
+            raise InputError(f"memory is {self.memory}. Give a size above 0 and within {self.available / 1e9:.3g} GB.")
 
-    @property
+    @cached_property
+    def available(self) -> float:
+        """The bytes that a job may use: this machine's, or those of the smallest worker's slot."""
+        if not self.scheduler:
+            return machine_memory()
+        with _connected(self.scheduler) as client:
+            client.wait_for_workers(1)
+            return min(client.run(_worker_memory, _slots_by_host(client)).values())
+
+    @cached_property
     def budget(self) -> float:
         """Each process's memory, in bytes."""
         if not isinstance(self.memory, str):
-            return machine_memory() / 2 if self.memory is None else self.memory
-        if not (parts := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([kmgt])(i?)b?\s*", self.memory.lower())):
+            return self.available / 2 if self.memory is None else self.memory
+        parts = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([kmgt])(i?)b?\s*", self.memory.lower())
+        if not parts:
             raise InputError(f"memory is {self.memory!r}. Give a size with its unit, such as 8GB or 500MB.")
         return float(parts[1]) * (1024 if parts[3] else 1000) ** ("kmgt".index(parts[2]) + 1)
+
+    def require_memory(self, job: str, size: float, remedy: str) -> None:
+        """Refuse a job of `size` bytes that does not fit where it would run."""
+        if size > self.available:
+            place = "a worker" if self.scheduler else "this machine"
+            raise InputError(
+                f"{job} needs {size / 1e9:.3g} GB, but {place} has {self.available / 1e9:.3g} GB.\n{remedy}"
+            )
 
     def run(
         self, function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], count: int, task: str, size: float
@@ -66,21 +86,30 @@ class Resources:
         if not (self.scheduler or self.workers) or (count <= 1 and not self.scheduler):
             yield None
             return
-        distributed = optional("distributed", "dask", "A cluster")
         with ExitStack() as stack:
-            # More workers than there is memory for would only get each other killed.
-            workers = max(1, min(self.workers or 1, count, thread_count() * 4, int(0.9 * machine_memory() / size)))
-            address = self.scheduler or stack.enter_context(local_cluster(workers))
-            try:
-                client = stack.enter_context(distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
-            except (OSError, ValueError, TypeError) as error:
-                raise InputError(f"No Dask scheduler answers at {address} ({error}).\nCheck --scheduler.") from error
-            try:
-                yield client
-            except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
-                raise LyamapError(
-                    f"The cluster lost a job ({type(error).__name__}).\nCheck its logs, and its workers' memory."
-                ) from error
+            address = self.scheduler
+            if not address:
+                # More workers than there is memory for would only get each other killed.
+                fitting = int(0.9 * self.available / size)
+                workers = max(1, min(self.workers or 1, count, thread_count() * 4, fitting))
+                address = stack.enter_context(local_cluster(workers))
+            yield stack.enter_context(_connected(address))
+
+
+@contextmanager
+def _connected(address: Any) -> Iterator[Any]:
+    distributed = optional("distributed", "dask", "A cluster")
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"No Dask scheduler answers at {address} ({error}).\nCheck --scheduler.") from error
+    with client:
+        try:
+            yield client
+        except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
+            raise LyamapError(
+                f"The cluster lost a job ({type(error).__name__}).\nCheck its logs, and its workers' memory."
+            ) from error
 
 
 def local_cluster(workers: int) -> Any:
@@ -106,19 +135,45 @@ def _here(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], quiet: bo
 def _on_cluster(client: Any, function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> Iterator[T]:
     waiting: deque[Any] = deque()
     for job in jobs:
-        waiting.append(client.submit(_call, _Job(function, job), pure=False))
-        while len(waiting) > max(1, sum(client.nthreads().values())):
+        slots = _slots_by_host(client)
+        waiting.append(client.submit(_call, _Job(function, job, slots), pure=False))
+        while len(waiting) > max(1, slots.total()):
             yield waiting.popleft().result()
     while waiting:
         yield waiting.popleft().result()
 
 
-class _Job:
-    """Hides a job's arguments from Dask, which would otherwise take them apart in search of other tasks."""
+def _slots_by_host(client: Any) -> Counter[str | None]:
+    """How many jobs each of the cluster's machines runs at once."""
+    slots = Counter[str | None]()
+    for address, threads in client.nthreads().items():
+        slots[urlsplit(address).hostname] += threads
+    return slots
 
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self.function, self.arguments = function, arguments
+
+def _worker_memory(slots: Counter[str | None], dask_worker: Any) -> float:
+    """A job's share of its worker's own limit or, with none, of the worker's machine."""
+    neighbours = max(slots[urlsplit(dask_worker.address).hostname], 1)
+    limit = dask_worker.memory_manager.memory_limit
+    if not limit:
+        return machine_memory() / neighbours
+    return min(limit, machine_memory()) / dask_worker.state.nthreads
+
+
+class _Job:
+    """Hides a job's arguments from Dask, which would take them apart in search of other tasks."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...], slots: Counter[str | None]) -> None:
+        self.function = function
+        self.arguments = arguments
+        self.slots = slots
 
 
 def _call(job: _Job) -> Any:
-    return job.function(*job.arguments)
+    """Run a job on a worker, with its share of the cores unless the worker's owner has set one."""
+    keep_freed_memory()
+    worker = optional("distributed", "dask", "A cluster").get_worker()
+    neighbours = max(job.slots[urlsplit(worker.address).hostname], 1)
+    share = thread_count() if "NUMBA_NUM_THREADS" in os.environ else thread_count() // neighbours
+    with limited_to(max(share, 1)):
+        return job.function(*job.arguments)
