@@ -13,7 +13,9 @@ SEEDS = range(1, 9)
 LIMITS = {"monopole": 0.02, "power_1d": 0.02, "quadrupole": 0.03, "hexadecapole": 0.05}
 
 
-def scored(reference: Reference, model: lyamap.Model, truth: lyamap.Grid, field: str = "flux_redshift") -> dict:
+def scored(
+    reference: Reference, model: lyamap.Model, truth: lyamap.Grid, field: str = "flux_redshift"
+) -> dict:
     """The yardstick's scores of eight mocks."""
     mocks = [model.paint(truth, seed=seed)[field].astype(float) for seed in SEEDS]
     return reference.yardstick.score_mocks(truth[field].astype(float), mocks, truth.box.size[0])
@@ -26,9 +28,18 @@ def show(label: str, scores: dict) -> None:
         limits = np.maximum(limit, 2.5 * scores[f"{name}_scatter"])
         print(
             f"  {name:13}",
-            " | ".join(f"{100 * a:+.1f} ({100 * b:.1f})" for a, b in zip(scores[name], limits, strict=True)),
+            " | ".join(
+                f"{100 * a:+.1f} ({100 * b:.1f})" for a, b in zip(scores[name], limits, strict=True)
+            ),
         )
-    for name in ("correlation", "randomness", "bispectrum", "bispectrum_scatter", "cdf_distance", "mean_flux"):
+    for name in (
+        "correlation",
+        "randomness",
+        "bispectrum",
+        "bispectrum_scatter",
+        "cdf_distance",
+        "mean_flux",
+    ):
         print(f"  {name:13}", np.round(scores[name], 4))
     print(f"  rms monopole  {np.sqrt(np.mean(scores['monopole'] ** 2)):.4f}")
 
@@ -36,7 +47,9 @@ def show(label: str, scores: dict) -> None:
 def band_power(reference: Reference, grid: lyamap.Grid, values: np.ndarray) -> np.ndarray:
     """The monopole of an array on a grid's box, in the yardstick's bands."""
     return (
-        lyamap.power_spectrum(replace(grid, fields={"own": values})).multipoles(reference.yardstick.BAND_EDGES).monopole
+        lyamap.power_spectrum(replace(grid, fields={"own": values}))
+        .multipoles(reference.yardstick.BAND_EDGES)
+        .monopole
     )
 
 
@@ -44,26 +57,35 @@ def show_gas(reference: Reference, model: lyamap.Model, truth: lyamap.Grid) -> N
     """Print the painted gas's CDF distance and the error in the power of its logarithm."""
     mocks = [model.paint(truth, seed=seed) for seed in SEEDS]
     for name in ("hii_density", "hi_density"):
-        distance = ks_2samp(np.ravel([mock[name] for mock in mocks]), truth[name].ravel(), method="asymp").statistic
+        distance = ks_2samp(
+            np.ravel([mock[name] for mock in mocks]), truth[name].ravel(), method="asymp"
+        ).statistic
         true, *found = (band_power(reference, grid, np.log(grid[name])) for grid in (truth, *mocks))
         errors = 100 * (found / true - 1)
         mean, scatter = errors.mean(axis=0).round(1), errors.std(axis=0, ddof=1).round(1)
-        print(f"  {name}: CDF distance {distance:.4f}, log power {mean}, scatter between seeds {scatter}")
+        print(
+            f"  {name}: CDF distance {distance:.4f}, log power {mean}, scatter between seeds {scatter}"
+        )
 
 
 def show_repeated(reference: Reference, model: lyamap.Model, truth: lyamap.Grid) -> None:
     """Print how a box repeated 2 x 2 x 2 compares with the box itself."""
     box = lyamap.Box(2 * np.array(truth.box.size), 2 * np.array(truth.box.shape))
-    large = replace(truth, box=box, fields={name: np.tile(truth[name], (2, 2, 2)) for name in model.needs})
+    large = replace(
+        truth, box=box, fields={name: np.tile(truth[name], (2, 2, 2)) for name in model.needs}
+    )
     one, eight = (
-        [model.paint(grid, seed=seed) for seed in range(count)] for grid, count in ((truth, 256), (large, 32))
+        [model.paint(grid, seed=seed) for seed in range(count)]
+        for grid, count in ((truth, 256), (large, 32))
     )
     # Band powers as the variance that each band holds, which does not depend on the size of the box.
     edges = reference.yardstick.BAND_EDGES
     variance = [
         np.mean(
             [
-                (p := lyamap.power_spectrum(mock).multipoles(edges)).monopole * p.modes / mock.box.volume
+                (p := lyamap.power_spectrum(mock).multipoles(edges)).monopole
+                * p.modes
+                / mock.box.volume
                 for mock in mocks
             ],
             axis=0,
@@ -90,9 +112,15 @@ def main() -> None:
     show("hydro-bam on its training box", scored(reference, models["hydro-bam"], a))
     for gas in ("none", "reference"):
         show(f"default, gas {gas}", scored(reference, lyamap.train(a, gas=gas, seed=1), b))
-    show("default, real space", scored(reference, lyamap.train(a, space="real", seed=1), b, "flux_real"))
+    show(
+        "default, real space",
+        scored(reference, lyamap.train(a, space="real", seed=1), b, "flux_real"),
+    )
     show_gas(reference, models[METHODS[0]], b)
-    early, truth = lyamap.train(reference.read("grid_a_z2.5"), seed=1), reference.read("grid_b_z2.5")
+    early, truth = (
+        lyamap.train(reference.read("grid_a_z2.5"), seed=1),
+        reference.read("grid_b_z2.5"),
+    )
     show("default, z = 2.5", scored(reference, early, truth))
     show_gas(reference, early, truth)
     show_repeated(reference, models[METHODS[0]], b)

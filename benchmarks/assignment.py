@@ -17,8 +17,12 @@ Job = Callable[[np.ndarray], object]
 def particles(box: Box) -> dict[str, np.ndarray]:
     """One particle for each cell: near the cell centres in their order, and the same ones shuffled."""
     rng = np.random.default_rng(0)
-    lattice = np.stack(np.meshgrid(*map(box.centres, range(3)), indexing="ij"), axis=-1).reshape(-1, 3)
-    position = ((lattice + rng.normal(0, box.cell_size[0], lattice.shape)) % box.size[0]).astype(np.float32)
+    lattice = np.stack(np.meshgrid(*map(box.centres, range(3)), indexing="ij"), axis=-1).reshape(
+        -1, 3
+    )
+    position = ((lattice + rng.normal(0, box.cell_size[0], lattice.shape)) % box.size[0]).astype(
+        np.float32
+    )
     position[position >= box.size[0]] = 0
     return {"grid order": position, "random order": rng.permutation(position)}
 
@@ -50,7 +54,9 @@ def timed(job: Job, box: Box) -> tuple[float, np.ndarray]:
 def compare(label: str, box: Box, position: np.ndarray) -> None:
     """Print our time, and each peer's as a multiple of it."""
     ours, mesh = timed(lambda mesh: deposit(mesh, box, position), box)
-    print(f"CIC, {box.shape[0]}^3 particles and cells, {label}, {THREADS} cores: {ours * 1000:.0f} ms")
+    print(
+        f"CIC, {box.shape[0]}^3 particles and cells, {label}, {THREADS} cores: {ours * 1000:.0f} ms"
+    )
     for name, job in (jobs := peers(box, position)).items():
         theirs, other = timed(job, box)
         print(

@@ -45,9 +45,14 @@ def fft_pair(shape: tuple[int, ...]) -> float:
 def process(command: Sequence[object], folder: Path, repeats: int = 3) -> tuple[float, float]:
     """The median seconds and the peak bytes of a whole process."""
     launch = [sys.executable, "-c", LAUNCHER, *map(str, command)]
-    runs = [subprocess.run(launch, cwd=folder, check=True, capture_output=True).stdout.split() for _ in range(repeats)]
+    runs = [
+        subprocess.run(launch, cwd=folder, check=True, capture_output=True).stdout.split()
+        for _ in range(repeats)
+    ]
     unit = 1 if sys.platform == "darwin" else 1024
-    return statistics.median(float(run[0]) for run in runs), max(float(run[1]) for run in runs) * unit
+    return statistics.median(float(run[0]) for run in runs), max(
+        float(run[1]) for run in runs
+    ) * unit
 
 
 def report(label: str, call: float, command: tuple[float, float], shape: tuple[int, ...]) -> None:
@@ -67,9 +72,13 @@ def repeated(box: str, shape: tuple[int, ...], cell: float | None = None) -> lya
     cell = cell or grid.box.cell_size[0]
     fields = {}
     for name, values in grid.fields.items():
-        one = ndimage.zoom(values, grid.box.cell_size[0] / cell, order=1, mode="grid-wrap", grid_mode=True)
+        one = ndimage.zoom(
+            values, grid.box.cell_size[0] / cell, order=1, mode="grid-wrap", grid_mode=True
+        )
         fields[name] = one[np.ix_(*(np.arange(cells) % len(one) for cells in shape))]
-    return replace(grid, box=lyamap.Box(tuple(cell * cells for cells in shape), shape), fields=fields)
+    return replace(
+        grid, box=lyamap.Box(tuple(cell * cells for cells in shape), shape), fields=fields
+    )
 
 
 def paper_survey() -> lyamap.Sightlines:

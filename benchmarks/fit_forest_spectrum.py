@@ -8,7 +8,7 @@ from scipy.optimize import least_squares
 
 import lyamap
 from lyamap.stats.response import pooled_wedges
-from lyamap.tomography.spectrum import ForestSpectrum
+from lyamap.tomography.prior import ForestSpectrum
 
 START = {"bias": 0.12, "beta": 1.5, "q": 0.5, "b_v": 1.6, "k_p": 5.0}
 START |= {"bias_slope": 1.0, "beta_slope": 0.0, "q_slope": 0.0}
@@ -23,7 +23,10 @@ def main() -> None:
     parser.add_argument("grids", nargs="+")
     grids = [lyamap.read_grid(path, ["flux_redshift"]) for path in parser.parse_args().grids]
     edges = [np.append(0, np.geomspace(0.22, grid.box.nyquist, 14)) for grid in grids]
-    measured = [pooled_wedges([lyamap.power_spectrum(grid)], own) for grid, own in zip(grids, edges, strict=True)]
+    measured = [
+        pooled_wedges([lyamap.power_spectrum(grid)], own)
+        for grid, own in zip(grids, edges, strict=True)
+    ]
 
     widths = [FREEDOM.get(name, 0.5) * (start or 1) for name, start in START.items()]
 
@@ -31,10 +34,13 @@ def main() -> None:
         misfits = []
         for grid, own, true in zip(grids, edges, measured, strict=True):
             spectrum = replace(
-                ForestSpectrum(grid.redshift, grid.mean("flux_redshift")), **dict(zip(START, values, strict=True))
+                ForestSpectrum(grid.redshift, grid.mean("flux_redshift")),
+                **dict(zip(START, values, strict=True)),
             )
             model = pooled_wedges([spectrum.on_grid(grid)], own)
-            misfits.append(np.log(true.power / model.power) / np.sqrt(2 / true.modes + FORM_ERROR**2))
+            misfits.append(
+                np.log(true.power / model.power) / np.sqrt(2 / true.modes + FORM_ERROR**2)
+            )
         return np.concatenate([*misfits, (values - list(START.values())) / widths])
 
     lowest = [-np.inf if name.endswith("slope") else 0.01 for name in START]

@@ -12,10 +12,15 @@ def main() -> None:
     """Run each method on both."""
     survey = paper_survey()
     for method in ("matched", "wiener", "orca"):
-        gpu, cpu = (partial(lyamap.reconstruct, survey, method, cell=0.5, device=name) for name in ("cuda", "cpu"))
+        gpu, cpu = (
+            partial(lyamap.reconstruct, survey, method, cell=0.5, device=name)
+            for name in ("cuda", "cpu")
+        )
         found, expected = gpu()["delta_flux"], cpu()["delta_flux"]
         difference = np.std(found - expected) / expected.std()
-        print(f"{method}: GPU {seconds(gpu):.2f} s, CPU {seconds(cpu):.2f} s; maps differ by {difference:.1e} rms")
+        print(
+            f"{method}: GPU {seconds(gpu):.2f} s, CPU {seconds(cpu):.2f} s; maps differ by {difference:.1e} rms"
+        )
 
 
 if __name__ == "__main__":

@@ -6,9 +6,8 @@ import numpy as np
 from reference import Reference
 
 import lyamap
-from lyamap.core.linear_theory import growth_factor, growth_rate
+from lyamap.io.hdf5 import READY_MODELS
 from lyamap.io.model import read_model
-from lyamap.io.ready import READY_MODELS
 from lyamap.simulation.evolve import evolve
 from lyamap.stats.power import PowerSpectrum
 
@@ -19,7 +18,8 @@ EDGES = (0.1, 0.35, 0.6, 0.9, 1.1, 1.5, 2.0, 3.0)
 def agreement(box: lyamap.Box, found: np.ndarray, true: np.ndarray) -> str:
     """The correlation and the ratio of amplitudes between `EDGES`."""
     own, other, cross = (
-        PowerSpectrum.of(box, *pair).multipoles(EDGES).monopole for pair in ((found,), (true,), (found, true))
+        PowerSpectrum.of(box, *pair).multipoles(EDGES).monopole
+        for pair in ((found,), (true,), (found, true))
     )
     return f"r {np.round(cross / np.sqrt(own * other), 4)}, amplitude {np.round(np.sqrt(own / other), 3)}"
 
@@ -29,29 +29,46 @@ def show_solvers(linear: lyamap.Grid, truth: lyamap.Grid) -> None:
     for settings in ({}, {"particles": 1}, {"solver": "2lpt"}):
         grid = evolve(linear, cells=CELLS, redshift=REDSHIFT, **settings)
         for name in ("dm_density", "dm_velocity_z"):
-            print(f"{settings or 'default'}, {name}: {agreement(grid.box, grid[name], truth[name])}")
+            print(
+                f"{settings or 'default'}, {name}: {agreement(grid.box, grid[name], truth[name])}"
+            )
 
 
 def show_linear(linear: lyamap.Grid) -> None:
     """Print how a thousandth of the field grows, against linear theory averaged over the same cells."""
     weak, cosmology = linear["linear_overdensity"] / 1000, linear.cosmology
     k = np.ix_(*[2 * np.pi * np.fft.fftfreq(len(weak), linear.box.cell_size[0])] * 3)
-    speed = growth_rate(cosmology, REDSHIFT) / cosmology.length_per_velocity(REDSHIFT)
-    velocity = speed * np.fft.ifftn(np.fft.fftn(weak) * 1j * k[2] / np.maximum(sum(a**2 for a in k), 1e-9)).real
+    speed = cosmology.growth_rate(REDSHIFT) / cosmology.length_per_velocity(REDSHIFT)
+    velocity = (
+        speed
+        * np.fft.ifftn(np.fft.fftn(weak) * 1j * k[2] / np.maximum(sum(a**2 for a in k), 1e-9)).real
+    )
     for solver in ("pm", "2lpt"):
         grid = evolve(
-            replace(linear, fields={"linear_overdensity": weak}), cells=CELLS, redshift=REDSHIFT, solver=solver
+            replace(linear, fields={"linear_overdensity": weak}),
+            cells=CELLS,
+            redshift=REDSHIFT,
+            solver=solver,
         )
         for name, field in (("dm_density", weak), ("dm_velocity_z", velocity)):
-            true = growth_factor(cosmology, REDSHIFT) * field.reshape((CELLS, len(weak) // CELLS) * 3).mean((1, 3, 5))
-            print(f"weak field, {solver}, {name}: {agreement(grid.box, grid.contrast(name), true.astype('f4'))}")
+            true = cosmology.growth_factor(REDSHIFT) * field.reshape(
+                (CELLS, len(weak) // CELLS) * 3
+            ).mean((1, 3, 5))
+            print(
+                f"weak field, {solver}, {name}: {agreement(grid.box, grid.contrast(name), true.astype('f4'))}"
+            )
 
 
 def show_mocks(reference: Reference, label: str, model: lyamap.Model) -> None:
     """Print the yardstick's scores for mocks of box B that use none of its hydrodynamics."""
-    dark, truth = evolve(reference.read("linear_b"), cells=CELLS, redshift=REDSHIFT), reference.read("grid_b_z2.0")
+    dark, truth = (
+        evolve(reference.read("linear_b"), cells=CELLS, redshift=REDSHIFT),
+        reference.read("grid_b_z2.0"),
+    )
     mocks = [model.paint(dark, seed=seed)["flux_redshift"].astype(float) for seed in SEEDS]
-    scores = reference.yardstick.score_mocks(truth["flux_redshift"].astype(float), mocks, truth.box.size[0])
+    scores = reference.yardstick.score_mocks(
+        truth["flux_redshift"].astype(float), mocks, truth.box.size[0]
+    )
     print(f"\n{label}, between k = {reference.yardstick.BAND_EDGES}")
     for name, value in scores.items():
         print(f"  {name:21}", np.round(value, 4))
@@ -62,13 +79,29 @@ def show_routes(reference: Reference, model: lyamap.Model) -> None:
 
     def summary(dark: lyamap.Grid) -> np.ndarray:
         mock = model.paint(dark, seed=1)
-        return np.array([mock.mean("flux_redshift"), *lyamap.power_spectrum(mock).multipoles(EDGES[1:]).monopole])
+        return np.array(
+            [
+                mock.mean("flux_redshift"),
+                *lyamap.power_spectrum(mock).multipoles(EDGES[1:]).monopole,
+            ]
+        )
 
     given = summary(evolve(reference.read("linear_a"), cells=CELLS, redshift=REDSHIFT))
-    print(f"\nseeds over box A's linear field: mean flux, then the monopole between k = {EDGES[1:]}")
+    print(
+        f"\nseeds over box A's linear field: mean flux, then the monopole between k = {EDGES[1:]}"
+    )
     for times, count in ((1, 8), (2, 2), (4, 1)):
-        settings = {"box": 50 * times, "cells": CELLS * times, "redshift": REDSHIFT, "fixed": True, "velocities": "z"}
-        ratio = np.mean([summary(evolve(seed=seed, **settings)) for seed in range(count)], axis=0) / given
+        settings = {
+            "box": 50 * times,
+            "cells": CELLS * times,
+            "redshift": REDSHIFT,
+            "fixed": True,
+            "velocities": "z",
+        }
+        ratio = (
+            np.mean([summary(evolve(seed=seed, **settings)) for seed in range(count)], axis=0)
+            / given
+        )
         print(f"  {count} box(es) of {50 * times} Mpc/h:", np.round(ratio, 3))
 
 

@@ -15,7 +15,9 @@ def main() -> None:
     flux_map = lyamap.reconstruct(survey)
     jobs = {
         "reconstruct survey.h5 -o out.h5": partial(lyamap.reconstruct, survey),
-        "reconstruct survey.h5 -o out.h5 --errors": partial(lyamap.reconstruct, survey, errors=True),
+        "reconstruct survey.h5 -o out.h5 --errors": partial(
+            lyamap.reconstruct, survey, errors=True
+        ),
         "web map.h5 -o out.h5": partial(lyamap.find_web, flux_map),
         "web truth.h5 -o out.h5": partial(lyamap.find_web, truth),
         "voids map.h5 -o out.fits": partial(lyamap.find_voids, flux_map),
@@ -29,7 +31,12 @@ def main() -> None:
         for line, job in jobs.items():
             repeats = 1 if "errors" in line or "score" in line else 3
             call = seconds(job, repeats)
-            report(line, call, process([*LYAMAP, *line.split(), "--overwrite"], Path(folder), repeats), truth.box.shape)
+            report(
+                line,
+                call,
+                process([*LYAMAP, *line.split(), "--overwrite"], Path(folder), repeats),
+                truth.box.shape,
+            )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,17 @@ def main() -> None:
     call = seconds(lambda: lyamap.reconstruct(survey, "orca", cell=0.5), 1)
     with tempfile.TemporaryDirectory() as folder:
         lyamap.write(survey, Path(folder) / "survey.h5")
-        command = [*LYAMAP, "reconstruct", "survey.h5", "-o", "map.h5", "--method", "orca", "--cell", 0.5]
+        command = [
+            *LYAMAP,
+            "reconstruct",
+            "survey.h5",
+            "-o",
+            "map.h5",
+            "--method",
+            "orca",
+            "--cell",
+            0.5,
+        ]
         report("ORCA", call, process(command, Path(folder), 1), box.shape)
 
 

@@ -7,9 +7,10 @@ from gravity import CELLS, REDSHIFT
 from reference import Reference
 
 import lyamap
-from lyamap.io.ready import FOLDER, READY_MODELS
+from lyamap.core.cosmology import FIDUCIAL
+from lyamap.io.hdf5 import FOLDER, READY_MODELS
 from lyamap.simulation.evolve import evolve
-from lyamap.simulation.spectrum import FIDUCIAL, FIDUCIAL_TABLE, linear_spectrum
+from lyamap.simulation.linear_spectrum import FIDUCIAL_TABLE, linear_spectrum
 
 
 def trained(reference: Reference) -> lyamap.Model:

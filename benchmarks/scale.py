@@ -16,7 +16,9 @@ from lyamap.numerics.tiles import Tiling
 
 def run(words: list[object], folder: Path, count: int, unit: str, repeats: int) -> float:
     """Print a command's cost, and return its seconds for each of `count` units."""
-    whole, peak = process([*LYAMAP, *words, "-o", "out.h5", "--overwrite", "--memory", "8GB"], folder, repeats)
+    whole, peak = process(
+        [*LYAMAP, *words, "-o", "out.h5", "--overwrite", "--memory", "8GB"], folder, repeats
+    )
     with h5py.File(folder / "out.h5") as file:
         tiles = file.attrs["tiles"].prod()
     (folder / "out.h5").unlink()
@@ -35,7 +37,15 @@ def paint(folder: Path, largest: int) -> None:
         box = lyamap.Box((tile.box.size[2],) * 3, (cells,) * 3)
         cores = Tiling(box.shape, (cells // 256,) * 2, 0).cores
         write_tiles(box, cores, [tile] * len(cores), {}, 2, folder / "dark.h5", overwrite=True)
-        rates.append(run(["paint", "model.h5", "dark.h5"], folder, box.cells, "cell", 3 if cells == 256 else 1))
+        rates.append(
+            run(
+                ["paint", "model.h5", "dark.h5"],
+                folder,
+                box.cells,
+                "cell",
+                3 if cells == 256 else 1,
+            )
+        )
     print(f"  ratio {rates[1] / rates[0]:.2f}", flush=True)
     (folder / "dark.h5").unlink()
 
@@ -47,16 +57,30 @@ def reconstruct(folder: Path) -> None:
         cells = round(5 * (pixels / 200) ** 0.5)
         index = np.arange(cells) % 100
         fields = {"flux_redshift": flux["flux_redshift"][np.ix_(index, index)]}
-        wide = replace(flux, box=lyamap.Box((cells / 2, cells / 2, 100), (cells, cells, 200)), fields=fields)
+        wide = replace(
+            flux, box=lyamap.Box((cells / 2, cells / 2, 100), (cells, cells, 200)), fields=fields
+        )
         lyamap.write(survey := lyamap.observe(wide, seed=1), folder / "survey.h5", overwrite=True)
-        rates.append(run(["reconstruct", "survey.h5"], folder, len(survey.delta), "pixel", 3 if pixels < 1e6 else 1))
-    print(f"  ratios to the first {rates[1] / rates[0]:.2f} and {rates[2] / rates[0]:.2f}", flush=True)
+        rates.append(
+            run(
+                ["reconstruct", "survey.h5"],
+                folder,
+                len(survey.delta),
+                "pixel",
+                3 if pixels < 1e6 else 1,
+            )
+        )
+    print(
+        f"  ratios to the first {rates[1] / rates[0]:.2f} and {rates[2] / rates[0]:.2f}", flush=True
+    )
 
 
 def main() -> None:
     """Run both."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cells", type=int, default=1024, help="of the large mock; a multiple of 256")
+    parser.add_argument(
+        "--cells", type=int, default=1024, help="of the large mock; a multiple of 256"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         reconstruct(Path(folder))

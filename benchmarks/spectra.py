@@ -29,7 +29,9 @@ def multipoles() -> None:
     side, field = grid.box.size[0], grid["delta_flux"]
     edges = (np.arange(128) + 0.5) * 2 * np.pi / side
     ours = seconds(lambda: lyamap.power_spectrum(grid).multipoles(edges), 15)
-    print(f"multipoles, 256^3: {ours * 1000:.0f} ms = {ours / fft_pair(grid.box.shape):.2f} FFT pairs")
+    print(
+        f"multipoles, 256^3: {ours * 1000:.0f} ms = {ours / fft_pair(grid.box.shape):.2f} FFT pairs"
+    )
     if importlib.util.find_spec("abacusnbody") is None:
         print("  abacusutils is not installed")
         return
@@ -44,7 +46,10 @@ def multipoles() -> None:
         )
 
     theirs, poles = seconds(run, 15), lyamap.power_spectrum(grid).multipoles(edges)
-    difference = abs(run()["binned_poles"] - [poles.monopole, poles.quadrupole, poles.hexadecapole]) / poles.monopole
+    difference = (
+        abs(run()["binned_poles"] - [poles.monopole, poles.quadrupole, poles.hexadecapole])
+        / poles.monopole
+    )
     print(
         f"  abacusutils {theirs * 1000:.0f} ms = {theirs / ours:.2f} x ours; "
         f"largest difference {difference.max():.1e} of the monopole"
@@ -56,7 +61,9 @@ def bispectrum() -> None:
     grid, angles = field_of(128), np.linspace(5, 175, 20)
     sides = lyamap.triangles_by_angle(0.5, 0.8, angles)
     ours = seconds(lambda: lyamap.bispectrum(grid, sides), 9)
-    print(f"bispectrum, 128^3, 20 angles: {ours * 1000:.0f} ms = {ours / fft_pair(grid.box.shape):.1f} FFT pairs")
+    print(
+        f"bispectrum, 128^3, 20 angles: {ours * 1000:.0f} ms = {ours / fft_pair(grid.box.shape):.1f} FFT pairs"
+    )
     if importlib.util.find_spec("Pk_library") is None:
         print("  Pylians is not installed")
         return
@@ -64,11 +71,14 @@ def bispectrum() -> None:
 
     def run() -> Pk_library.Bk:
         with contextlib.redirect_stdout(io.StringIO()):
-            return Pk_library.Bk(grid["delta_flux"], grid.box.size[0], 0.5, 0.8, np.radians(angles), "None", THREADS)
+            return Pk_library.Bk(
+                grid["delta_flux"], grid.box.size[0], 0.5, 0.8, np.radians(angles), "None", THREADS
+            )
 
     theirs, result, other = seconds(run), lyamap.bispectrum(grid, sides), run()
     difference = max(
-        abs(a - b).max() / abs(a).max() for a, b in ((result.bispectrum, other.B), (result.reduced, other.Q))
+        abs(a - b).max() / abs(a).max()
+        for a, b in ((result.bispectrum, other.B), (result.reduced, other.Q))
     )
     print(
         f"  Pylians {theirs * 1000:.0f} ms = {theirs / ours:.0f} x ours; "

@@ -26,22 +26,47 @@ def write_inputs(shape: tuple[int, ...]) -> None:
     """Files of prime sizes in the working directory."""
     grid = repeated("a", shape)
     means = {name: grid.mean(name) if "density" in name else 1 for name in grid.fields}
-    grid = replace(grid, fields={name: values / means[name] for name, values in grid.fields.items()})
+    grid = replace(
+        grid, fields={name: values / means[name] for name, values in grid.fields.items()}
+    )
     truth = forest(shape)
     survey = lyamap.observe(truth, seed=1)
-    files = {"grid": grid, "truth": truth, "survey": survey, "map": lyamap.reconstruct(survey, cell=0.5)}
+    files = {
+        "grid": grid,
+        "truth": truth,
+        "survey": survey,
+        "map": lyamap.reconstruct(survey, cell=0.5),
+    }
     files["model"] = lyamap.train(repeated("a", (64,) * 3), seed=1)
     files["mock"] = files["model"].paint(grid, seed=1)
     for name, item in files.items():
         lyamap.write(item, f"{name}.h5")
     x, y, z = survey.position.T
-    Table({"ra": x / 68, "dec": y / 68, "z": 2.2 + z / 900, "delta": survey.delta, "sigma": survey.sigma}).write(
-        "t.csv"
-    )
+    Table(
+        {
+            "ra": x / 68,
+            "dec": y / 68,
+            "z": 2.2 + z / 900,
+            "delta": survey.delta,
+            "sigma": survey.sigma,
+        }
+    ).write("t.csv")
     lyamap.export(survey, "dachshund", "pixel_data.bin")
-    keys = ("lx", "ly", "lz", "map_nx", "map_ny", "map_nz", "corr_var_s", "corr_l_perp", "corr_l_para")
+    keys = (
+        "lx",
+        "ly",
+        "lz",
+        "map_nx",
+        "map_ny",
+        "map_nz",
+        "corr_var_s",
+        "corr_l_perp",
+        "corr_l_para",
+    )
     values = (*survey.box_size, *shape, 0.05, 2.5, 2)
-    Path("input.cfg").write_text("".join(f"{key} = {value}\n" for key, value in zip(keys, values, strict=True)))
+    Path("input.cfg").write_text(
+        "".join(f"{key} = {value}\n" for key, value in zip(keys, values, strict=True))
+    )
     write_snapshot(repeated("a", (round(np.prod(shape) ** (1 / 3)),) * 3))
 
 
@@ -50,10 +75,20 @@ def write_snapshot(grid: lyamap.Grid) -> None:
     with h5py.File("snapshot.h5", "w") as file:
         file.attrs["format"] = "nyx-lyaf"
         file.create_group("domain").attrs.update(shape=grid.box.shape, size=grid.box.size)
-        file.create_group("universe").attrs.update(hubble=0.685, omega_b=0.047, omega_m=0.3, omega_l=0.7, redshift=2.0)
+        file.create_group("universe").attrs.update(
+            hubble=0.685, omega_b=0.047, omega_m=0.3, omega_l=0.7, redshift=2.0
+        )
         gas, matter = (grid[name] / grid.mean(name) for name in ("hii_density", "dm_density"))
-        fields = {"baryon_density": gas, "dark_matter_density": matter, "temperature": 1e4 * gas**0.6}
-        fields |= {f"{kind}{axis}": grid["dm_velocity_z"] for kind in ("velocity_", "particle_v") for axis in "xyz"}
+        fields = {
+            "baryon_density": gas,
+            "dark_matter_density": matter,
+            "temperature": 1e4 * gas**0.6,
+        }
+        fields |= {
+            f"{kind}{axis}": grid["dm_velocity_z"]
+            for kind in ("velocity_", "particle_v")
+            for axis in "xyz"
+        }
         file.create_group("native_fields").update(fields)
 
 
@@ -67,7 +102,9 @@ def usual_jobs(shape: tuple[int, ...]) -> Jobs:
     return {
         "info grid.h5": lambda: lyamap.describe("grid.h5"),
         "plot grid.h5 -o o.png": lambda: lyamap.plot(grid).savefig("p.png"),
-        f"prepare snapshot.h5 --cells {cells // 2} -o o.h5": lambda: lyamap.prepare("snapshot.h5", cells=cells // 2),
+        f"prepare snapshot.h5 --cells {cells // 2} -o o.h5": lambda: lyamap.prepare(
+            "snapshot.h5", cells=cells // 2
+        ),
         f"evolve --box {side} --cells {cells} --redshift 2 -o o.h5": lambda: lyamap.evolve(
             box=side, cells=cells, redshift=2
         ),
@@ -86,7 +123,9 @@ def usual_jobs(shape: tuple[int, ...]) -> Jobs:
         f"ensemble pm-z2 --count 3 --box {half} -o e": lambda: lyamap.ensemble(
             "pm-z2", "e", count=3, box=half, overwrite=True
         ),
-        "export grid.h5 --to fits -o o.fits": lambda: lyamap.export(grid, "fits", "p.fits", overwrite=True),
+        "export grid.h5 --to fits -o o.fits": lambda: lyamap.export(
+            grid, "fits", "p.fits", overwrite=True
+        ),
     }
 
 
@@ -126,7 +165,9 @@ def measure(line: str, call: Callable[[], object], first_run: bool) -> str:
     result = f"call {min(times):.2f} s, command {whole:.2f} s, {peak / 1e9:.2f} GB"
     if first_run:
         shutil.rmtree("cache", ignore_errors=True)
-        whole, peak = process(["env", f"NUMBA_CACHE_DIR={Path('cache').absolute()}", *command], Path(), 1)
+        whole, peak = process(
+            ["env", f"NUMBA_CACHE_DIR={Path('cache').absolute()}", *command], Path(), 1
+        )
         result += f"; first run {whole:.2f} s, {peak / 1e9:.2f} GB"
     return result
 
@@ -138,16 +179,24 @@ def main() -> None:
     parser.add_argument("--commands", nargs="+", default=[""], help="time only these")
     options = parser.parse_args()
     bare, ours = (
-        process(words, Path(), 9)[0] for words in ([sys.executable, "-c", "import typer"], [*LYAMAP, "--help"])
+        process(words, Path(), 9)[0]
+        for words in ([sys.executable, "-c", "import typer"], [*LYAMAP, "--help"])
     )
-    print(f"{os.cpu_count()} cores. --help {ours:.3f} s = {ours / bare:.1f} x a Python that imports Typer")
+    print(
+        f"{os.cpu_count()} cores. --help {ours:.3f} s = {ours / bare:.1f} x a Python that imports Typer"
+    )
     for size in options.sizes:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             if size in SHAPES:
                 write_inputs(SHAPES[size])
-            for line, call in (usual_jobs(SHAPES[size]) if size in SHAPES else awkward_jobs()).items():
+            for line, call in (
+                usual_jobs(SHAPES[size]) if size in SHAPES else awkward_jobs()
+            ).items():
                 if line.startswith(tuple(options.commands)):
-                    print(f"{size}: {line.split(' -o')[0]}: {measure(line, call, size == 'small')}", flush=True)
+                    print(
+                        f"{size}: {line.split(' -o')[0]}: {measure(line, call, size == 'small')}",
+                        flush=True,
+                    )
 
 
 if __name__ == "__main__":

@@ -28,17 +28,31 @@ def dachshund(
 ) -> float:
     """The seconds that dachshund takes for a map of this shape, stopping after `limit` iterations."""
     np.column_stack([survey.position, survey.sigma, survey.delta]).tofile(folder / "pixel_data.bin")
-    config = dict(zip(("lx", "ly", "lz", "map_nx", "map_ny", "map_nz"), (*survey.box_size, *shape), strict=True))
-    config |= {"num_pixels": len(survey.delta), "pcg_tol": DACHSHUND_TOLERANCE, "pcg_max_iter": limit + 1}
+    config = dict(
+        zip(
+            ("lx", "ly", "lz", "map_nx", "map_ny", "map_nz"),
+            (*survey.box_size, *shape),
+            strict=True,
+        )
+    )
+    config |= {
+        "num_pixels": len(survey.delta),
+        "pcg_tol": DACHSHUND_TOLERANCE,
+        "pcg_max_iter": limit + 1,
+    }
     config |= {"corr_var_s": settings["variance"], "corr_l_perp": settings["sigma_perp"]}
     config |= {"corr_l_para": settings["sigma_par"]}
-    (folder / "input.cfg").write_text("".join(f"{key} = {value}\n" for key, value in config.items()))
+    (folder / "input.cfg").write_text(
+        "".join(f"{key} = {value}\n" for key, value in config.items())
+    )
     start = time.perf_counter()
     subprocess.run([program, "input.cfg"], cwd=folder, check=True, capture_output=True)
     return time.perf_counter() - start
 
 
-def compare(label: str, survey: lyamap.Sightlines, program: Path | None, folder: Path, extrapolate: bool) -> None:
+def compare(
+    label: str, survey: lyamap.Sightlines, program: Path | None, folder: Path, extrapolate: bool
+) -> None:
     """Time one survey."""
     lyamap.write(survey, folder / "survey.h5", overwrite=True)
     call = seconds(lambda: lyamap.reconstruct(survey, "wiener", cell=0.5))
@@ -62,19 +76,29 @@ def compare(label: str, survey: lyamap.Sightlines, program: Path | None, folder:
         theirs = dachshund(program, folder, survey, settings, shape, 1000)
         other = np.fromfile(folder / "map.bin").reshape(shape)
         note = f"maps differ by {np.std(ours['delta_flux'] - other) / other.std():.2%} rms"
-    print(f"  dachshund {theirs:.0f} s = {theirs / command[0]:.0f} x our command ({note})", flush=True)
+    print(
+        f"  dachshund {theirs:.0f} s = {theirs / command[0]:.0f} x our command ({note})", flush=True
+    )
 
 
 def main() -> None:
     """Run at CLAMATO's size and at the ORCA paper's."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dachshund", type=lambda path: Path(path).resolve(), help="a dachshund program")
+    parser.add_argument(
+        "--dachshund", type=lambda path: Path(path).resolve(), help="a dachshund program"
+    )
     program, paper = parser.parse_args().dachshund, paper_survey()
     tilted = paper.position * [0.98, 0.98, 1] + paper.position[:, 2:] * [0.02, 0.02, 0]
     with tempfile.TemporaryDirectory() as folder:
         compare("CLAMATO's size", clamato_survey(), program, Path(folder), extrapolate=False)
         compare("the paper's size", paper, program, Path(folder), extrapolate=True)
-        compare("the paper's size, oblique", replace(paper, position=tilted), None, Path(folder), extrapolate=True)
+        compare(
+            "the paper's size, oblique",
+            replace(paper, position=tilted),
+            None,
+            Path(folder),
+            extrapolate=True,
+        )
 
 
 if __name__ == "__main__":

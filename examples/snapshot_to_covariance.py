@@ -15,7 +15,9 @@ options = parser.parse_args()
 
 reference = lyamap.prepare(options.snapshot, cells=options.cells)
 # The ensemble's dark matter comes from `evolve`, so the model must learn from the same solver.
-matter = lyamap.evolve(lyamap.read(options.linear), cells=options.cells, redshift=reference.redshift)
+matter = lyamap.evolve(
+    lyamap.read(options.linear), cells=options.cells, redshift=reference.redshift
+)
 model = lyamap.train(reference, dark_matter=matter, seed=1)
 lyamap.write(model, options.output / "model.h5")
 
@@ -24,6 +26,10 @@ validation = lyamap.validate((model.paint(matter, seed=seed) for seed in range(4
 lyamap.write_validation(validation, options.output / "validation")
 
 box, edges = reference.box.size[0], [0.2, 0.6, 1, 1.5, 2]
-result = lyamap.ensemble(model, options.output / "ensemble", count=options.count, box=box, seed=2, k_edges=edges)
-for name, k, mean, variance in zip(result.statistic, result.k, result.mean, result.covariance.diagonal(), strict=True):
+result = lyamap.ensemble(
+    model, options.output / "ensemble", count=options.count, box=box, seed=2, k_edges=edges
+)
+for name, k, mean, variance in zip(
+    result.statistic, result.k, result.mean, result.covariance.diagonal(), strict=True
+):
     print(f"{name:13} k = {k:.2f}: {mean:8.4f} +- {variance**0.5:.4f}")

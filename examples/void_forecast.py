@@ -11,7 +11,9 @@ options = parser.parse_args()
 
 model = lyamap.read("pm-z2")
 cell = model.cell_size[0]
-matter = lyamap.evolve(box=options.cells * cell, cells=options.cells, redshift=model.redshift, seed=1)
+matter = lyamap.evolve(
+    box=options.cells * cell, cells=options.cells, redshift=model.redshift, seed=1
+)
 mock = model.paint(matter, seed=1)
 true = lyamap.find_voids(mock)
 

@@ -31,6 +31,14 @@ def models(box_a):
 def small(box_a):
     """A corner of box A, with a made-up temperature and real-space flux, for quick runs of many options."""
     fields = {name: values[:24, :20, :27] for name, values in box_a.fields.items()}
-    fields |= {name: fields[name] / fields[name].mean() for name in ("dm_density", "hii_density", "hi_density")}
-    fields |= {"temperature": 1e4 * fields["hii_density"] ** 0.6, "flux_real": 0.85 ** fields["hi_density"]}
-    return replace(box_a, box=lyamap.Box([n * 50 / 64 for n in (24, 20, 27)], (24, 20, 27)), fields=fields)
+    fields |= {
+        name: fields[name] / fields[name].mean()
+        for name in ("dm_density", "hii_density", "hi_density")
+    }
+    fields |= {
+        "temperature": 1e4 * fields["hii_density"] ** 0.6,
+        "flux_real": 0.85 ** fields["hi_density"],
+    }
+    return replace(
+        box_a, box=lyamap.Box([n * 50 / 64 for n in (24, 20, 27)], (24, 20, 27)), fields=fields
+    )

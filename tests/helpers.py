@@ -16,7 +16,9 @@ COSMOLOGY = Cosmology(0.3, 0.685)
 FIXTURES = Path(__file__).parent / "fixtures"
 CASES = FIXTURES / "cases"
 SHARED = Path(__file__).parents[2] / "shared"
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference data in ../shared is absent")
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the reference data in ../shared is absent"
+)
 
 
 def nyx(name):
@@ -37,7 +39,8 @@ def grid_of(size, periodic=True, redshift=2.5, attributes=None, **fields):
 
 def wavevectors(box):
     return np.meshgrid(
-        *(2 * np.pi * np.fft.fftfreq(n, d) for n, d in zip(box.shape, box.cell_size, strict=True)), indexing="ij"
+        *(2 * np.pi * np.fft.fftfreq(n, d) for n, d in zip(box.shape, box.cell_size, strict=True)),
+        indexing="ij",
     )
 
 
@@ -66,7 +69,13 @@ def sky_rows(ra=150.0, dec=2.0, lines=30, width=0.5, redshift=(2.2, 2.4), pixels
 def picca_table(columns, blinding="none", count=3):
     hdus = [fits.PrimaryHDU()]
     for n in range(count):
-        header = {"RA": 0.001 * (n - 1) % (2 * np.pi), "DEC": 0.5, "Z": 2.6, "LOS_ID": 2**62 + n, "BLINDING": blinding}
+        header = {
+            "RA": 0.001 * (n - 1) % (2 * np.pi),
+            "DEC": 0.5,
+            "Z": 2.6,
+            "LOS_ID": 2**62 + n,
+            "BLINDING": blinding,
+        }
         hdus.append(fits.BinTableHDU(Table(columns).as_array(), fits.Header(header)))
     return fits.HDUList(hdus)
 
@@ -78,7 +87,9 @@ def ragged_survey(seed=0, lines=14, size=(10.0, 8.0, 20.0), tilt=0.1, sigma=(0.1
     for line in range(lines):
         depth = np.sort(rng.uniform(0, size[2], 50))
         depth = depth[abs(depth - rng.uniform(0, size[2])) > 2]
-        across = rng.uniform(0, size[:2]) + np.outer(depth - size[2] / 2, rng.uniform(-tilt, tilt, 2))
+        across = rng.uniform(0, size[:2]) + np.outer(
+            depth - size[2] / 2, rng.uniform(-tilt, tilt, 2)
+        )
         inside = np.all((across >= 0) & (across <= size[:2]), axis=1)
         position.append(np.column_stack([across, depth])[inside])
         index += [line] * inside.sum()

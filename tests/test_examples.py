@@ -13,8 +13,9 @@ from helpers import picca_table
 
 import lyamap
 from lyamap.cli import run
-from lyamap.simulation.linear_field import drawn_modes
-from lyamap.simulation.spectrum import FIDUCIAL, linear_spectrum
+from lyamap.core.cosmology import FIDUCIAL
+from lyamap.simulation.lagrangian import drawn_modes
+from lyamap.simulation.linear_spectrum import linear_spectrum
 
 ROOT = Path(__file__).parents[1]
 
@@ -36,7 +37,12 @@ def blocks(page, language):
 
 
 def test_the_readmes_commands_and_code(example):
-    lines = [line for block in blocks("README.md", "sh") for line in block.splitlines() if line.startswith("lyamap")]
+    lines = [
+        line
+        for block in blocks("README.md", "sh")
+        for line in block.splitlines()
+        if line.startswith("lyamap")
+    ]
     for line in lines:
         with pytest.raises(SystemExit) as stop:
             run(shlex.split(line, comments=True)[1:])
@@ -53,24 +59,43 @@ def test_links_in_the_docs_lead_somewhere():
             path = page.parent / target
             assert path.stat().st_size > 0, page
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
-            assert anchor in ["", *(re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings)], page
+            assert anchor in [
+                "",
+                *(re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings),
+            ], page
 
 
 def test_snapshot_to_covariance(example):
     box, fine = lyamap.Box(25, (32,) * 3), lyamap.Box(25, (64,) * 3)
-    field = np.fft.irfftn(drawn_modes(fine, linear_spectrum("built-in", FIDUCIAL, None, None), 1, fixed=True))
-    lyamap.write(linear := lyamap.Grid(fine, {"linear_overdensity": field}, 0, FIDUCIAL), "linear.h5")
+    field = np.fft.irfftn(
+        drawn_modes(fine, linear_spectrum("built-in", FIDUCIAL, None, None), 1, fixed=True)
+    )
+    lyamap.write(
+        linear := lyamap.Grid(fine, {"linear_overdensity": field}, 0, FIDUCIAL), "linear.h5"
+    )
     matter = lyamap.evolve(linear, cells=32, redshift=2)
     with h5py.File("snapshot.h5", "w") as file:
         file.attrs["format"] = "nyx-lyaf"
         file.create_group("domain").attrs.update(shape=box.shape, size=box.size)
-        file.create_group("universe").attrs.update(hubble=0.685, omega_b=0.047, omega_m=0.3, omega_l=0.7, redshift=2.0)
+        file.create_group("universe").attrs.update(
+            hubble=0.685, omega_b=0.047, omega_m=0.3, omega_l=0.7, redshift=2.0
+        )
         gas = 0.1 + 0.9 * matter["dm_density"]
-        fields = {"baryon_density": gas, "dark_matter_density": matter["dm_density"], "temperature": 1e4 * gas**0.6}
-        fields |= {f"{kind}{a}": matter[f"dm_velocity_{a}"] for kind in ("velocity_", "particle_v") for a in "xyz"}
+        fields = {
+            "baryon_density": gas,
+            "dark_matter_density": matter["dm_density"],
+            "temperature": 1e4 * gas**0.6,
+        }
+        fields |= {
+            f"{kind}{a}": matter[f"dm_velocity_{a}"]
+            for kind in ("velocity_", "particle_v")
+            for a in "xyz"
+        }
         file.create_group("native_fields").update(fields)
     lines = example("snapshot_to_covariance.py snapshot.h5 linear.h5 out --cells 32 --count 3")
-    assert len(lines) == 16 and np.all(np.loadtxt("out/ensemble/covariance.csv", delimiter=",").diagonal() > 0)
+    assert len(lines) == 16 and np.all(
+        np.loadtxt("out/ensemble/covariance.csv", delimiter=",").diagonal() > 0
+    )
 
 
 def test_deltas_to_voids(example):
@@ -82,7 +107,10 @@ def test_deltas_to_voids(example):
     picca_table(columns, count=9).writeto("delta-1.fits.gz")
     example("deltas_to_voids.py delta-*.fits.gz out")
     best = (voids := lyamap.read("out/voids.fits"))[np.argmax(voids["significance"])]
-    assert np.sin((1215.67 * (1 + best["redshift"]) - 4000) / 9) > 0.7 and abs(best["dec"] - np.degrees(0.5)) < 0.1
+    assert (
+        np.sin((1215.67 * (1 + best["redshift"]) - 4000) / 9) > 0.7
+        and abs(best["dec"] - np.degrees(0.5)) < 0.1
+    )
 
 
 def test_void_forecast(example):

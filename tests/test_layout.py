@@ -1,7 +1,9 @@
 """Imports point down the layers, heavy libraries load late, and public names are documented."""
 
 import ast
+import graphlib
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +18,7 @@ LAYERS = [
     {"workflows"},
     {"report"},
     {"io"},
-    {"simulation", "mock", "tomography", "structure"},
+    {"simulation", "mock", "survey", "tomography", "structure"},
     {"stats"},
     {"numerics"},
     {"core"},
@@ -32,7 +34,9 @@ def imported(text, package):
             names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
             base = ["lyamap", package][: 3 - node.level] if node.level else []
-            names |= {".".join([*base, *filter(None, [node.module]), alias.name]) for alias in node.names}
+            names |= {
+                ".".join([*base, *filter(None, [node.module]), alias.name]) for alias in node.names
+            }
     return {name.partition(".")[2] for name in names if name.split(".")[0] == "lyamap"}
 
 
@@ -60,8 +64,26 @@ def test_that_check_sees_every_form_of_import(line):
     assert upward(line, "stats")
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {f"{path.parent.name}.{path.stem}": path for path in SOURCE.glob("*/*.py")}
+    graph = {}
+    for module, path in modules.items():
+        names = imported(path.read_text(), path.parent.name)
+        graph[module] = {".".join(name.split(".")[:2]) for name in names} & modules.keys()
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules)
+
+
+def test_only_the_command_line_names_options_or_handles_signals():
+    library = [path for path in SOURCE.glob("*/*.py") if path.parent.name not in ("cli", "report")]
+    assert [
+        path.name for path in library if re.search(r"[ `]--[a-z]|import signal", path.read_text())
+    ] == []
+
+
 def test_the_command_line_starts_without_heavy_libraries():
-    code = "import sys, lyamap.cli; print({'numpy', 'numba', 'h5py', 'matplotlib'} & set(sys.modules))"
+    code = (
+        "import sys, lyamap.cli; print({'numpy', 'numba', 'h5py', 'matplotlib'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

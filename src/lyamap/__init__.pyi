@@ -11,8 +11,8 @@ from .io.catalogue import read_catalogue as read_catalogue
 from .io.files import read as read
 from .io.files import write as write
 from .io.grid import read_grid as read_grid
+from .io.power_table import read_spectrum as read_spectrum
 from .io.raw import RawLayout as RawLayout
-from .io.spectrum import read_spectrum as read_spectrum
 from .mock.model import Model as Model
 from .mock.training import train as train
 from .report.contents import plot as plot
@@ -22,10 +22,10 @@ from .report.score import write_score as write_score
 from .report.summary import write_summary as write_summary
 from .report.validation import write_validation as write_validation
 from .simulation.evolve import evolve as evolve
+from .simulation.linear_spectrum import Spectrum as Spectrum
 from .simulation.snapshot import MeshSnapshot as MeshSnapshot
 from .simulation.snapshot import Particles as Particles
 from .simulation.snapshot import ParticleSnapshot as ParticleSnapshot
-from .simulation.spectrum import Spectrum as Spectrum
 from .stats.bias import linear_bias as linear_bias
 from .stats.bispectrum import bispectrum as bispectrum
 from .stats.bispectrum import triangles_by_angle as triangles_by_angle
@@ -42,9 +42,9 @@ from .structure.populations import radius_function as radius_function
 from .structure.populations import stacked_profile as stacked_profile
 from .structure.scores import score as score
 from .structure.web import find_web as find_web
+from .survey.observe import Survey as Survey
+from .survey.observe import observe as observe
 from .tomography.reconstruct import reconstruct as reconstruct
-from .tomography.survey import Survey as Survey
-from .tomography.survey import observe as observe
 from .workflows.dachshund import dachshund as dachshund
 from .workflows.demo import demo as demo
 from .workflows.ensemble import ensemble as ensemble

@@ -48,9 +48,19 @@ CASES = [
     ("observe grid.h5", "grid", put("flux_redshift", np.inf), ["infinite", "Replace"]),
     (TRAIN, "grid", put("hii_density", -0.25), ["negative value -0.25", "overdensity"]),
     (PAINT, "grid", swap("dm_density", lambda values: 1e10 * values), ["mean of 1e+10", "Divide"]),
-    (PAINT, "grid", swap("dm_velocity_z", lambda values: values[1:]), ["(23, 20, 27)", "same shape"]),
+    (
+        PAINT,
+        "grid",
+        swap("dm_velocity_z", lambda values: values[1:]),
+        ["(23, 20, 27)", "same shape"],
+    ),
     (PAINT, "grid", swap("dm_density", lambda values: values[0]), ["(20, 27)", "three axes"]),
-    (PAINT, "grid", attribute(box_size=[37.5, 31.25, 42.1875]), ["1.562", "0.7812", "48 x 40 x 54 cells"]),
+    (
+        PAINT,
+        "grid",
+        attribute(box_size=[37.5, 31.25, 42.1875]),
+        ["1.562", "0.7812", "48 x 40 x 54 cells"],
+    ),
     (PAINT, "grid", attribute(redshift=2.5), ["redshift 2.5", "redshift 2.", "train a model"]),
     (PAINT, "grid", attribute(hubble=68.5), ["68.5", "0.7"]),
     (PAINT, "grid", attribute(format_version=2), ["is 2", "Upgrade"]),
@@ -63,7 +73,12 @@ CASES = [
     (MAP, "survey", put("position", 99), ["y = 99", "box_size"]),
     (MAP, "survey", swap("sigma", lambda values: values[1:]), ["sigma", "one row per pixel"]),
     (MAP, "survey", swap("continuum_sigma", lambda values: values[1:]), ["one row per sightline"]),
-    (MAP, "survey", swap("continuum_sigma", lambda values: np.c_[values, values]), ["one row per sightline"]),
+    (
+        MAP,
+        "survey",
+        swap("continuum_sigma", lambda values: np.c_[values, values]),
+        ["one row per sightline"],
+    ),
     (MAP, "survey", attribute(mean_flux=1.0), ["mean_flux is 1", "0.8"]),
     (MAP, "survey", attribute(redshift=1e9), ["redshift is 1e+09"]),
     (MAP, "survey", attribute(frame="comoving"), ["frame is damaged"]),
@@ -91,7 +106,9 @@ def test_bad_files(command, files, line, name, change, words):
 
 
 @pytest.mark.parametrize("kept", [0, 0.001, 0.5, 0.99])
-@pytest.mark.parametrize(("line", "name"), [(PAINT, "grid.h5"), (PAINT, "model.h5"), (MAP, "survey.h5")])
+@pytest.mark.parametrize(
+    ("line", "name"), [(PAINT, "grid.h5"), (PAINT, "model.h5"), (MAP, "survey.h5")]
+)
 def test_truncated_files(command, files, line, name, kept):
     content = Path(name).read_bytes()
     Path(name).write_bytes(content[: int(kept * len(content))])
@@ -124,14 +141,20 @@ def test_bad_options(command, files, line, words):
 
 def test_files_are_replaced_only_on_request_and_inputs_never(command, files):
     Path("out").write_text("precious")
-    assert "--overwrite" in command(f"{PAINT} -o out", status=2) and Path("out").read_text() == "precious"
+    assert (
+        "--overwrite" in command(f"{PAINT} -o out", status=2)
+        and Path("out").read_text() == "precious"
+    )
     assert "both an input" in command(f"{PAINT} -o ./grid.h5 --overwrite", status=2)
     command(f"{PAINT} -o out --overwrite")
     assert h5py.is_hdf5("out")
 
 
 def test_a_solver_that_does_not_converge_exits_1(command, files):
-    assert "did not converge" in command(f"{MAP} -o out --max-iterations 1", status=1) and not Path("out").exists()
+    assert (
+        "did not converge" in command(f"{MAP} -o out --max-iterations 1", status=1)
+        and not Path("out").exists()
+    )
 
 
 @pytest.mark.parametrize(
@@ -155,7 +178,9 @@ def test_copies_of_pixels_do_not_count_twice(command, files):
     survey = lyamap.read("survey.h5")
     lyamap.write(survey.select(np.tile(np.arange(len(survey.delta)), 2)), "twice.h5")
     command("reconstruct twice.h5 -o out")
-    assert np.array_equal(lyamap.read("out")["delta_flux"], lyamap.reconstruct(survey)["delta_flux"])
+    assert np.array_equal(
+        lyamap.read("out")["delta_flux"], lyamap.reconstruct(survey)["delta_flux"]
+    )
 
 
 @pytest.mark.parametrize("room", [500, 3000, 20_000])
@@ -174,7 +199,7 @@ def test_a_full_disk_leaves_the_old_file(command, files, room):
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129)])
 def test_a_stop_during_a_write_leaves_the_old_file(command, files, name, status):
     script = (
-        "import lyamap.cli, os, signal; from lyamap.io.sink import _PatientFile as File; write = File.write;"
+        "import lyamap.cli, os, signal; from lyamap.io.hdf5 import _PatientFile as File; write = File.write;"
         f"File.write = lambda *given: (os.kill(os.getpid(), signal.{name}), write(*given))[1]; lyamap.cli.main()"
     )
     Path("out").write_text("precious")

@@ -4,8 +4,8 @@ import numpy as np
 
 import lyamap
 from lyamap.io.model import read_model
-from lyamap.simulation.solver import Solver
-from lyamap.simulation.spectrum import FIDUCIAL_TABLE
+from lyamap.simulation.evolve import Solver
+from lyamap.simulation.linear_spectrum import FIDUCIAL_TABLE
 
 SMALL = "--box 25 --cells 32 --redshift 2 --seed 3"
 
@@ -14,7 +14,9 @@ def test_a_seed_becomes_a_mock_with_the_ready_model(command):
     command(f"evolve {SMALL} -o dark.h5")
     command("paint pm-z2 dark.h5 -o mock.h5 --seed 1")
     dark, mock = lyamap.read("dark.h5"), lyamap.read("mock.h5")
-    assert abs(mock.mean("flux_redshift") - 0.872) < 0.01 and "precision" in mock.attributes["limits"]
+    assert (
+        abs(mock.mean("flux_redshift") - 0.872) < 0.01 and "precision" in mock.attributes["limits"]
+    )
     assert dark.attributes["seed"] == 3 and dark.attributes["settings"]["sigma_8"] == 0.8
     assert read_model("pm-z2").solver_settings == asdict(Solver())
     assert "not for precision cosmology" in command("info pm-z2")
@@ -30,6 +32,10 @@ def test_a_table_gives_what_the_built_in_spectrum_gives(command):
     np.savetxt("pk.csv", np.loadtxt(FIDUCIAL_TABLE), delimiter=",", header="k,P", comments="")
     command(f"evolve {SMALL} --solver 2lpt -o one.h5")
     command(f"evolve {SMALL} --solver 2lpt --spectrum pk.csv -o two.h5")
-    assert np.allclose(lyamap.read("one.h5")["dm_density"], lyamap.read("two.h5")["dm_density"], atol=2e-3)
-    assert "pk.txt does not exist" in command(f"evolve {SMALL} --spectrum pk.txt -o three.h5", status=2)
+    assert np.allclose(
+        lyamap.read("one.h5")["dm_density"], lyamap.read("two.h5")["dm_density"], atol=2e-3
+    )
+    assert "pk.txt does not exist" in command(
+        f"evolve {SMALL} --spectrum pk.txt -o three.h5", status=2
+    )
     assert "--overwrite" in command(f"evolve {SMALL} -o one.h5", status=2)

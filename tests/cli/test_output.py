@@ -83,7 +83,9 @@ def test_a_member_from_another_seed_is_made_again(command):
 
 
 def test_a_suspended_ensemble_keeps_its_folder(command):
-    with subprocess.Popen([sys.executable, "-m", "lyamap", *ENSEMBLE.split(), "--count=9999"]) as run:
+    with subprocess.Popen(
+        [sys.executable, "-m", "lyamap", *ENSEMBLE.split(), "--count=9999"]
+    ) as run:
         try:
             while not Path("out/members/statistics_00002.h5").exists():
                 assert run.poll() is None
@@ -107,4 +109,6 @@ def test_the_next_run_removes_a_killed_runs_scratch_but_not_a_live_ones(command,
     with staged_file(Path("b"), False) as scratch:
         scratch.write_text("live")
         command("observe grid.h5 -o out.h5")
-    assert Path("b").read_text() == "live" and list(Path().glob(".lyamap-*")) == [Path(".lyamap-notes")]
+    assert Path("b").read_text() == "live" and list(Path().glob(".lyamap-*")) == [
+        Path(".lyamap-notes")
+    ]

@@ -27,18 +27,30 @@ def snapshots(tmp_path, kinds):
     density = fields["dark_matter_density"]
     density.tofile(tmp_path / "raw.bin")
     density.astype(">f4").tofile(tmp_path / "big.bin")
-    arrays = {"good": density, "flat": density[0], "nan": density * np.nan, "short": density[1:], "log": density - 3}
-    for name, values in (arrays | {"complex": 1j * density, "objects": density.astype(object)}).items():
+    arrays = {
+        "good": density,
+        "flat": density[0],
+        "nan": density * np.nan,
+        "short": density[1:],
+        "log": density - 3,
+    }
+    for name, values in (
+        arrays | {"complex": 1j * density, "objects": density.astype(object)}
+    ).items():
         np.save(tmp_path / f"{name}.npy", values)
     with (tmp_path / "huge.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**5,) * 3})
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": (10**5,) * 3}
+        )
 
 
 def test_a_snapshot_trains_a_model_that_paints_a_dark_matter_snapshot(command, tmp_path):
     kinds = zeldovich(24, 20.0)
     write_gadget(tmp_path / "hydro.hdf5", kinds, 20.0)
     write_swift(tmp_path / "nbody.hdf5", {1: kinds[1]}, 20.0)
-    assert "Mean flux 0.8000" in command("prepare hydro.hdf5 --cells 24 --mean-flux 0.8 -o hydro.h5")
+    assert "Mean flux 0.8000" in command(
+        "prepare hydro.hdf5 --cells 24 --mean-flux 0.8 -o hydro.h5"
+    )
     command("prepare nbody.hdf5 --cells 24 -o nbody.h5")
     command("train hydro.h5 --method fgpa --seed 1 -o model.h5")
     command("paint model.h5 nbody.h5 --seed 1 -o mock.h5")
@@ -47,7 +59,9 @@ def test_a_snapshot_trains_a_model_that_paints_a_dark_matter_snapshot(command, t
 
 
 def test_raw_options_reach_the_grid(command, snapshots):
-    command("prepare raw.bin --box 8,8,16 --redshift 2 --order xyz --shape 4 8 16 --omega-m 0.25 --cells 8 -o out.h5")
+    command(
+        "prepare raw.bin --box 8,8,16 --redshift 2 --order xyz --shape 4 8 16 --omega-m 0.25 --cells 8 -o out.h5"
+    )
     grid = lyamap.read("out.h5")
     assert (grid.box, grid.cosmology.omega_m) == (lyamap.Box((8, 8, 16), (4, 4, 8)), 0.25)
 
@@ -94,7 +108,9 @@ def claim(name, shape, link=None):
 
 
 def keep(fraction):
-    return lambda path: Path(path).write_bytes(Path(path).read_bytes()[: int(fraction * Path(path).stat().st_size)])
+    return lambda path: Path(path).write_bytes(
+        Path(path).read_bytes()[: int(fraction * Path(path).stat().st_size)]
+    )
 
 
 CASES = [
@@ -155,7 +171,11 @@ CASES = [
     ("gadget.h5", change("PartType0/InternalEnergy", lambda _: None), "no InternalEnergy"),
     ("gadget.h5", claim("PartType1/Coordinates", (10**13, 3)), "holds no data"),
     ("gadget.h5 --cells 100000", None, "fewer --cells"),
-    ("swift.h5", claim("PartType0/Masses", (512,), "swift.7.hdf5"), "swift.7.hdf5, which is missing"),
+    (
+        "swift.h5",
+        claim("PartType0/Masses", (512,), "swift.7.hdf5"),
+        "swift.7.hdf5, which is missing",
+    ),
     ("swift.h5", header("PartType1/Velocities", **{"a-scale exponent": 1e9}), "a-scale exponent"),
     ("raw.bin", None, "--box"),
     ("raw.bin --box 8 --redshift 2", None, "--order"),

@@ -53,7 +53,9 @@ def survey_of(across, near, far, size):
 
 def test_spacing_is_the_root_of_the_area_per_sightline():
     across = np.random.default_rng(0).uniform(0, 100, (1600, 2))
-    assert survey_of(across, np.zeros(1600), np.full(1600, 50), (100, 100, 50)).spacing == pytest.approx(2.5)
+    assert survey_of(
+        across, np.zeros(1600), np.full(1600, 50), (100, 100, 50)
+    ).spacing == pytest.approx(2.5)
 
 
 def test_spacing_counts_sightlines_only_where_they_have_pixels():
@@ -63,4 +65,6 @@ def test_spacing_counts_sightlines_only_where_they_have_pixels():
 
 def test_spacing_ignores_the_empty_part_of_a_box():
     across = np.random.default_rng(0).uniform(0, 100, (1600, 2))
-    assert survey_of(across, np.zeros(1600), np.full(1600, 50), (400, 300, 50)).spacing == pytest.approx(2.5, rel=0.12)
+    assert survey_of(
+        across, np.zeros(1600), np.full(1600, 50), (400, 300, 50)
+    ).spacing == pytest.approx(2.5, rel=0.12)

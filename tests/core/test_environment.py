@@ -18,7 +18,9 @@ from lyamap.numerics.threads import in_threads
 
 
 def python(code, **environment):
-    return subprocess.check_output([sys.executable, "-c", code], text=True, env=os.environ | environment).strip()
+    return subprocess.check_output(
+        [sys.executable, "-c", code], text=True, env=os.environ | environment
+    ).strip()
 
 
 @pytest.mark.parametrize(
@@ -26,7 +28,11 @@ def python(code, **environment):
     [
         (
             "0::/job/step",
-            {"job/memory.max": "2000000000", "job/step/memory.max": "max", "job/cpu.max": "100000 100000"},
+            {
+                "job/memory.max": "2000000000",
+                "job/step/memory.max": "max",
+                "job/cpu.max": "100000 100000",
+            },
         ),
         (
             "4:memory:/job\n3:cpu,cpuacct:/job\n1:name=systemd:/",
@@ -71,7 +77,9 @@ def test_a_worker_gets_its_share_of_threads_though_lyamap_was_imported_first():
 
 
 def test_the_thread_pool_can_be_used_from_inside_itself():
-    assert in_threads(lambda n: sum(in_threads(abs, range(n))), range(9)) == [n * (n - 1) // 2 for n in range(9)]
+    assert in_threads(lambda n: sum(in_threads(abs, range(n))), range(9)) == [
+        n * (n - 1) // 2 for n in range(9)
+    ]
 
 
 @pytest.mark.parametrize("error", [TypeError, KeyError, AttributeError, ValueError, RuntimeError])
@@ -84,8 +92,16 @@ def test_a_programming_error_is_not_blamed_on_the_file(tmp_path, error):
 
 def test_units_are_converted_or_refused():
     ones = np.ones((2, 2, 2))
-    grid = grid_of(5000 * u.kpc / littleh, dm_velocity_z=1e5 * ones * u.m / u.s, flux_real=50 * ones * u.percent)
-    assert (grid.box.size[0], grid["dm_velocity_z"][0, 0, 0], grid["flux_real"][0, 0, 0]) == (5, 100, 0.5)
+    grid = grid_of(
+        5000 * u.kpc / littleh,
+        dm_velocity_z=1e5 * ones * u.m / u.s,
+        flux_real=50 * ones * u.percent,
+    )
+    assert (grid.box.size[0], grid["dm_velocity_z"][0, 0, 0], grid["flux_real"][0, 0, 0]) == (
+        5,
+        100,
+        0.5,
+    )
     for make in (
         lambda: grid_of(5, dm_density=ones * u.g / u.cm**3),
         lambda: lyamap.Box([5 * u.Mpc] * 3, (2, 2, 2)),

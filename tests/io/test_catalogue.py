@@ -12,7 +12,8 @@ CLEAN = "x,y,z,radius\n1.5,2,3,4.25\n5,6,7,2\n"
 @pytest.mark.parametrize("count", [0, 2])
 def test_round_trip(tmp_path, name, count):
     lyamap.write(
-        Table(rows=ROWS, names=("x", "y", "z", "radius"), meta={"volume_fraction": 0.1})[:count], tmp_path / name
+        Table(rows=ROWS, names=("x", "y", "z", "radius"), meta={"volume_fraction": 0.1})[:count],
+        tmp_path / name,
     )
     assert [tuple(row) for row in lyamap.read_catalogue(tmp_path / name)] == ROWS[:count]
 

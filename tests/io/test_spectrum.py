@@ -4,9 +4,9 @@ from helpers import CASES
 
 import lyamap
 from lyamap import Cosmology, InputError
-from lyamap.io import spectrum
-from lyamap.io.spectrum import read_spectrum
-from lyamap.simulation.spectrum import FIDUCIAL_TABLE
+from lyamap.io import power_table as spectrum
+from lyamap.io.power_table import read_spectrum
+from lyamap.simulation.linear_spectrum import FIDUCIAL_TABLE
 
 
 @pytest.mark.parametrize(
@@ -54,21 +54,29 @@ def test_bad_tables_are_refused_with_their_cause(tmp_path, monkeypatch, content,
 
 
 def evolved_sigma_8(path, **settings):
-    dark = lyamap.evolve(box=100, cells=4, redshift=2, seed=1, spectrum=read_spectrum(path), **settings)
+    dark = lyamap.evolve(
+        box=100, cells=4, redshift=2, seed=1, spectrum=read_spectrum(path), **settings
+    )
     return dark.attributes["settings"]["sigma_8"]
 
 
-@pytest.mark.parametrize("name", ["power_at_z1.dat", "power_without_h.txt", "power_with_thousands.csv"])
+@pytest.mark.parametrize(
+    "name", ["power_at_z1.dat", "power_without_h.txt", "power_with_thousands.csv"]
+)
 def test_a_table_is_taken_at_its_stated_redshift_and_units(name):
     assert evolved_sigma_8(CASES / name) == pytest.approx(0.8, abs=0.002)
 
 
-@pytest.mark.parametrize("title", ["at z = 3\nk [1/Mpc] P [Mpc^3]", "a = 0.25; k in 1/Mpc, P in Mpc^3"])
+@pytest.mark.parametrize(
+    "title", ["at z = 3\nk [1/Mpc] P [Mpc^3]", "a = 0.25; k in 1/Mpc, P in Mpc^3"]
+)
 def test_it_is_converted_in_the_cosmology_of_the_run(tmp_path, title):
     k, power = np.loadtxt(FIDUCIAL_TABLE).T
     np.savetxt(tmp_path / "pk", np.c_[0.5 * k, power / 0.5**3 / 4**2], header=title)
     einstein_de_sitter = Cosmology(1, 0.5)  # in which the growth factor is the scale factor
-    assert evolved_sigma_8(tmp_path / "pk", cosmology=einstein_de_sitter) == pytest.approx(0.8, abs=0.002)
+    assert evolved_sigma_8(tmp_path / "pk", cosmology=einstein_de_sitter) == pytest.approx(
+        0.8, abs=0.002
+    )
 
 
 @pytest.mark.parametrize("name", ["power_at_z1.dat", "power_without_h.txt"])

@@ -3,15 +3,13 @@ import pytest
 from helpers import COSMOLOGY, grid_of
 from scipy import stats
 
+from lyamap.mock.bias_fit import accepted, learn_kernel
 from lyamap.mock.canvas import Canvas
 from lyamap.mock.conditional import Conditional, bin_index
-from lyamap.mock.example import Example
-from lyamap.mock.features import FEATURES, fill_features
-from lyamap.mock.finish import fit_finish
-from lyamap.mock.kernel import accepted, learn_kernel
-from lyamap.mock.network import fit_network
+from lyamap.mock.network import FEATURES, fill_features, fit_network
 from lyamap.mock.redshift_space import Shift, fit_shift
-from lyamap.mock.scale import Scale
+from lyamap.mock.training_box import Scale, TrainingBox
+from lyamap.mock.transfer import fit_final_transfer
 from lyamap.numerics.filters import CompactFilter, gaussian_filter
 from lyamap.stats.power import Wedges
 from lyamap.stats.response import SHELLS, pooled_power
@@ -21,7 +19,9 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-@pytest.mark.parametrize(("mean", "width"), [(0, 1), (0, 1e-40), (0, 1e37), (1, 1e-4), (-300, 1), (-0.0, 0)])
+@pytest.mark.parametrize(
+    ("mean", "width"), [(0, 1), (0, 1e-40), (0, 1e37), (1, 1e-4), (-300, 1), (-0.0, 0)]
+)
 @pytest.mark.parametrize("count", [0, 1, 8, 255])
 def test_bins_match_searchsorted(count, mean, width):
     first, second = mean + width * noise(3, 4, 50), noise(3, 4, 50, seed=1)
@@ -32,8 +32,16 @@ def test_bins_match_searchsorted(count, mean, width):
 
 def test_draws_follow_their_bin_and_an_empty_bin_falls_back_to_fewer_properties():
     values = np.arange(3000, dtype=np.float32)
-    table = Conditional.measure([np.zeros(2), np.zeros(2)], np.array([0, 3, 4], np.int32).repeat(1000), values)
-    for number, (low, high) in {0: (0, 1000), 4: (2000, 3000), 1: (0, 1000), 5: (1000, 3000), 7: (0, 3000)}.items():
+    table = Conditional.measure(
+        [np.zeros(2), np.zeros(2)], np.array([0, 3, 4], np.int32).repeat(1000), values
+    )
+    for number, (low, high) in {
+        0: (0, 1000),
+        4: (2000, 3000),
+        1: (0, 1000),
+        5: (1000, 3000),
+        7: (0, 3000),
+    }.items():
         drawn = table.draw(np.full(20_000, number, np.int32), noise(20_000))
         assert stats.kstest(drawn, stats.uniform(low, high - low).cdf).statistic < 0.015
 
@@ -42,11 +50,16 @@ def test_the_accept_rule_has_the_papers_probability():
     ones = np.ones(20_000)
     truth, rng = Wedges(ones, ones, 200 * ones, ones), np.random.default_rng(0)  # sigma = 0.1
     assert accepted(1.2 * ones, 0.9 * ones, truth, rng).all()
-    assert accepted(1.1 * ones, 0.8 * ones, truth, rng).mean() == pytest.approx(np.exp(-(4 - 1) / 2), abs=0.01)
+    assert accepted(1.1 * ones, 0.8 * ones, truth, rng).mean() == pytest.approx(
+        np.exp(-(4 - 1) / 2), abs=0.01
+    )
 
 
 def test_a_known_kernel_is_learned_and_the_iteration_stops():
-    field, known = noise(48, 48, 48), CompactFilter.of(lambda k, mu: np.exp(-0.25 * np.minimum(k, 3)))
+    field, known = (
+        noise(48, 48, 48),
+        CompactFilter.of(lambda k, mu: np.exp(-0.25 * np.minimum(k, 3))),
+    )
 
     def power(kernel):
         filtered = kernel(field)
@@ -54,14 +67,18 @@ def test_a_known_kernel_is_learned_and_the_iteration_stops():
 
     kernel, errors = learn_kernel(power, power(known), np.random.default_rng(0))
     assert errors[0] > 0.3 and errors.min() < 0.01 and len(errors) < 40
-    assert kernel.gain[12, 0, 0] / kernel.gain[4, 0, 0] == pytest.approx(np.exp(-0.25 * np.pi / 2), rel=0.01)
+    assert kernel.gain[12, 0, 0] / kernel.gain[4, 0, 0] == pytest.approx(
+        np.exp(-0.25 * np.pi / 2), rel=0.01
+    )
 
 
 def test_the_finish_restores_anisotropic_power_and_the_pdf():
     gaussian = gaussian_filter(0.6)(noise(48, 48, 48))
     truth, drawn = np.tanh(gaussian), CompactFilter.of(lambda k, mu: 1 + 0.2 * k * mu**2)(gaussian)
     canvas = Canvas.of(grid_of(48, delta_flux=truth), ["delta_flux"], 0)
-    finish, error = fit_finish([Example(canvas, canvas)], "delta_flux", [drawn], Scale())
+    finish, error = fit_final_transfer(
+        [TrainingBox(canvas, canvas)], "delta_flux", [drawn], Scale()
+    )
     assert error < 0.01 and np.std(finish(drawn) - truth) < 0.02 * truth.std()
 
 
@@ -72,7 +89,9 @@ def test_features_match_their_formulas():
     ring = (n[0, 1] + n[2, 1] + n[1, 0] + n[1, 2]) / 4
     m = n[..., 1]
     gradient = np.hypot(m[2, 1] - m[0, 1], m[1, 2] - m[1, 0])
-    shear = np.hypot(m[0, 1] + m[2, 1] - m[1, 0] - m[1, 2], (m[0, 0] + m[2, 2] - m[0, 2] - m[2, 0]) / 2)
+    shear = np.hypot(
+        m[0, 1] + m[2, 1] - m[1, 0] - m[1, 2], (m[0, 0] + m[2, 2] - m[0, 2] - m[2, 0]) / 2
+    )
     assert np.allclose(out[:, 0], [*n[1, 1], *ring, m[::2, ::2].mean(), gradient, shear], atol=1e-5)
 
 
@@ -92,11 +111,13 @@ def test_a_receding_cell_moves_to_larger_z_by_its_hubble_distance():
     density[..., 5] = 1
     speed = 3 * COSMOLOGY.hubble_rate(2.5) / 3.5  # 3 Mpc/h
     grid = grid_of((1, 1, 10), dm_density=density, dm_velocity_z=np.full_like(density, speed))
-    assert Shift(1, 0, 0)(Canvas.of(grid, grid.fields, 0), "dm_density")[0, 0, 11] == pytest.approx(1, abs=1e-4)
+    assert Shift(1, 0, 0)(Canvas.of(grid, grid.fields, 0), "dm_density")[0, 0, 11] == pytest.approx(
+        1, abs=1e-4
+    )
 
 
 def test_known_redshift_space_parameters_are_recovered(box_a):
     canvas = Canvas.of(box_a, box_a.fields, 0)
     canvas.fields["hi_density_redshift"] = Shift(0.8, 25, 0.4)(canvas, "hi_density")
-    fit = fit_shift([Example(canvas, canvas)], "hi_density", "hi_density_redshift")
+    fit = fit_shift([TrainingBox(canvas, canvas)], "hi_density", "hi_density_redshift")
     assert (fit.bias, fit.dispersion, fit.exponent) == pytest.approx((0.8, 25, 0.4), rel=0.08)

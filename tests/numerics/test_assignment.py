@@ -19,7 +19,9 @@ def slow_deposit(box, position, weights, window):
     shares = []
     for axis, side in enumerate(box.size):
         gap = position[:, axis, None].astype(float) % side - box.centres(axis)
-        shares.append(sum(KERNELS[window](abs(gap + n * side) / box.cell_size[axis]) for n in range(-2, 3)))
+        shares.append(
+            sum(KERNELS[window](abs(gap + n * side) / box.cell_size[axis]) for n in range(-2, 3))
+        )
     return np.einsum("n,ni,nj,nk->ijk", weights, *shares, optimize=True)
 
 
@@ -43,7 +45,9 @@ def test_the_number_of_threads_changes_no_bit(monkeypatch):
         monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
         meshes.append(np.zeros(box.shape, np.float32))
         deposit(meshes[-1], box, position)
-    np.testing.assert_allclose(meshes[0], slow_deposit(box, position, np.ones(20000), "cic"), rtol=1e-4)
+    np.testing.assert_allclose(
+        meshes[0], slow_deposit(box, position, np.ones(20000), "cic"), rtol=1e-4
+    )
     assert all(np.array_equal(a, b) for a, b in itertools.pairwise(meshes))
 
 

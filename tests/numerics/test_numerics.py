@@ -19,11 +19,15 @@ def noise(*shape):
 def test_gaussian_filters_match_scipy(shape):
     field = noise(*shape)
     assert np.allclose(
-        gaussian_filter(2.0)(field), ndimage.gaussian_filter(field, 2, mode="wrap", truncate=8), atol=1e-5
+        gaussian_filter(2.0)(field),
+        ndimage.gaussian_filter(field, 2, mode="wrap", truncate=8),
+        atol=1e-5,
     )
     box = Box((shape[0], 2 * shape[1], shape[2] / 2), shape)
     assert np.allclose(
-        gaussian_smoothing(box, 2.0)(field), ndimage.gaussian_filter(field, (2, 1, 4), mode="reflect"), atol=1e-5
+        gaussian_smoothing(box, 2.0)(field),
+        ndimage.gaussian_filter(field, (2, 1, 4), mode="reflect"),
+        atol=1e-5,
     )
 
 
@@ -40,10 +44,14 @@ def test_a_filter_has_its_gain_and_reaches_no_further_than_it_says():
 def test_resampling_interpolates_up_and_averages_down():
     coarse, fine = Box(12, (6, 4, 12)), Box(12, (12, 12, 24))
     ramp = resampling(coarse, fine)((centres(coarse) @ [1, 2, 3]).astype(np.float32))
-    assert np.allclose(ramp[1:-1, 2:-2, 1:-1], (centres(fine) @ [1, 2, 3])[1:-1, 2:-2, 1:-1], atol=1e-4)
+    assert np.allclose(
+        ramp[1:-1, 2:-2, 1:-1], (centres(fine) @ [1, 2, 3])[1:-1, 2:-2, 1:-1], atol=1e-4
+    )
     field = noise(*fine.shape)
     assert np.allclose(
-        resampling(fine, coarse)(field), field.reshape(6, 2, 4, 3, 12, 2).mean(axis=(1, 3, 5)), atol=1e-5
+        resampling(fine, coarse)(field),
+        field.reshape(6, 2, 4, 3, 12, 2).mean(axis=(1, 3, 5)),
+        atol=1e-5,
     )
 
 
@@ -51,7 +59,8 @@ def test_noise_is_white_gaussian_and_depends_only_on_the_global_cell():
     key = stream_key(1, "a")
     whole = white_noise(key, [np.arange(64)] * 3)
     assert np.array_equal(
-        white_noise(key, [np.arange(10, 30), np.array([63, 0]), np.arange(5, 9)]), whole[10:30, [63, 0], 5:9]
+        white_noise(key, [np.arange(10, 30), np.array([63, 0]), np.arange(5, 9)]),
+        whole[10:30, [63, 0], 5:9],
     )
     assert stats.kstest(whole.ravel(), "norm").statistic < 0.004
     lags = np.fft.irfftn(abs(np.fft.rfftn(whole)) ** 2).ravel() / whole.size
@@ -67,7 +76,9 @@ def test_the_shift_is_the_limit_of_many_particles():
         rng.uniform(0, 1, (3, 11)) ** 3 * 3,
     )
     sigma[0, :3] = 0
-    where = (np.arange(11) + move)[..., None] + sigma[..., None] * stats.norm.ppf((np.arange(4000) + 0.5) / 4000)
+    where = (np.arange(11) + move)[..., None] + sigma[..., None] * stats.norm.ppf(
+        (np.arange(4000) + 0.5) / 4000
+    )
     distance = abs((where[..., None] - np.arange(11) + 5.5) % 11 - 5.5)
     expected = np.einsum("rc,rct->rt", density, np.clip(1 - distance, 0, 1).mean(axis=2))
     moved = shift_columns(density, move, sigma)
@@ -86,10 +97,14 @@ def test_hessian_invariants_match_the_eigenvalues():
         second = np.roll(field, 1, i) + np.roll(field, -1, i) - 2 * field
         hessian[..., i, j] = second if i == j else difference(difference(field, i), j)
     a, b, c = np.moveaxis(eigenvalues := np.linalg.eigvalsh(hessian), -1, 0)
-    for invariant, expected in enumerate((a + b + c, a * b + b * c + c * a, a * b * c, (eigenvalues > 0).sum(axis=-1))):
+    for invariant, expected in enumerate(
+        (a + b + c, a * b + b * c + c * a, a * b * c, (eigenvalues > 0).sum(axis=-1))
+    ):
         assert np.allclose(tensors.hessian_invariant(field, invariant), expected, atol=2e-4)
 
 
 def test_the_tidal_tensor_has_the_overdensity_as_its_trace():
     wave = np.cos(centres(Box(32, (32,) * 3)) @ [2, 1, 3] * 2 * np.pi / 32).astype(np.float32)
-    assert np.allclose(tensors.hessian_invariant(tensors.potential(1 + wave), tensors.TRACE), wave, atol=1e-3)
+    assert np.allclose(
+        tensors.hessian_invariant(tensors.potential(1 + wave), tensors.TRACE), wave, atol=1e-3
+    )

@@ -8,14 +8,12 @@ from scipy.integrate import solve_ivp
 
 import lyamap
 from lyamap import Box, Cosmology, InputError
-from lyamap.core.linear_theory import growth_factor, growth_rate, second_order_growth
+from lyamap.core.cosmology import FIDUCIAL
 from lyamap.numerics import fourier, threads
-from lyamap.simulation.evolve import evolve
-from lyamap.simulation.lagrangian import second_order
-from lyamap.simulation.linear_field import drawn_modes, resampled_modes
+from lyamap.simulation.evolve import Solver, evolve
+from lyamap.simulation.lagrangian import drawn_modes, resampled_modes, second_order
+from lyamap.simulation.linear_spectrum import Spectrum, linear_spectrum
 from lyamap.simulation.particle_mesh import particle_mesh
-from lyamap.simulation.solver import Solver
-from lyamap.simulation.spectrum import FIDUCIAL, Spectrum, linear_spectrum
 from lyamap.stats.power import PowerSpectrum
 
 
@@ -25,7 +23,12 @@ def growth(redshift):
     def slopes(log_a, y):
         matter = 0.3 / (0.3 + 0.7 * np.exp(3 * log_a))
         drag = 2 - 1.5 * matter
-        return y[1], 1.5 * matter * y[0] - drag * y[1], y[3], 1.5 * matter * (y[2] - y[0] ** 2) - drag * y[3]
+        return (
+            y[1],
+            1.5 * matter * y[0] - drag * y[1],
+            y[3],
+            1.5 * matter * (y[2] - y[0] ** 2) - drag * y[3],
+        )
 
     a = 1e-3
     start = (a, a, -3 / 7 * a**2, -6 / 7 * a**2)
@@ -36,9 +39,11 @@ def growth(redshift):
 @pytest.mark.parametrize("redshift", [0, 2])
 def test_growth_follows_its_equations(redshift):
     first, rate, second, second_rate = growth(redshift)
-    assert growth_factor(COSMOLOGY, redshift) == pytest.approx(first, rel=1e-4)
-    assert growth_rate(COSMOLOGY, redshift) == pytest.approx(rate / first, rel=1e-4)
-    assert second_order_growth(COSMOLOGY, redshift) == pytest.approx((second, second_rate / rate), rel=2e-3)
+    assert COSMOLOGY.growth_factor(redshift) == pytest.approx(first, rel=1e-4)
+    assert COSMOLOGY.growth_rate(redshift) == pytest.approx(rate / first, rel=1e-4)
+    assert COSMOLOGY.second_order_growth(redshift) == pytest.approx(
+        (second, second_rate / rate), rel=2e-3
+    )
 
 
 @pytest.mark.parametrize("solver", ["pm", "2lpt"])
@@ -64,16 +69,24 @@ def test_crossed_waves_move_as_second_order_theory_says(steps):
     x, y, _ = np.moveaxis(centres(lattice), -1, 0)
     field = (amplitude * (np.cos(k * x) + np.cos(k * y))).astype(np.float32)
     modes = resampled_modes(lattice, field)
-    flow = particle_mesh(lattice, modes, COSMOLOGY, 1, steps) if steps else second_order(lattice, modes, COSMOLOGY, 1)
+    flow = (
+        particle_mesh(lattice, modes, COSMOLOGY, 1, steps)
+        if steps
+        else second_order(lattice, modes, COSMOLOGY, 1)
+    )
     psi_2 = (amplitude**2 / (2 * k) * np.sin(k * (x - 0.5)) * np.cos(k * (y - 0.5))).ravel()
     _, rate, _, second_rate = growth(1)
-    assert flow.motion[:, 0] @ psi_2 / (psi_2 @ psi_2) == pytest.approx(second_rate / rate, rel=0.03)
+    assert flow.motion[:, 0] @ psi_2 / (psi_2 @ psi_2) == pytest.approx(
+        second_rate / rate, rel=0.03
+    )
 
 
 def test_drawn_fields_have_the_spectrum_and_fixed_ones_have_no_scatter():
     lattice, table = Box((60.0, 40.0, 50.0), (36, 33, 32)), Spectrum([0.01, 100], [1e4, 1e-4])
     for fixed in (False, True):
-        power = PowerSpectrum.of(lattice, fourier.inverse(drawn_modes(lattice, table, 1, fixed), lattice.shape)).power
+        power = PowerSpectrum.of(
+            lattice, fourier.inverse(drawn_modes(lattice, table, 1, fixed), lattice.shape)
+        ).power
         squares = sum(np.ix_(*(lattice.wavenumbers(axis) ** 2 for axis in range(3))))
         ratio = (power * squares)[1:-1, 1:-1, 1:-1]
         assert ratio.mean() == pytest.approx(1, abs=0.03) and (ratio.std() < 1e-3) == fixed
@@ -85,7 +98,10 @@ def test_a_seed_gives_one_result_with_any_threads_and_its_pair_mirrors_it(monkey
     monkeypatch.setattr(threads, "thread_count", lambda: 5)
     monkeypatch.setattr(fourier, "thread_count", lambda: 5)
     again = evolve(**settings, seed=first.attributes["seed"])
-    assert all(np.array_equal(first[name], again[name]) for name in first.fields) and len(first.fields) == 4
+    assert (
+        all(np.array_equal(first[name], again[name]) for name in first.fields)
+        and len(first.fields) == 4
+    )
     assert first.mean("dm_density") == pytest.approx(1, abs=1e-6)
     one, pair, other = (
         evolve(**settings, sigma_8=1e-3, seed=seed, paired=paired)["dm_density"].ravel()
@@ -96,7 +112,10 @@ def test_a_seed_gives_one_result_with_any_threads_and_its_pair_mirrors_it(monkey
 
 @needs_shared
 def test_the_particle_mesh_follows_the_simulation_and_a_seed_gives_its_like():
-    truth, grid = lyamap.read(nyx("grid_b_z2.0")), evolve(lyamap.read(nyx("linear_b")), cells=64, redshift=2)
+    truth, grid = (
+        lyamap.read(nyx("grid_b_z2.0")),
+        evolve(lyamap.read(nyx("linear_b")), cells=64, redshift=2),
+    )
     for name in ("dm_density", "dm_velocity_x", "dm_velocity_z"):
         own, true, cross = (
             PowerSpectrum.of(grid.box, *pair).multipoles([0.9, 1.1]).monopole
@@ -105,7 +124,9 @@ def test_the_particle_mesh_follows_the_simulation_and_a_seed_gives_its_like():
         assert cross / np.sqrt(own * true) > 0.98 and abs(np.sqrt(own / true) - 1) < 0.05
     drawn = evolve(box=50, cells=64, redshift=2, seed=1, fixed=True, velocities="")
     ranks = [0.05, 0.5, 0.95, 0.99]
-    assert np.allclose(np.quantile(drawn["dm_density"], ranks), np.quantile(grid["dm_density"], ranks), rtol=0.05)
+    assert np.allclose(
+        np.quantile(drawn["dm_density"], ranks), np.quantile(grid["dm_density"], ranks), rtol=0.05
+    )
 
 
 @needs_shared
@@ -117,7 +138,10 @@ def test_the_built_in_spectrum_is_that_of_the_simulations():
 def test_the_built_in_spectrum_follows_camb_in_another_cosmology():
     pytest.importorskip("camb")
     k = np.geomspace(0.003, 20, 300)
-    ours, camb = (linear_spectrum(name, Cosmology(0.25, 0.73, 0.045), 0.9, 1.0)(k) for name in ("built-in", "camb"))
+    ours, camb = (
+        linear_spectrum(name, Cosmology(0.25, 0.73, 0.045), 0.9, 1.0)(k)
+        for name in ("built-in", "camb")
+    )
     assert np.allclose(ours, camb, rtol=0.015)
 
 
@@ -138,7 +162,7 @@ WEAK = grid_of(10.0, linear_overdensity=np.random.default_rng(0).normal(0, 0.1, 
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"box": None}, "--linear GRID, or --box"),
+        ({"box": None}, "`linear`, or `box`"),
         ({"box": -1}, "lengths between 0 and"),
         ({"cells": 1}, "cells is 1"),
         ({"cells": 20000}, "GB"),
@@ -151,8 +175,14 @@ WEAK = grid_of(10.0, linear_overdensity=np.random.default_rng(0).normal(0, 0.1, 
         ({"cosmology": Cosmology(0.3, 0.7, 0.4)}, "omega_b is 0.4"),
         ({"spectrum": Spectrum([0.01, 0.1], [2e4, 5e3])}, "the box needs"),
         ({"linear": WEAK}, "box would have no effect"),
-        ({"linear": replace(WEAK, box=replace(WEAK.box, periodic=False)), "box": None}, "not periodic"),
-        ({"linear": grid_of(10.0, dm_density=np.ones((4, 4, 4))), "box": None}, "no linear_overdensity"),
+        (
+            {"linear": replace(WEAK, box=replace(WEAK.box, periodic=False)), "box": None},
+            "not periodic",
+        ),
+        (
+            {"linear": grid_of(10.0, dm_density=np.ones((4, 4, 4))), "box": None},
+            "no linear_overdensity",
+        ),
     ],
 )
 def test_impossible_settings_are_refused(changes, words):

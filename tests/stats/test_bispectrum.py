@@ -12,16 +12,24 @@ def test_it_matches_a_sum_over_all_triangles():
         [(1.0, 1.5, 2.0), (2.5, 2.5, 2.6), (1.0, 1.5, 0.9)],
         0.4,
     )
-    vectors, modes = np.stack(wavevectors(grid.box), -1).reshape(-1, 3), np.fft.fftn(field).ravel() / field.size
+    vectors, modes = (
+        np.stack(wavevectors(grid.box), -1).reshape(-1, 3),
+        np.fft.fftn(field).ravel() / field.size,
+    )
     k, result = np.linalg.norm(vectors, axis=1), lyamap.bispectrum(grid, sides, half_width=width)
     for row, triangle in enumerate(sides):
         a, b, c = (np.flatnonzero(abs(k - side) < width) for side in triangle)
         closed = abs(vectors[a, None, None] + vectors[b, None] + vectors[c]).sum(axis=-1) < 1e-9
-        expected = np.mean((modes[a, None, None] * modes[b, None] * modes[c])[closed]).real * grid.box.volume**2
+        expected = (
+            np.mean((modes[a, None, None] * modes[b, None] * modes[c])[closed]).real
+            * grid.box.volume**2
+        )
         p1, p2, p3 = (np.mean(abs(modes[shell]) ** 2) * grid.box.volume for shell in (a, b, c))
         assert result.triangles[row] == closed.sum()
         assert result.bispectrum[row] == pytest.approx(expected, rel=1e-4)
-        assert result.reduced[row] == pytest.approx(expected / (p1 * p2 + p2 * p3 + p3 * p1), rel=1e-4)
+        assert result.reduced[row] == pytest.approx(
+            expected / (p1 * p2 + p2 * p3 + p3 * p1), rel=1e-4
+        )
 
 
 def test_a_locally_quadratic_field_has_a_reduced_bispectrum_of_twice_its_coefficient():
@@ -39,5 +47,7 @@ def test_a_locally_quadratic_field_has_a_reduced_bispectrum_of_twice_its_coeffic
 
 
 def test_sides_that_cannot_close_give_nan():
-    result = lyamap.bispectrum(grid_of(32, delta_flux=np.random.default_rng(0).random((32,) * 3)), (0.4, 0.4, 2.5))
+    result = lyamap.bispectrum(
+        grid_of(32, delta_flux=np.random.default_rng(0).random((32,) * 3)), (0.4, 0.4, 2.5)
+    )
     assert result.triangles[0] == 0 and np.isnan(result.bispectrum[0])

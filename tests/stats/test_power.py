@@ -16,14 +16,22 @@ def random_grid(shape, size=(20, 14, 31)):
 @pytest.mark.parametrize("other", ["flux_redshift", "dm_density"])
 def test_binning_matches_a_sum_over_all_modes(shape, other):
     grid, edges = random_grid(shape), np.array([0, 0.5, 0.9, 1.5, 9])
-    a, b = (np.fft.fftn(grid[name] / grid[name].mean(dtype=float) - 1) for name in ("flux_redshift", other))
+    a, b = (
+        np.fft.fftn(grid[name] / grid[name].mean(dtype=float) - 1)
+        for name in ("flux_redshift", other)
+    )
     kx, ky, kz = (k.ravel()[1:] for k in wavevectors(grid.box))
-    power, k = (a * b.conj()).real.ravel()[1:] * grid.box.volume / a.size**2, np.sqrt(kx**2 + ky**2 + kz**2)
+    power, k = (
+        (a * b.conj()).real.ravel()[1:] * grid.box.volume / a.size**2,
+        np.sqrt(kx**2 + ky**2 + kz**2),
+    )
     spectrum = lyamap.power_spectrum(grid, other_field=other)
     poles, modes = spectrum.multipoles(edges), np.histogram(k, edges)[0]
     assert poles.modes.tolist() == modes.tolist()
     for order, found in ((0, poles.monopole), (2, poles.quadrupole), (4, poles.hexadecapole)):
-        sums = np.histogram(k, edges, weights=(2 * order + 1) * power * eval_legendre(order, kz / k))[0]
+        sums = np.histogram(
+            k, edges, weights=(2 * order + 1) * power * eval_legendre(order, kz / k)
+        )[0]
         assert np.allclose(np.nan_to_num(found) * modes, sums, rtol=1e-4, atol=1e-3)
     wedges = spectrum.wedges(edges, 3)
     sums = np.histogram2d(k, abs(kz) / k, [edges, np.linspace(0, 1, 4)], weights=power)[0]
@@ -33,7 +41,9 @@ def test_binning_matches_a_sum_over_all_modes(shape, other):
 def test_1d_power_is_the_mean_power_of_the_skewers():
     grid = random_grid((6, 5, 16))
     skewers = abs(np.fft.rfft(grid.contrast("flux_redshift"))) ** 2 * 31 / 16**2
-    assert np.allclose(lyamap.power_spectrum(grid).power_1d().power, skewers.mean(axis=(0, 1))[1:], rtol=1e-4)
+    assert np.allclose(
+        lyamap.power_spectrum(grid).power_1d().power, skewers.mean(axis=(0, 1))[1:], rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("cells", [16, 27])
@@ -51,15 +61,23 @@ def test_the_window_and_shot_noise_leave_nothing_of_poisson_particles():
         np.add.at(density, tuple(node.T % 32), np.prod(1 - abs(where - node), axis=1))
     grid, shot, edges = grid_of(32, dm_density=density), 32**3 / 50_000, [0.5, 1.5, 2.2, 3.1]
     assert lyamap.power_spectrum(grid).multipoles(edges).monopole[-1] < 0.4 * shot
-    assert lyamap.power_spectrum(grid, window="cic").multipoles(edges).monopole[0] == pytest.approx(shot, rel=0.08)
+    assert lyamap.power_spectrum(grid, window="cic").multipoles(edges).monopole[0] == pytest.approx(
+        shot, rel=0.08
+    )
     assert (
-        abs(lyamap.power_spectrum(grid, window="CIC", shot_noise=shot).multipoles(edges).monopole).max() < 0.08 * shot
+        abs(
+            lyamap.power_spectrum(grid, window="CIC", shot_noise=shot).multipoles(edges).monopole
+        ).max()
+        < 0.08 * shot
     )
 
 
 def test_the_correlation_function_is_the_mean_product_of_pairs():
     grid = random_grid((10, 10, 13), (10, 10, 26))
-    delta, xi = grid.contrast("flux_redshift"), lyamap.correlation_function(lyamap.power_spectrum(grid))
+    delta, xi = (
+        grid.contrast("flux_redshift"),
+        lyamap.correlation_function(lyamap.power_spectrum(grid)),
+    )
     ring = [(i, j) for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j]
     assert xi.xi[0, 0] == pytest.approx(delta.var(), rel=1e-4)
     assert (xi.r_par[3, 1], xi.lags[3, 1]) == (6, 8)
@@ -79,12 +97,16 @@ def test_bias_and_beta_are_recovered_with_honest_errors():
         flux = np.fft.ifftn(np.fft.fftn(matter) * kaiser).real + 0.1 * noise
         fit = lyamap.linear_bias(grid_of(200, delta_flux=flux, dm_density=1 + matter))
         pulls.append([(fit.bias + 0.15) / fit.bias_error, (fit.beta - 1.4) / fit.beta_error])
-    assert abs(np.mean(pulls, axis=0)).max() < 0.45 and np.allclose(np.std(pulls, axis=0), 1, atol=0.25)
+    assert abs(np.mean(pulls, axis=0)).max() < 0.45 and np.allclose(
+        np.std(pulls, axis=0), 1, atol=0.25
+    )
 
 
 def test_the_flux_pdf_counts_every_cell():
     result = lyamap.pdf(grid_of(1, flux_real=np.array([0, 0.01, 0.51, 1]).reshape(1, 2, 2)))
-    assert result.cells[[0, 25, 49]].tolist() == [2, 1, 1] and result.density[0] == pytest.approx(25)
+    assert result.cells[[0, 25, 49]].tolist() == [2, 1, 1] and result.density[0] == pytest.approx(
+        25
+    )
 
 
 def test_grids_on_different_meshes_are_not_crossed():

@@ -18,31 +18,41 @@ def halves(box_b):
     delta = box_b.contrast("flux_redshift")
     junk = np.random.default_rng(0).normal(3, 5, delta.shape)
     mask = np.concatenate([np.ones(delta.shape), np.zeros(delta.shape)])
-    wide = grid_of((100, 50, 50), False, 2, delta_flux=np.concatenate([delta, junk]), constrained=mask)
+    wide = grid_of(
+        (100, 50, 50), False, 2, delta_flux=np.concatenate([delta, junk]), constrained=mask
+    )
     return grid_of(50, False, 2, delta_flux=delta), wide
 
 
 def test_a_half_constrained_map_has_its_constrained_halfs_statistics(halves, box_b):
     part, wide = (lyamap.summarise(grid, edges=EDGES, sides=(0.6, 0.9)) for grid in halves)
     assert wide.multipoles.monopole == pytest.approx(part.multipoles.monopole, rel=0.03)
-    assert wide.multipoles.monopole == pytest.approx(lyamap.power_spectrum(box_b).multipoles(EDGES).monopole, rel=0.1)
+    assert wide.multipoles.monopole == pytest.approx(
+        lyamap.power_spectrum(box_b).multipoles(EDGES).monopole, rel=0.1
+    )
     assert wide.power_1d.power == pytest.approx(part.power_1d.power, rel=1e-3)
     assert np.allclose(wide.correlation.xi, part.correlation.xi, atol=2e-5)
     assert np.array_equal(wide.pdf.density, part.pdf.density)
-    assert np.mean(wide.bispectrum.reduced) == pytest.approx(np.mean(part.bispectrum.reduced), rel=0.1)
+    assert np.mean(wide.bispectrum.reduced) == pytest.approx(
+        np.mean(part.bispectrum.reduced), rel=0.1
+    )
 
 
 def test_opposite_faces_of_an_open_box_are_not_neighbours():
     values = np.zeros((8, 8, 40))
     values[..., :4], values[..., -4:] = 1, -1
-    xi = lyamap.correlation_function(lyamap.power_spectrum(grid_of((8, 8, 40), False, delta_flux=values))).xi
+    xi = lyamap.correlation_function(
+        lyamap.power_spectrum(grid_of((8, 8, 40), False, delta_flux=values))
+    ).xi
     assert xi[0, 0] > 0.03 and abs(xi[4:]).max() < 1e-6
 
 
 def test_a_gradient_across_an_open_box_does_not_leak_to_small_scales():
     noise = np.random.default_rng(0).normal(0, 0.02, (32,) * 3)
     sloped = grid_of(32, False, delta_flux=noise + np.linspace(-0.5, 0.5, 32))
-    assert lyamap.power_spectrum(sloped).multipoles([2, 3]).monopole[0] == pytest.approx(0.02**2, rel=0.15)
+    assert lyamap.power_spectrum(sloped).multipoles([2, 3]).monopole[0] == pytest.approx(
+        0.02**2, rel=0.15
+    )
 
 
 def test_scores_and_void_counts_are_those_of_the_constrained_volume(box_b, tmp_path):
@@ -65,4 +75,6 @@ def test_scores_and_void_counts_are_those_of_the_constrained_volume(box_b, tmp_p
     lyamap.write(voids, tmp_path / "voids.csv")
     expected = lyamap.radius_function(voids, flux_map, [2, 8]).density
     for catalogue, region in ((voids, masked), (lyamap.read(tmp_path / "voids.csv"), wide)):
-        assert lyamap.radius_function(catalogue, region, [2, 8]).density == pytest.approx(expected, rel=0.1)
+        assert lyamap.radius_function(catalogue, region, [2, 8]).density == pytest.approx(
+            expected, rel=0.1
+        )

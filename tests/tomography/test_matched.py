@@ -3,30 +3,50 @@ from dataclasses import replace
 import array_api_strict
 import numpy as np
 import pytest
-from helpers import COSMOLOGY, SHARED, centres, grid_of, needs_shared, nyx, ragged_survey, wavevectors, yardstick
+from helpers import (
+    COSMOLOGY,
+    SHARED,
+    centres,
+    grid_of,
+    needs_shared,
+    nyx,
+    ragged_survey,
+    wavevectors,
+    yardstick,
+)
 from scipy import integrate, interpolate, spatial, special
 
 import lyamap
 from lyamap import Box, Cosmology
-from lyamap.core.linear_theory import growth_factor, linear_power
+from lyamap.core.linear_theory import linear_power
 from lyamap.numerics.separable import gaussian_smoothing
-from lyamap.tomography.forest import ForestModel
-from lyamap.tomography.plan import METHODS
+from lyamap.tomography.gaussian_model import ForestModel
+from lyamap.tomography.prior import ForestSpectrum
+from lyamap.tomography.reconstruct import METHODS
 from lyamap.tomography.solvers import solve_with_noise
-from lyamap.tomography.spectrum import ForestSpectrum
 
 FLUX = "flux_redshift"
 
 
 def pearson(flux_map, truth):
     smooth = gaussian_smoothing(truth.box, 2)
-    return np.corrcoef(smooth(flux_map["delta_flux"]).ravel(), smooth(truth.contrast(FLUX)).ravel())[0, 1]
+    return np.corrcoef(
+        smooth(flux_map["delta_flux"]).ravel(), smooth(truth.contrast(FLUX)).ravel()
+    )[0, 1]
 
 
-def test_growth_matches_closed_forms():
-    assert growth_factor(Cosmology(1, 0.7), 3) == pytest.approx(0.25, rel=1e-5)
-    mode = [a * special.hyp2f1(1 / 3, 1, 11 / 6, -(a**3) * 0.7 / 0.3) for a in (1 / 3.5, 1)]
-    assert growth_factor(COSMOLOGY, 2.5) == pytest.approx(mode[0] / mode[1], rel=1e-5)
+def test_growth_solves_its_differential_equation():
+    def slope(log_a, state):
+        matter = 0.3 / (0.3 + 0.7 * np.exp(3 * log_a))
+        return [state[1], 1.5 * matter * state[0] - (2 - 1.5 * matter) * state[1]]
+
+    redshift = np.array([9, 2.5, 1, 0])
+    mode, rate = integrate.solve_ivp(
+        slope, (-9, 0), [1, 1], t_eval=-np.log1p(redshift), rtol=1e-9
+    ).y
+    assert COSMOLOGY.growth_factor(redshift) == pytest.approx(mode / mode[-1], rel=1e-6)
+    assert COSMOLOGY.growth_rate(redshift) == pytest.approx(rate / mode, rel=1e-6)
+    assert Cosmology(1, 0.7).growth_factor(3) == pytest.approx(0.25)
 
 
 @needs_shared
@@ -51,21 +71,28 @@ def test_it_matches_a_dense_solve_with_resolution_and_continuum_errors():
             np.hypot(apart[..., 0], apart[..., 1]), abs(apart[..., 2])
         )
 
-    offsets = (survey.sightline[:, None] == survey.sightline) * survey.columns["continuum_sigma"][survey.sightline] ** 2
+    offsets = (survey.sightline[:, None] == survey.sightline) * survey.columns["continuum_sigma"][
+        survey.sightline
+    ] ** 2
     weights = np.linalg.solve(
-        covariance(survey.position, np.exp(-(k_par**2))) + offsets + np.diag(survey.sigma**2), survey.delta
+        covariance(survey.position, np.exp(-(k_par**2))) + offsets + np.diag(survey.sigma**2),
+        survey.delta,
     )
     cell = np.exp(-(k_perp[:, None] ** 2 + k_par**2) * 0.5**2 / 24)
     expected = covariance(centres(box)[::3, ::3, ::3], np.exp(-(k_par**2) / 2) * cell) @ weights
     model = ForestModel(survey, box, spectrum)
-    found = model.on_map(solve_with_noise(model.covariance, model.noise, survey.delta, "", 1e-4, 1000)[0])
+    found = model.on_map(
+        solve_with_noise(model.covariance, model.noise, survey.delta, "", 1e-4, 1000)[0]
+    )
     assert np.std(found[::3, ::3, ::3] - expected) < 0.03 * expected.std()
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_each_solver_runs_on_the_strict_array_api(name):
     survey, box = ragged_survey(), Box((10, 8, 20), (10, 8, 20), False)
-    strict, plain = (METHODS[name]().estimator(survey, box, xp)(survey.delta)[0] for xp in (array_api_strict, np))
+    strict, plain = (
+        METHODS[name]().estimator(survey, box, xp)(survey.delta)[0] for xp in (array_api_strict, np)
+    )
     assert type(strict).__module__.startswith("array_api_strict")
     assert np.allclose(np.from_dlpack(strict), plain, atol=2e-3)
 
@@ -76,7 +103,9 @@ def test_opposite_faces_do_not_see_each_other(box_b, name, axis):
     survey = lyamap.observe(box_b, seed=1)
     survey = replace(survey, delta=np.where(survey.position[:, axis] < 3, -0.3, 0), columns={})
     roomy = replace(survey, box_size=np.where(np.arange(3) == axis, 160, 50))
-    tight, apart = (lyamap.reconstruct(one, name, cell=1)["delta_flux"][:50, :, :50] for one in (survey, roomy))
+    tight, apart = (
+        lyamap.reconstruct(one, name, cell=1)["delta_flux"][:50, :, :50] for one in (survey, roomy)
+    )
     far_face = np.moveaxis(tight - apart, axis, 0)[-3:]
     assert abs(far_face).max() < 0.005 * abs(tight).max()
 
@@ -84,10 +113,13 @@ def test_opposite_faces_do_not_see_each_other(box_b, name, axis):
 @pytest.mark.parametrize("spacing", [2.5, 4])
 def test_the_default_is_the_most_accurate_and_is_physical(box_b, spacing):
     survey = lyamap.observe(box_b, spacing=spacing, seed=2)
-    default, *others = (lyamap.reconstruct(survey, name, cell=50 / 64) for name in (None, "wiener", "orca"))
+    default, *others = (
+        lyamap.reconstruct(survey, name, cell=50 / 64) for name in (None, "wiener", "orca")
+    )
     assert all(pearson(default, box_b) > pearson(other, box_b) + 0.02 for other in others)
     flux = (
-        lyamap.reconstruct(replace(survey, delta=30 * survey.delta))["delta_flux"].astype(float) * survey.mean_flux
+        lyamap.reconstruct(replace(survey, delta=30 * survey.delta))["delta_flux"].astype(float)
+        * survey.mean_flux
         + survey.mean_flux
     )
     assert flux.min() == 0 and 0.9999 < flux.max() <= 1
@@ -100,7 +132,11 @@ def test_the_gains_over_the_wiener_filter():
     wiener, orca, default = (
         np.mean(
             [
-                list(ruler.score_map(truth, lyamap.reconstruct(one, name, cell=0.5)["delta_flux"], 50).values())
+                list(
+                    ruler.score_map(
+                        truth, lyamap.reconstruct(one, name, cell=0.5)["delta_flux"], 50
+                    ).values()
+                )
                 for one in surveys
             ],
             axis=0,
@@ -108,7 +144,11 @@ def test_the_gains_over_the_wiener_filter():
         for name in ("wiener", "orca", None)
     )
     assert wiener[0] >= 0.71 and orca[0] >= wiener[0] + 0.025
-    assert default[0] >= wiener[0] + 0.065 and default[1] <= 0.8 * wiener[1] and default[2] >= wiener[2] + 0.025
+    assert (
+        default[0] >= wiener[0] + 0.065
+        and default[1] <= 0.8 * wiener[1]
+        and default[2] >= wiener[2] + 0.025
+    )
 
 
 def test_a_prior_is_measured_from_a_grid():
@@ -124,7 +164,9 @@ def test_a_prior_is_measured_from_a_grid():
         * np.sqrt(true(np.hypot(kx, ky), kz) / 1.25**3)
         * window
     )
-    measured = built_in.measured_on(grid_of(box.size, flux_redshift=(0.8 + 0.8 * np.fft.ifftn(modes).real).clip(0, 1)))
+    measured = built_in.measured_on(
+        grid_of(box.size, flux_redshift=(0.8 + 0.8 * np.fft.ifftn(modes).real).clip(0, 1))
+    )
     k_perp, k_par = np.array([0.1, 1.5, 0.7, 0.3]), np.array([1.5, 0.1, 0.7, 0.3])
     assert np.allclose(measured(k_perp, k_par), true(k_perp, k_par), rtol=0.15)
 
@@ -136,10 +178,12 @@ def test_errors_are_honest_and_realisations_scatter_by_them(box_b, name):
     smooth, sigma = gaussian_smoothing(box_b.box, 2), flux_map["delta_flux_smoothed_sigma"]
     within = abs(flux_map["delta_flux_smoothed"] - smooth(box_b.contrast(FLUX))) < sigma
     quartile = np.digitize(sigma, np.quantile(sigma, [0.25, 0.5, 0.75]))
-    assert 0.63 < within.mean() < 0.75 and all(0.58 < within[quartile == n].mean() < 0.78 for n in range(4))
-    assert np.std((flux_map["delta_flux"] - box_b.contrast(FLUX)) / flux_map["delta_flux_sigma"]) == pytest.approx(
-        1, abs=0.12
+    assert 0.63 < within.mean() < 0.75 and all(
+        0.58 < within[quartile == n].mean() < 0.78 for n in range(4)
     )
+    assert np.std(
+        (flux_map["delta_flux"] - box_b.contrast(FLUX)) / flux_map["delta_flux_sigma"]
+    ) == pytest.approx(1, abs=0.12)
     difference = smooth(flux_map["delta_flux_realisation_1"] - flux_map["delta_flux_realisation_2"])
     assert np.std(difference / sigma) == pytest.approx(np.sqrt(2), rel=0.1)
 
@@ -147,19 +191,30 @@ def test_errors_are_honest_and_realisations_scatter_by_them(box_b, name):
 def test_the_distance_to_a_sightline_is_good_to_a_fraction_of_a_cell():
     survey = ragged_survey()
     flux_map = lyamap.reconstruct(survey, cell=0.5, errors=True, error_draws=1)
-    excess = flux_map["sightline_distance"] - spatial.KDTree(survey.position).query(centres(flux_map.box))[0]
+    excess = (
+        flux_map["sightline_distance"]
+        - spatial.KDTree(survey.position).query(centres(flux_map.box))[0]
+    )
     assert excess.min() > -1e-5 and excess.max() < 0.75 and excess.mean() < 0.03
 
 
 def test_tuning_improves_the_wiener_filter_and_keeps_given_settings(box_b):
     survey = lyamap.observe(box_b, seed=4)
     plain, tuned = (
-        lyamap.reconstruct(survey, "wiener", cell=50 / 64, sigma_par=2.0, tune=tune, seed=1) for tune in (False, True)
+        lyamap.reconstruct(survey, "wiener", cell=50 / 64, sigma_par=2.0, tune=tune, seed=1)
+        for tune in (False, True)
     )
-    assert tuned.attributes["settings"]["sigma_par"] == 2 and pearson(tuned, box_b) > pearson(plain, box_b) + 0.015
+    assert (
+        tuned.attributes["settings"]["sigma_par"] == 2
+        and pearson(tuned, box_b) > pearson(plain, box_b) + 0.015
+    )
 
 
 def test_tuning_finds_a_stronger_signal(box_b):
     survey = lyamap.observe(box_b, spacing=2, snr_min=4, seed=4)
     louder = replace(survey, delta=2 * survey.delta, sigma=2 * survey.sigma, columns={})
-    assert 2 <= lyamap.reconstruct(louder, cell=2, tune=True, seed=1).attributes["settings"]["amplitude"] <= 8
+    assert (
+        2
+        <= lyamap.reconstruct(louder, cell=2, tune=True, seed=1).attributes["settings"]["amplitude"]
+        <= 8
+    )

@@ -15,7 +15,9 @@ FLUX = np.random.default_rng(0).uniform(-0.3, 1.3, BOX.shape)
 
 
 def test_the_loss_is_the_stated_formula():
-    at_pixels = ndimage.map_coordinates(FLUX, (SURVEY.position / 0.5 - 0.5).T, order=1, mode="nearest")
+    at_pixels = ndimage.map_coordinates(
+        FLUX, (SURVEY.position / 0.5 - 0.5).T, order=1, mode="nearest"
+    )
     expected = (
         5 * np.sum((ndimage.gaussian_filter(FLUX, 1, mode="reflect") - FLUX) ** 2)
         + np.sum(((at_pixels - 0.8 * (1 + SURVEY.delta)) / (0.8 * SURVEY.sigma)) ** 2)
@@ -23,7 +25,9 @@ def test_the_loss_is_the_stated_formula():
         + 0.025 * np.sum(FLUX.clip(0, 0.3))
         + 0.03 * np.sum((FLUX - 0.8) ** 2)
     )
-    assert OrcaLoss(SURVEY, BOX, SETTINGS, dtype="float64").value(FLUX) == pytest.approx(expected, rel=1e-6)
+    assert OrcaLoss(SURVEY, BOX, SETTINGS, dtype="float64").value(FLUX) == pytest.approx(
+        expected, rel=1e-6
+    )
 
 
 @pytest.mark.parametrize("stage", [1.0, 2.5])
@@ -48,4 +52,6 @@ def test_the_solver_gets_at_least_as_low_as_scipy():
 
 def test_a_high_alpha_does_not_drag_empty_regions_to_zero():
     survey = replace(ragged_survey(), box_size=(30, 8, 20))
-    assert abs(lyamap.reconstruct(survey, "orca", alpha=0.7, cell=1)["delta_flux"][-5:]).max() < 0.03
+    assert (
+        abs(lyamap.reconstruct(survey, "orca", alpha=0.7, cell=1)["delta_flux"][-5:]).max() < 0.03
+    )

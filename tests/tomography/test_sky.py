@@ -19,13 +19,17 @@ VOID = (0.05, 60.05, 2.31)
 
 def cartesian(ra, dec, redshift):
     distance = FlatLambdaCDM(100, 0.31).comoving_distance(np.array(redshift))
-    return SkyCoord(np.array(ra), np.array(dec), distance, unit=("deg", "deg", None)).cartesian.xyz.value.T
+    return SkyCoord(
+        np.array(ra), np.array(dec), distance, unit=("deg", "deg", None)
+    ).cartesian.xyz.value.T
 
 
 @pytest.fixture(scope="module")
 def survey(tmp_path_factory):
     rows, path = sky_rows(0, 60, lines=500), tmp_path_factory.mktemp("sky") / "rows.fits"
-    distance = np.linalg.norm(cartesian(rows["ra"], rows["dec"], rows["redshift"]) - cartesian(*VOID), axis=1)
+    distance = np.linalg.norm(
+        cartesian(rows["ra"], rows["dec"], rows["redshift"]) - cartesian(*VOID), axis=1
+    )
     rows["delta"] = 0.1 * rows["delta"] + 0.2 * np.exp(-0.5 * (distance / 6) ** 2)
     rows.write(path)
     return lyamap.ingest(path, continuum_modes=2)
@@ -39,7 +43,10 @@ def flux_map(survey):
 def test_a_planted_void_is_found_on_the_sky(flux_map, tmp_path):
     lyamap.write(flux_map, tmp_path / "map.h5")
     void = lyamap.find_voids(lyamap.read(tmp_path / "map.h5"), thresholds=(0.1, 0.08))[0]
-    assert np.linalg.norm(cartesian(void["ra"], void["dec"], void["redshift"]) - cartesian(*VOID)) < 1.5
+    assert (
+        np.linalg.norm(cartesian(void["ra"], void["dec"], void["redshift"]) - cartesian(*VOID))
+        < 1.5
+    )
 
 
 def test_fits_cubes_put_the_void_at_its_place(flux_map, tmp_path):
@@ -48,7 +55,9 @@ def test_fits_cubes_put_the_void_at_its_place(flux_map, tmp_path):
     lyamap.export(flux_map, "fits", tmp_path / "map.fits")
     with fits.open(tmp_path / "map.fits") as hdus:
         assert np.array_equal(hdus[0].data.T, flux_map["delta_flux"])
-        assert np.allclose(WCS(hdus[0].header).pixel_to_world_values(3, 4, 5), centres(flux_map.box)[3, 4, 5])
+        assert np.allclose(
+            WCS(hdus[0].header).pixel_to_world_values(3, 4, 5), centres(flux_map.box)[3, 4, 5]
+        )
         cube = hdus["DELTA_FLUX_SKY"]
         middle = np.argwhere(cube.data > 0.6 * np.nanmax(cube.data)).mean(axis=0)
         place = WCS(cube.header).pixel_to_world_values(*middle[::-1])
@@ -62,8 +71,13 @@ def test_unconstrained_volume_is_marked_and_yields_nothing(survey, flux_map):
     assert distance[known].max() < 1.8 and distance[~known].min() > 1
     noisy = flux_map["delta_flux"] + ~known * np.random.default_rng(0).normal(0, 1, known.shape)
     for find in (lyamap.find_voids, lyamap.find_clusters):
-        found = find(replace(flux_map, fields={**flux_map.fields, "delta_flux": noisy}), smoothing_sigma=0)
-        cells = [(found[axis] / cell).astype(int) for axis, cell in zip("xyz", flux_map.box.cell_size, strict=True)]
+        found = find(
+            replace(flux_map, fields={**flux_map.fields, "delta_flux": noisy}), smoothing_sigma=0
+        )
+        cells = [
+            (found[axis] / cell).astype(int)
+            for axis, cell in zip("xyz", flux_map.box.cell_size, strict=True)
+        ]
         assert len(found) and known[tuple(cells)].all()
 
 
@@ -78,14 +92,20 @@ def test_a_fitted_out_mean_and_slope_do_not_change_the_map(method):
 
 def test_removed_modes_equal_a_very_wide_prior_on_them():
     survey = ragged_survey(attributes={"continuum_modes": 2})
-    flux_map = lyamap.reconstruct(survey, "wiener", cell=1, variance=0.08, sigma_perp=2, sigma_par=2)
+    flux_map = lyamap.reconstruct(
+        survey, "wiener", cell=1, variance=0.08, sigma_perp=2, sigma_par=2
+    )
 
     def covariance(points):
         return 0.08 * np.exp(-np.sum((points[..., None, :] - survey.position) ** 2, axis=-1) / 8)
 
     depth = survey.position[:, 2]
-    modes = 1e4 * (survey.sightline[:, None] == survey.sightline) * (1 + np.outer(depth, depth) / 100)
-    weights = np.linalg.solve(covariance(survey.position) + np.diag(survey.sigma**2) + modes, survey.delta)
+    modes = (
+        1e4 * (survey.sightline[:, None] == survey.sightline) * (1 + np.outer(depth, depth) / 100)
+    )
+    weights = np.linalg.solve(
+        covariance(survey.position) + np.diag(survey.sigma**2) + modes, survey.delta
+    )
     expected = covariance(centres(flux_map.box)) @ weights
     assert np.std(flux_map["delta_flux"] - expected) < 1e-3 * expected.std()
 
@@ -93,14 +113,18 @@ def test_removed_modes_equal_a_very_wide_prior_on_them():
 def test_a_mock_of_a_survey_has_its_noise_and_follows_redshift(tmp_path, box_b):
     sky_rows(lines=300, width=1, redshift=(2, 3.2), pixels=400).write(tmp_path / "rows.fits")
     real = lyamap.ingest(tmp_path / "rows.fits")
-    mock, quiet = (lyamap.observe(box_b, one, seed=1) for one in (real, replace(real, sigma=real.sigma * 1e-6)))
+    mock, quiet = (
+        lyamap.observe(box_b, one, seed=1) for one in (real, replace(real, sigma=real.sigma * 1e-6))
+    )
     assert np.array_equal(mock.position, real.position) and mock.frame == real.frame
     assert np.std((mock.delta - quiet.delta) / real.sigma) == pytest.approx(1, abs=0.01)
     near, far = quiet.delta.reshape(300, 400)[:, :100], quiet.delta.reshape(300, 400)[:, 300:]
     assert abs(near.mean()) < 0.01 and abs(far.mean()) < 0.01 and far.std() > 1.4 * near.std()
     errors = lyamap.reconstruct(mock, errors=True, error_draws=4, seed=1)["delta_flux_sigma"]
     assert errors[..., -30:].mean() > 1.4 * errors[..., :30].mean()
-    fitted = lyamap.observe(box_b, replace(real, attributes={**real.attributes, "continuum_modes": 2}), seed=1)
+    fitted = lyamap.observe(
+        box_b, replace(real, attributes={**real.attributes, "continuum_modes": 2}), seed=1
+    )
     assert abs(fitted.delta.reshape(300, 400).mean(axis=1)).max() < 1e-6
 
 
@@ -108,5 +132,10 @@ def test_a_mock_of_a_survey_has_its_noise_and_follows_redshift(tmp_path, box_b):
 def test_the_gpus_pixel_operator_equals_the_compiled_one(order):
     position, rng = ragged_survey().position * 2 + 3, np.random.default_rng(0)
     mesh, values = rng.normal(size=(27, 23, 47)), rng.normal(size=len(position))
-    one, other = (kind(position, mesh.shape, order, np, "float64") for kind in (PixelOperator, DevicePixelOperator))
-    assert np.allclose(one.gather(mesh), other.gather(mesh)) and np.allclose(one.scatter(values), other.scatter(values))
+    one, other = (
+        kind(position, mesh.shape, order, np, "float64")
+        for kind in (PixelOperator, DevicePixelOperator)
+    )
+    assert np.allclose(one.gather(mesh), other.gather(mesh)) and np.allclose(
+        one.scatter(values), other.scatter(values)
+    )

@@ -13,7 +13,11 @@ def test_a_wave_is_seen_in_the_right_place_and_damped_by_the_resolution():
     grid = grid_of(40, flux_redshift=0.7 * (1 + 0.2 * np.cos(centres(Box(40, (160, 160, 40))) @ k)))
     survey = lyamap.observe(grid, resolution_sigma=1.5, seed=1, **CLEAN)
     assert survey.count == 256 and survey.mean_flux == pytest.approx(0.7)
-    assert np.allclose(survey.delta, 0.2 * np.exp(-0.5 * (1.5 * k[2]) ** 2) * np.cos(survey.position @ k), atol=2e-4)
+    assert np.allclose(
+        survey.delta,
+        0.2 * np.exp(-0.5 * (1.5 * k[2]) ** 2) * np.cos(survey.position @ k),
+        atol=2e-4,
+    )
 
 
 def test_noise_and_continuum_errors_have_their_stated_sizes():
@@ -27,12 +31,16 @@ def test_noise_and_continuum_errors_have_their_stated_sizes():
     assert np.mean(snr > 5.6) == pytest.approx(2**-1.7, abs=0.03)
     assert np.allclose(continuum, 0.205 / snr + 0.015, rtol=1e-4)
     assert np.mean(delta.std(axis=1, ddof=1) / sigma) == pytest.approx(1, abs=0.01)
-    assert np.std(delta.mean(axis=1) / np.sqrt(continuum**2 + sigma**2 / 200)) == pytest.approx(1, abs=0.06)
+    assert np.std(delta.mean(axis=1) / np.sqrt(continuum**2 + sigma**2 / 200)) == pytest.approx(
+        1, abs=0.06
+    )
 
 
 def test_an_open_box_is_not_wrapped():
     flux = np.full((8, 8, 40), 0.9)
     flux[0], flux[..., 0] = 0.1, 0.1
-    survey = lyamap.observe(grid_of((8, 8, 40), periodic=False, flux_redshift=flux), spacing=0.3, seed=1, **CLEAN)
+    survey = lyamap.observe(
+        grid_of((8, 8, 40), periodic=False, flux_redshift=flux), spacing=0.3, seed=1, **CLEAN
+    )
     far = (survey.position[:, 0] > 7) & (survey.position[:, 2] > 35)
     assert np.allclose((1 + survey.delta[far]) * survey.mean_flux, 0.9, atol=1e-4)

@@ -23,12 +23,16 @@ def survey(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("exact_pixels", "tolerance"), [(4000, 1e-6), (0, 0.01)])
-def test_the_map_and_both_covariances_equal_dense_formulas(survey, monkeypatch, exact_pixels, tolerance):
+def test_the_map_and_both_covariances_equal_dense_formulas(
+    survey, monkeypatch, exact_pixels, tolerance
+):
     monkeypatch.setattr(variance, "EXACT_PIXELS", exact_pixels)
     lyamap.dachshund("input.cfg")
 
     def covariance(points):
-        return 0.05 * np.exp(-0.5 * np.sum(((points[:, None] - survey.position) / [1.5, 1.5, 1]) ** 2, axis=-1))
+        return 0.05 * np.exp(
+            -0.5 * np.sum(((points[:, None] - survey.position) / [1.5, 1.5, 1]) ** 2, axis=-1)
+        )
 
     cross = covariance(centres(Box((9, 8, 18), (5, 4, 7))).reshape(-1, 3))
     weights = np.linalg.solve(covariance(survey.position) + np.diag(survey.sigma**2), cross.T).T
@@ -38,7 +42,7 @@ def test_the_map_and_both_covariances_equal_dense_formulas(survey, monkeypatch, 
         ("map_covar_nd", cross**2 @ survey.sigma**-2, 1e-4),
     ):
         assert np.std(np.fromfile(f"{name}.bin") - expected) < limit * expected.std(), name
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         lyamap.dachshund("input.cfg")
 
 
@@ -56,9 +60,17 @@ def test_configs_as_people_type_them(tmp_path, seed):
     rng, lines = np.random.default_rng(seed), ["My run of 3 May", "lx = 1"]
     for key, value in SETTINGS.items():
         number = rng.choice([str(value), f"{value:f}", f"{value:e}"])
-        gap, tail = rng.choice([" = ", " =", "=", "\t=\t", ": ", " "]), rng.choice(["", " Mpc/h", "# why", " # a = 3"])
-        lines += [f"{rng.choice([key, key.upper(), '  ' + key])}{gap}{number}{tail}", rng.choice(["", "#lx = 3", " "])]
-    (tmp_path / "a").write_bytes((rng.choice(["", "\ufeff"]) + rng.choice(["\n", "\r\n", "\r"]).join(lines)).encode())
+        gap, tail = (
+            rng.choice([" = ", " =", "=", "\t=\t", ": ", " "]),
+            rng.choice(["", " Mpc/h", "# why", " # a = 3"]),
+        )
+        lines += [
+            f"{rng.choice([key, key.upper(), '  ' + key])}{gap}{number}{tail}",
+            rng.choice(["", "#lx = 3", " "]),
+        ]
+    (tmp_path / "a").write_bytes(
+        (rng.choice(["", "\ufeff"]) + rng.choice(["\n", "\r\n", "\r"]).join(lines)).encode()
+    )
     assert read_config(tmp_path / "a") == Config(**SETTINGS)
 
 
@@ -92,12 +104,14 @@ def test_bad_configs_name_the_cause(survey, line, words):
 
 
 def test_paths_are_what_was_typed(tmp_path):
-    (tmp_path / "a").write_text('map_path = "my results/map.bin"  # out\npixel_data_path = run#2/pixels.bin')
+    (tmp_path / "a").write_text(
+        'map_path = "my results/map.bin"  # out\npixel_data_path = run#2/pixels.bin'
+    )
     config = read_config(tmp_path / "a")
     assert (config.map_path, config.pixel_data_path) == ("my results/map.bin", "run#2/pixels.bin")
 
 
 def test_a_sentinel_pixel_is_dropped_and_counted(survey):
     np.append(np.fromfile("pixel_data.bin"), [5, 4, 9, 0.2, -999]).tofile("pixel_data.bin")
-    assert "less 1 with an impossible delta" in lyamap.dachshund("input.cfg")
+    assert lyamap.dachshund("input.cfg").dropped == 1
     assert abs(np.fromfile("map.bin")).max() < 1

@@ -40,13 +40,27 @@ def wait_for(path):
 
 
 def test_members_are_independent_mocks_and_the_files_hold_their_covariance(tmp_path, expected):
-    result = lyamap.ensemble("pm-z2", tmp_path, count=3, box=25, seed=5, keep_boxes=True, k_edges=[0.3, 1, 2])
+    result = lyamap.ensemble(
+        "pm-z2", tmp_path, count=3, box=25, seed=5, keep_boxes=True, k_edges=[0.3, 1, 2]
+    )
     mocks = [lyamap.read(path) for path in sorted(tmp_path.glob("members/mock_*"))]
-    poles = np.array([lyamap.power_spectrum(mock).multipoles([0.3, 1, 2]).monopole for mock in mocks])
+    poles = np.array(
+        [lyamap.power_spectrum(mock).multipoles([0.3, 1, 2]).monopole for mock in mocks]
+    )
     offsets = poles - poles.mean(axis=0)
-    assert np.allclose(np.loadtxt(tmp_path / "covariance.csv", delimiter=",")[:2, :2], offsets.T @ offsets / 2)
-    assert np.allclose(np.genfromtxt(tmp_path / "mean.csv", delimiter=",", names=True)["mean"][:2], poles.mean(axis=0))
-    assert abs(np.corrcoef([mock["flux_redshift"].ravel() for mock in mocks])[np.triu_indices(3, 1)]).max() < 0.15
+    assert np.allclose(
+        np.loadtxt(tmp_path / "covariance.csv", delimiter=",")[:2, :2], offsets.T @ offsets / 2
+    )
+    assert np.allclose(
+        np.genfromtxt(tmp_path / "mean.csv", delimiter=",", names=True)["mean"][:2],
+        poles.mean(axis=0),
+    )
+    assert (
+        abs(
+            np.corrcoef([mock["flux_redshift"].ravel() for mock in mocks])[np.triu_indices(3, 1)]
+        ).max()
+        < 0.15
+    )
     assert np.array_equal(result.mean_flux, expected.mean_flux[:3])
 
 
@@ -55,8 +69,14 @@ def test_a_rerun_keeps_finished_members_and_refuses_other_settings(tmp_path, exp
     first, second = (tmp_path / f"members/statistics_0000{n}.h5" for n in (1, 2))
     made = first.stat().st_mtime_ns
     second.write_bytes(second.read_bytes()[:-100])
-    assert np.array_equal(lyamap.ensemble("pm-z2", tmp_path, count=12, box=25).members, expected.members)
-    for change, words in (({"seed": 6}, "seed was 5"), ({"box": 50}, "box was"), ({"count": 5}, "over 5 mocks")):
+    assert np.array_equal(
+        lyamap.ensemble("pm-z2", tmp_path, count=12, box=25).members, expected.members
+    )
+    for change, words in (
+        ({"seed": 6}, "seed was 5"),
+        ({"box": 50}, "box was"),
+        ({"count": 5}, "over 5 mocks"),
+    ):
         with pytest.raises(InputError, match=words):
             lyamap.ensemble("pm-z2", tmp_path, **SETTINGS | change)
     assert first.stat().st_mtime_ns == made
@@ -66,7 +86,9 @@ def test_a_rerun_keeps_finished_members_and_refuses_other_settings(tmp_path, exp
 
 def test_a_killed_run_carries_on_to_the_same_result(tmp_path, expected):
     options = [f"--{name}={value}" for name, value in SETTINGS.items()]
-    with subprocess.Popen([sys.executable, "-m", "lyamap", "ensemble", "pm-z2", "-o", tmp_path, *options]) as run:
+    with subprocess.Popen(
+        [sys.executable, "-m", "lyamap", "ensemble", "pm-z2", "-o", tmp_path, *options]
+    ) as run:
         wait_for(tmp_path / "members/statistics_00002.h5")
         run.kill()
     assert not (tmp_path / "ensemble.h5").exists()
@@ -78,7 +100,12 @@ def test_a_killed_run_carries_on_to_the_same_result(tmp_path, expected):
 
 def test_a_local_cluster_listens_on_loopback_only(cluster):
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    hosts = [one.laddr.ip for process in processes for one in process.net_connections() if one.status == "LISTEN"]
+    hosts = [
+        one.laddr.ip
+        for process in processes
+        for one in process.net_connections()
+        if one.status == "LISTEN"
+    ]
     assert len(hosts) >= 3 and set(hosts) == {"127.0.0.1"}
 
 
@@ -90,7 +117,9 @@ def test_tiles_do_not_depend_on_the_workers(cluster, tmp_path, monkeypatch):
         lyamap.paint_file("pm-z2", "dark.h5", f"{name}.h5", seed=1, scheduler=scheduler)
         lyamap.write(lyamap.observe(lyamap.read(f"{name}.h5"), seed=1), f"{name}-survey.h5")
         lyamap.reconstruct_file(f"{name}-survey.h5", f"{name}-map.h5", scheduler=scheduler)
-    assert np.array_equal(lyamap.read("here-map.h5")["delta_flux"], lyamap.read("there-map.h5")["delta_flux"])
+    assert np.array_equal(
+        lyamap.read("here-map.h5")["delta_flux"], lyamap.read("there-map.h5")["delta_flux"]
+    )
     assert Path("here.h5").read_bytes() == Path("there.h5").read_bytes()
 
 
@@ -110,7 +139,9 @@ def test_losing_a_worker_does_not_change_the_result(cluster, tmp_path, expected)
 
 def test_a_clusters_workers_set_the_budget_and_keep_freed_memory(cluster, monkeypatch):
     share = machine_memory() / 2
-    monkeypatch.setattr("lyamap.workflows.resources.machine_memory", lambda: 1e6)  # this process only
+    monkeypatch.setattr(
+        "lyamap.workflows.resources.machine_memory", lambda: 1e6
+    )  # this process only
     resources = Resources(scheduler=cluster.scheduler_address)
     assert resources.budget == pytest.approx(share / 2)
     code = (
@@ -121,4 +152,6 @@ def test_a_clusters_workers_set_the_budget_and_keep_freed_memory(cluster, monkey
         "    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before"
     )
     exec(code, names := {})
-    assert next(resources.run(names["faults"], [()], 1, "Counting", 0)) < 2000  # 51,200 if each is mapped anew
+    assert (
+        next(resources.run(names["faults"], [()], 1, "Counting", 0)) < 2000
+    )  # 51,200 if each is mapped anew

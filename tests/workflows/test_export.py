@@ -15,7 +15,7 @@ from helpers import CASES, grid_of, sky_rows
 import lyamap
 from lyamap import InputError
 from lyamap.core.sky import ComovingFrame
-from lyamap.tomography.quasars import draw_quasars
+from lyamap.survey.quasars import draw_quasars
 
 NAME = 'a <b> "c"\nd'
 
@@ -38,7 +38,9 @@ def test_a_legacy_vtk_image_has_x_fastest_and_cell_centres(grid, tmp_path):
 def test_names_stay_text_in_xml_and_fits(grid, tmp_path):
     lyamap.export(grid, "vtk", tmp_path / "a.vti")
     head, data = (tmp_path / "a.vti").read_bytes().split(b'<AppendedData encoding="raw">_')
-    offset = int(ElementTree.fromstring(head + b"</VTKFile>").findall(".//DataArray")[1].attrib["offset"])
+    offset = int(
+        ElementTree.fromstring(head + b"</VTKFile>").findall(".//DataArray")[1].attrib["offset"]
+    )
     assert np.array_equal(np.frombuffer(data, "<f4", 60, offset + 8), grid[NAME].ravel("F"))
     lyamap.export(grid, "fits", tmp_path / "a.fits")
     assert np.array_equal(fitsio.read(tmp_path / "a.fits", 1).T, grid[NAME])
@@ -50,13 +52,19 @@ def test_exported_pixels_can_be_ingested_again(tmp_path):
     sky_rows().write(tmp_path / "rows.fits")
     lyamap.export(first := lyamap.ingest(tmp_path / "rows.fits"), "fits", tmp_path / "again.fits")
     again = lyamap.ingest(tmp_path / "again.fits")
-    assert np.allclose(first.position, again.position) and np.array_equal(first.columns["id"], again.columns["id"])
+    assert np.allclose(first.position, again.position) and np.array_equal(
+        first.columns["id"], again.columns["id"]
+    )
 
 
 def skewers(folder):
     for path in sorted(folder.glob("*/*/transmission-*.fits.gz")):
         with fitsio.FITS(path) as file:
-            yield path, file["METADATA"].read_header(), *(file[n].read() for n in ("METADATA", "WAVELENGTH", "F_LYA"))
+            yield (
+                path,
+                file["METADATA"].read_header(),
+                *(file[n].read() for n in ("METADATA", "WAVELENGTH", "F_LYA")),
+            )
 
 
 def test_transmissions_follow_the_law_and_lie_in_their_healpixels(box_a, tmp_path):
@@ -64,18 +72,32 @@ def test_transmissions_follow_the_law_and_lie_in_their_healpixels(box_a, tmp_pat
     files = list(skewers(tmp_path))
     for path, header, quasars, wavelength, flux in files:
         pixel = header["HPXPIXEL"]
-        assert path == tmp_path / f"{pixel // 100}/{pixel}/transmission-16-{pixel}.fits.gz" and header["HPXNEST"]
-        assert np.all(HEALPix(16, "nested").lonlat_to_healpix(quasars["RA"] * u.deg, quasars["DEC"] * u.deg) == pixel)
+        assert (
+            path == tmp_path / f"{pixel // 100}/{pixel}/transmission-16-{pixel}.fits.gz"
+            and header["HPXNEST"]
+        )
+        assert np.all(
+            HEALPix(16, "nested").lonlat_to_healpix(quasars["RA"] * u.deg, quasars["DEC"] * u.deg)
+            == pixel
+        )
         assert np.all(flux[wavelength > 1215.67 * (1 + quasars["Z"][:, None])] == 1)
     quasars, flux = (np.concatenate([file[n] for file in files]) for n in (2, 4))
     assert len(files) > 1 and len(set(quasars["MOCKID"])) == len(quasars) == 424
     redshift = wavelength / 1215.67 - 1
-    ratio = np.ma.masked_array(flux / np.exp(-0.0025 * (1 + redshift) ** 3.7), redshift > quasars["Z"][:, None])
-    assert [ratio[:, abs(redshift - z) < 0.15].mean() for z in (2.05, 2.35, 2.65)] == pytest.approx([1] * 3, abs=0.01)
+    ratio = np.ma.masked_array(
+        flux / np.exp(-0.0025 * (1 + redshift) ** 3.7), redshift > quasars["Z"][:, None]
+    )
+    assert [ratio[:, abs(redshift - z) < 0.15].mean() for z in (2.05, 2.35, 2.65)] == pytest.approx(
+        [1] * 3, abs=0.01
+    )
 
 
 def rows_of(folder):
-    return {int(row["MOCKID"]): flux for file in skewers(folder) for row, flux in zip(file[2], file[4], strict=True)}
+    return {
+        int(row["MOCKID"]): flux
+        for file in skewers(folder)
+        for row, flux in zip(file[2], file[4], strict=True)
+    }
 
 
 @pytest.mark.parametrize("second", [(20, -10), (180.9, 30)])
@@ -83,13 +105,15 @@ def test_patches_share_a_folder_and_replace_only_themselves(box_b, tmp_path, sec
     lyamap.export_quickquasars(box_b, tmp_path, radius=0.4, seed=1)
     first = rows_of(tmp_path)
     lyamap.export_quickquasars(box_b, tmp_path, centre=second, radius=0.4, seed=1)
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         lyamap.export_quickquasars(box_b, tmp_path, centre=second, radius=0.2, seed=2)
     both = rows_of(tmp_path)
     assert len(both) == 2 * len(first) == len({flux.tobytes() for flux in both.values()})
     lyamap.export_quickquasars(box_b, tmp_path, centre=second, radius=0.2, seed=2, overwrite=True)
     after = rows_of(tmp_path)
-    assert len(after) == len(first) + 8 and all(np.array_equal(after[one], first[one]) for one in first)
+    assert len(after) == len(first) + 8 and all(
+        np.array_equal(after[one], first[one]) for one in first
+    )
 
 
 def test_another_programs_transmissions_are_never_replaced(box_b, tmp_path):
@@ -103,14 +127,20 @@ def test_another_programs_transmissions_are_never_replaced(box_b, tmp_path):
 @pytest.mark.parametrize(
     ("name", "ids", "place"),
     [
-        ("sexagesimal_quasars.csv", [39627835576420141, 39627835576420977], (150.25875, -0.0777778)),
+        (
+            "sexagesimal_quasars.csv",
+            [39627835576420141, 39627835576420977],
+            (150.25875, -0.0777778),
+        ),
         ("quasars.fits.gz", [11, 12], (150.2, 2.2)),
     ],
 )
 def test_catalogues_as_observers_keep_them(box_b, tmp_path, name, ids, place):
     lyamap.export_quickquasars(box_b, tmp_path, quasars=CASES / name)
     rows = np.sort(np.concatenate([file[2] for file in skewers(tmp_path)]), order="MOCKID")
-    assert rows["MOCKID"].tolist() == ids and (rows["RA"][1], rows["DEC"][1]) == pytest.approx(place)
+    assert rows["MOCKID"].tolist() == ids and (rows["RA"][1], rows["DEC"][1]) == pytest.approx(
+        place
+    )
 
 
 def lagged(rows, lag):
@@ -122,16 +152,30 @@ def test_no_skewer_meets_the_same_structure_a_box_later(box_b, tmp_path):
     files = list(skewers(tmp_path))
     distance = FlatLambdaCDM(100, 0.3).comoving_distance(files[0][3] / 1215.67 - 1).value
     depth = distance[0] + np.arange(500.0)
-    rows = np.array([np.interp(depth, distance, row) for file in files for row in file[4][file[2]["Z"] > 2.5]])
+    rows = np.array(
+        [np.interp(depth, distance, row) for file in files for row in file[4][file[2]["Z"] > 2.5]]
+    )
     rows -= np.polyval(np.polyfit(depth, rows.mean(axis=0), 2), depth)
-    assert lagged(rows, 1) > 0.3 and max(abs(lagged(rows, lag)) for lag in (50, 100, 150, 200)) < 0.02
+    assert (
+        lagged(rows, 1) > 0.3 and max(abs(lagged(rows, lag)) for lag in (50, 100, 150, 200)) < 0.02
+    )
 
 
 def test_no_mock_sightline_does_either_nor_its_neighbour_a_box_away(box_b):
-    x, y, z = np.meshgrid(np.arange(1.0, 100, 5), np.arange(1.0, 50, 5), np.arange(0.5, 500), indexing="ij")
+    x, y, z = np.meshgrid(
+        np.arange(1.0, 100, 5), np.arange(1.0, 50, 5), np.arange(0.5, 500), indexing="ij"
+    )
     position, zeros = np.stack([x, y, z], axis=-1).reshape(-1, 3), np.zeros(x.size)
     like = lyamap.Sightlines(
-        position, zeros, zeros + 1e-3, np.arange(x.size) // 500, (100, 50, 500), 2, 0.87, 0, box_b.cosmology
+        position,
+        zeros,
+        zeros + 1e-3,
+        np.arange(x.size) // 500,
+        (100, 50, 500),
+        2,
+        0.87,
+        0,
+        box_b.cosmology,
     )
     delta = lyamap.observe(box_b, like, seed=1).delta.reshape(x.shape)
     assert max(abs(lagged(delta.reshape(-1, 500), lag)) for lag in (50, 100, 150)) < 0.02
@@ -139,14 +183,16 @@ def test_no_mock_sightline_does_either_nor_its_neighbour_a_box_away(box_b):
 
 
 def test_drawn_quasars_have_their_bias_and_fall_towards_matter():
-    box = lyamap.Box(1e4, (2000, 1, 1))  # one copy of it holds the whole patch
-    wave = np.sin(2 * np.pi * box.centres(0) / 100)[:, None, None]
+    box = lyamap.Box(1e4, (2000, 1, 64))  # one copy of it holds the whole patch
+    wave = np.sin(2 * np.pi * box.centres(0) / 100)[:, None, None] + np.zeros(64)
     matter = grid_of(1e4, dm_density=1 + 0.2 * wave, dm_velocity_z=300 + 0 * wave)
     frame = ComovingFrame(180, 30, 0.3, (-5e3, -5e3, 0))
     quasars = draw_quasars(matter, frame, 2, 1000, seed=1)
     x = frame.to_box(quasars.ra, quasars.dec, quasars.cosmological_redshift)[:, 0]
     smoothing = np.exp(-0.5 * (3 * 2 * np.pi / 100) ** 2)
-    assert 2 * np.mean(np.sin(2 * np.pi * x / 100)) / 0.2 / smoothing == pytest.approx(3.5, rel=0.06)
+    assert 2 * np.mean(np.sin(2 * np.pi * x / 100)) / 0.2 / smoothing == pytest.approx(
+        3.5, rel=0.06
+    )
     shift = (quasars.redshift - quasars.cosmological_redshift) / (1 + quasars.cosmological_redshift)
     assert shift * 299792.458 == pytest.approx(300, rel=1e-4)
 
@@ -156,26 +202,37 @@ def test_blinding_and_all_else_survive_a_fits_export(tmp_path, cuts):
     first = lyamap.ingest(CASES / "blinded_delta.fits", omega_m=0.27, resolution_sigma=1.1)
     lyamap.export(first, "fits", tmp_path / "pixels.fits")
     again = lyamap.ingest(tmp_path / "pixels.fits", **cuts)
-    assert (again.attributes["blinding"], again.continuum_modes) == ("desi_y3", 2)
-    assert (again.cosmology, again.resolution_sigma, again.box_size) == (first.cosmology, 1.1, first.box_size)
+    assert (again.blinding, again.continuum_modes) == ("desi_y3", 2)
+    assert (again.cosmology, again.resolution_sigma, again.box_size) == (
+        first.cosmology,
+        1.1,
+        first.box_size,
+    )
     assert np.allclose(again.position, first.position) and np.array_equal(again.sigma, first.sigma)
 
 
 def test_a_mock_survey_survives_a_fits_export(small, tmp_path):
     lyamap.export(first := lyamap.observe(small, seed=1), "fits", tmp_path / "pixels.fits")
     again = lyamap.ingest(tmp_path / "pixels.fits")
-    assert np.array_equal(lyamap.reconstruct(again)["delta_flux"], lyamap.reconstruct(first)["delta_flux"])
+    assert np.array_equal(
+        lyamap.reconstruct(again)["delta_flux"], lyamap.reconstruct(first)["delta_flux"]
+    )
 
 
 @pytest.mark.parametrize("name", ["voids.fits", "voids.csv", "voids.ecsv"])
 def test_a_catalogue_stays_blinded_through_any_format(tmp_path, name):
-    lyamap.write(lyamap.find_voids(lyamap.reconstruct(lyamap.ingest(CASES / "blinded_delta.fits"))), tmp_path / name)
+    lyamap.write(
+        lyamap.find_voids(lyamap.reconstruct(lyamap.ingest(CASES / "blinded_delta.fits"))),
+        tmp_path / name,
+    )
     lyamap.export(lyamap.read(tmp_path / name), "vtk", tmp_path / "voids.vtk")
     assert b"blinding: desi_y3" in (tmp_path / "voids.vtk").read_bytes()
 
 
 def test_a_given_catalogue_keeps_its_ids(box_b, tmp_path):
-    table = Table({"RA": [10, 11], "Dec": [5, 5], "Z": [2.2, 2.4], "TARGETID": [2**62 + 1, 2**62 + 3]})
+    table = Table(
+        {"RA": [10, 11], "Dec": [5, 5], "Z": [2.2, 2.4], "TARGETID": [2**62 + 1, 2**62 + 3]}
+    )
     table.write(tmp_path / "quasars.csv")
     lyamap.export_quickquasars(box_b, tmp_path, quasars=tmp_path / "quasars.csv")
     assert sorted(rows_of(tmp_path)) == [2**62 + 1, 2**62 + 3]
@@ -188,4 +245,8 @@ def test_a_given_catalogue_keeps_its_ids(box_b, tmp_path):
     with pytest.raises(InputError, match=r"9\.96 degrees"):
         lyamap.export_quickquasars(box_b, tmp_path / "wide", quasars=tmp_path / "wide.csv")
     with pytest.raises(InputError, match="not periodic"):
-        lyamap.export(replace(box_b, box=replace(box_b.box, periodic=False)), "quickquasars", tmp_path / "open")
+        lyamap.export(
+            replace(box_b, box=replace(box_b.box, periodic=False)),
+            "quickquasars",
+            tmp_path / "open",
+        )

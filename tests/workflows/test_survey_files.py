@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter1d
 
 import lyamap
 from lyamap import InputError
-from lyamap.report.ingestion import describe_ingestion
+from lyamap.report.describe import describe_ingestion
 
 SIGMAS = np.array([0.1, 0.25, 0.5, 1.0])
 
@@ -43,7 +43,10 @@ def test_any_multiple_of_the_forests_variance_in_the_weights(tmp_path, factor, s
         weight = 1 / (sigma**2 + factor * 0.065 * growth**slope)
         table = Table({"LAMBDA": wavelength, "DELTA": delta, "WEIGHT": weight})
         hdus.append(
-            fits.BinTableHDU(table.as_array(), fits.Header({"RA": 1e-3 * number, "DEC": 0, "Z": 2.6, "LOS_ID": number}))
+            fits.BinTableHDU(
+                table.as_array(),
+                fits.Header({"RA": 1e-3 * number, "DEC": 0, "Z": 2.6, "LOS_ID": number}),
+            )
         )
     fits.HDUList(hdus).writeto(tmp_path / "delta-1.fits")
     assert median_sigmas(lyamap.ingest(tmp_path)) == pytest.approx(SIGMAS, rel=0.15)
@@ -52,9 +55,15 @@ def test_any_multiple_of_the_forests_variance_in_the_weights(tmp_path, factor, s
 def test_the_scatter_shows_a_sigma_that_is_stated_too_low(tmp_path):
     rng = np.random.default_rng(0)
     delta = 0.4 * np.sin(np.arange(4000) / 5) + rng.normal(0, 0.5, 4000)
-    rows = {"ra": np.arange(4000) // 400 / 100, "dec": 0 * delta, "z": 2.2 + np.arange(4000) % 400 / 2000}
+    rows = {
+        "ra": np.arange(4000) // 400 / 100,
+        "dec": 0 * delta,
+        "z": 2.2 + np.arange(4000) % 400 / 2000,
+    }
     Table(rows | {"delta": delta, "sigma": 0 * delta + 0.25}).write(tmp_path / "pixels.csv")
-    assert lyamap.ingest(tmp_path / "pixels.csv").attributes["scatter_over_sigma"] == pytest.approx(2, rel=0.1)
+    assert lyamap.ingest(tmp_path / "pixels.csv").attributes["scatter_over_sigma"] == pytest.approx(
+        2, rel=0.1
+    )
 
 
 def test_a_calibration_region_is_no_forest():
@@ -68,7 +77,9 @@ def test_qsonics_folder_is_taken_as_it_is_and_its_arms_are_joined(tmp_path, patt
         file[2].header.update(LOS_ID=0, RA=file[1].header["RA"], DEC=file[1].header["DEC"])
         file.writeto(tmp_path / "delta-7.fits")
     Table({"lambda": [1.0], "var_lss": [0.1]}).write(tmp_path / "attributes.fits")
-    Table({"TARGETID": [1], "RA": [1.0], "DEC": [1.0], "Z": [2.7]}).write(tmp_path / "continuum_chi2_catalog.fits")
+    Table({"TARGETID": [1], "RA": [1.0], "DEC": [1.0], "Z": [2.7]}).write(
+        tmp_path / "continuum_chi2_catalog.fits"
+    )
     (tmp_path / "run.log").write_text("done")
     survey = lyamap.ingest(tmp_path / pattern)
     assert (survey.count, len(survey.delta)) == (2, 900)
@@ -80,7 +91,9 @@ def test_piccas_order_is_read_from_a_header_or_from_its_log(tmp_path, order, mod
     for name in ("Delta", "Log"):
         (tmp_path / name).mkdir()
     file.writeto(tmp_path / "Delta/delta-1.fits.gz")
-    log = fits.BinTableHDU(Table({"A": [1]}).as_array(), fits.Header({"FITORDER": order}), "FIT_METADATA")
+    log = fits.BinTableHDU(
+        Table({"A": [1]}).as_array(), fits.Header({"FITORDER": order}), "FIT_METADATA"
+    )
     log.writeto(tmp_path / "Log/delta_attributes.fits.gz")
     assert lyamap.ingest(tmp_path).continuum_modes == modes
     shutil.rmtree(tmp_path / "Log")
@@ -91,19 +104,26 @@ def test_piccas_order_is_read_from_a_header_or_from_its_log(tmp_path, order, mod
 
 
 def test_a_quasars_redshift_does_not_place_its_pixels():
-    survey, rows = lyamap.ingest(CASES / "quasar_redshift_column.csv"), Table.read(CASES / "quasar_redshift_column.csv")
+    survey, rows = (
+        lyamap.ingest(CASES / "quasar_redshift_column.csv"),
+        Table.read(CASES / "quasar_redshift_column.csv"),
+    )
     assert np.allclose(1215.67 * (1 + survey.frame.to_sky(survey.position)[2]), rows["wavelength"])
     assert survey.columns["source_redshift"][0] == 2.7
 
 
 @pytest.mark.parametrize(
-    "row", ["-999,0.2", "-99,0.2", "9999,0.2", "1e30,0.2", "0.1,-999", "-999,-999", ",0.2", "NA,0.2"]
+    "row",
+    ["-999,0.2", "-99,0.2", "9999,0.2", "1e30,0.2", "0.1,-999", "-999,-999", ",0.2", "NA,0.2"],
 )
 def test_sentinels_are_dropped_and_counted(tmp_path, row):
     text = (CASES / "sentinel.csv").read_text().replace("-999,0.2", row)
     (tmp_path / "pixels.csv.gz").write_bytes(gzip.compress(text.encode()))
     survey = lyamap.ingest(tmp_path / "pixels.csv.gz")
-    assert len(survey.delta) == 23 and sum(survey.attributes["settings"]["pixels_removed"].values()) == 1
+    assert (
+        len(survey.delta) == 23
+        and sum(survey.attributes["settings"]["pixels_removed"].values()) == 1
+    )
 
 
 def test_a_blank_cell_between_spaces_is_refused():
@@ -113,7 +133,9 @@ def test_a_blank_cell_between_spaces_is_refused():
 
 def test_decimal_commas_are_read():
     survey = lyamap.ingest(CASES / "decimal_commas.csv")
-    assert survey.delta[:3] == pytest.approx([-0.01, -0.04, -0.23]) and survey.redshift == pytest.approx(2.302)
+    assert survey.delta[:3] == pytest.approx(
+        [-0.01, -0.04, -0.23]
+    ) and survey.redshift == pytest.approx(2.302)
 
 
 @pytest.mark.parametrize("offset", [-1e-12, 0, 1e-12])

@@ -11,7 +11,8 @@ from typing import Annotated
 
 import typer
 
-from lyamap.cli import ensembles, files, gravity, maps, mocks, snapshots, statistics, structures, surveys
+from lyamap.cli import files, maps, mocks, simulations, statistics, structures, surveys
+from lyamap.cli.options import GroupedHelp, as_options
 from lyamap.cli.progress import progress_bars
 from lyamap.core.errors import InputError, LyamapError, LyamapWarning
 from lyamap.core.machine import keep_freed_memory
@@ -19,16 +20,21 @@ from lyamap.core.version import __version__
 
 STOPS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGXCPU")]
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 for command in (
     *(files.demo, files.info, files.plot),
-    *(snapshots.prepare, gravity.evolve),
+    *(simulations.prepare, simulations.evolve),
     *(mocks.train, mocks.paint, statistics.validate, statistics.stats),
     *(maps.observe, surveys.ingest, maps.reconstruct, surveys.dachshund),
     *(structures.web, structures.voids, structures.clusters, structures.score),
-    *(ensembles.ensemble, surveys.export),
+    *(mocks.ensemble, surveys.export),
 ):
-    app.command()(command)
+    app.command(cls=GroupedHelp)(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -40,7 +46,8 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
     ] = False,
 ) -> None:
     """Mocks and 3D maps of the Lyman-alpha forest. Lengths are comoving Mpc/h."""
@@ -48,8 +55,12 @@ def _root(
 
 def main() -> None:
     """The program. A command is short-lived, so it skips work that only a long-lived process needs."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # jobs use their own threads, and idle BLAS threads spin
-    gc.set_threshold(200_000)  # importing Numba makes so many objects that collecting them takes a quarter of the time
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # jobs use their own threads, and idle BLAS threads spin
+    gc.set_threshold(
+        200_000
+    )  # importing Numba makes so many objects that collecting them takes a quarter of the time
     keep_freed_memory()
     atexit.register(gc.freeze)
     for stop in STOPS:  # so that a batch system's stop or a closed terminal leaves no scratch files
@@ -77,7 +88,7 @@ def run(arguments: list[str]) -> None:
             warnings.showwarning = _show_warning
             app(arguments, prog_name="lyamap")
     except LyamapError as error:
-        print(error, file=sys.stderr)
+        print(as_options(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
         if error.errno == errno.ENAMETOOLONG:

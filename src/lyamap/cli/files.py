@@ -7,14 +7,25 @@ from typer import Argument, Option
 
 from lyamap.cli.options import Folder, Output, Overwrite
 
-AnyFile = Annotated[Path, Argument(metavar="FILE", help="A grid, sightlines, a model or a catalogue.")]
+DEMO_SCORES = """\
+One mock, against the simulation of a box that the model has not seen:
+  flux CDF distance                        {cdf_distance:.4f}
+  worst monopole error, k = 0.35 to 3      {monopole_error:.1%}
+  correlation, k = 1 to 1.5 h/Mpc          {correlation:.3f}
+The map from {sightlines} noisy sightlines, against that mock:
+  Pearson r, both smoothed by 2 Mpc/h      {pearson:.3f}
+The two boxes are coarse: fit for testing methods, not for precision cosmology."""
+
+AnyFile = Annotated[
+    Path, Argument(metavar="FILE", help="A grid, sightlines, a model or a catalogue.")
+]
 
 
 def demo(output: Folder = Path("lyamap-demo"), overwrite: Overwrite = False) -> None:
     """Run the whole loop on the data that ships with lyamap."""
     from lyamap.workflows import demo
 
-    print(demo.demo(output, overwrite=overwrite))
+    print(DEMO_SCORES.format_map(demo.demo(output, overwrite=overwrite)))
     print(f"Figure: {output / demo.FILES[0]}")
 
 
@@ -30,8 +41,12 @@ def plot(
     output: Output,
     field: Annotated[str | None, Option(help="Show only this dataset of a grid.")] = None,
     axis: Annotated[str, Option(help="The axis that slices are normal to: x, y or z.")] = "x",
-    position: Annotated[float | None, Option(help="Where to slice, in Mpc/h. By default halfway.")] = None,
-    catalogue: Annotated[Path | None, Option(help="Draw these voids or clusters on the slices.")] = None,
+    position: Annotated[
+        float | None, Option(help="Where to slice, in Mpc/h. By default halfway.")
+    ] = None,
+    catalogue: Annotated[
+        Path | None, Option(help="Draw these voids or clusters on the slices.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a grid's slices, sightlines, or a model's filters."""
@@ -47,4 +62,8 @@ def plot(
         from lyamap.io.catalogue import read_catalogue
 
         table = read_catalogue(catalogue)
-    panels.save(contents.plot(item, field, axis=axis, position=position, catalogue=table), output, overwrite=overwrite)
+    panels.save(
+        contents.plot(item, field, axis=axis, position=position, catalogue=table),
+        output,
+        overwrite=overwrite,
+    )

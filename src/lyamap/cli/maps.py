@@ -5,23 +5,54 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from lyamap.cli.options import Field, GridFile, Memory, Output, Overwrite, Scheduler, Seed, Workers, given
+from lyamap.cli.options import (
+    Field,
+    GridFile,
+    Memory,
+    Output,
+    Overwrite,
+    Scheduler,
+    Seed,
+    Workers,
+    given,
+    grouped,
+)
+
+Design = grouped("The survey's design")
+Errors = grouped("Errors")
+Matched = grouped("The matched filter")
+Wiener = grouped("The Wiener filter")
+Orca = grouped("ORCA")
+Solver = grouped("The solver")
 
 
 def observe(
     grid: GridFile,
     output: Output,
-    survey: Annotated[str, Option(help="pfs, tmt or clamato. The options below change its settings.")] = "pfs",
+    survey: Annotated[
+        str, Option(help="pfs, tmt or clamato. The options below change its settings.")
+    ] = "pfs",
     like: Annotated[
-        Path | None, Option(metavar="SIGHTLINES", help="Or copy this survey's positions, gaps and noise.")
+        Path | None,
+        Option(metavar="SIGHTLINES", help="Or copy this survey's positions, gaps and noise."),
     ] = None,
-    spacing: Annotated[float | None, Option(help="Mean distance between sightlines, in Mpc/h.")] = None,
-    resolution_sigma: Annotated[float | None, Option(help="The spectrograph's Gaussian sigma, in Mpc/h.")] = None,
-    snr_min: Annotated[float | None, Option(help="The lowest S/N per Angstrom.")] = None,
-    snr_max: Annotated[float | None, Option(help="The highest S/N per Angstrom.")] = None,
-    snr_slope: Annotated[float | None, Option(help="The count above a given S/N falls as S/N^-slope.")] = None,
-    continuum_scale: Annotated[float | None, Option(help="Continuum error is this over S/N, plus the floor.")] = None,
-    continuum_floor: Annotated[float | None, Option(help="Continuum error at infinite S/N.")] = None,
+    spacing: Annotated[
+        float | None, Design(help="Mean distance between sightlines, in Mpc/h.")
+    ] = None,
+    resolution_sigma: Annotated[
+        float | None, Design(help="The spectrograph's Gaussian sigma, in Mpc/h.")
+    ] = None,
+    snr_min: Annotated[float | None, Design(help="The lowest S/N per Angstrom.")] = None,
+    snr_max: Annotated[float | None, Design(help="The highest S/N per Angstrom.")] = None,
+    snr_slope: Annotated[
+        float | None, Design(help="The count above a given S/N falls as S/N^-slope.")
+    ] = None,
+    continuum_scale: Annotated[
+        float | None, Design(help="Continuum error is this over S/N, plus the floor.")
+    ] = None,
+    continuum_floor: Annotated[
+        float | None, Design(help="Continuum error at infinite S/N.")
+    ] = None,
     field: Field = None,
     seed: Seed = None,
     overwrite: Overwrite = False,
@@ -30,41 +61,69 @@ def observe(
     from lyamap.io.grid import field_names, read_grid
     from lyamap.io.output import require_writable
     from lyamap.io.sightlines import read_sightlines, write_sightlines
-    from lyamap.tomography.survey import flux_field, observe
+    from lyamap.survey.observe import flux_field, observe
 
     require_writable(output, overwrite, [grid, like or grid])
-    changes = given(spacing=spacing, resolution_sigma=resolution_sigma, snr_min=snr_min, snr_max=snr_max)
-    changes |= given(snr_slope=snr_slope, continuum_scale=continuum_scale, continuum_floor=continuum_floor)
+    changes = given(
+        spacing=spacing, resolution_sigma=resolution_sigma, snr_min=snr_min, snr_max=snr_max
+    )
+    changes |= given(
+        snr_slope=snr_slope, continuum_scale=continuum_scale, continuum_floor=continuum_floor
+    )
     field = field or flux_field(field_names(grid))
     plan = read_sightlines(like) if like else survey
-    write_sightlines(observe(read_grid(grid, [field]), plan, field=field, seed=seed, **changes), output, overwrite)
+    write_sightlines(
+        observe(read_grid(grid, [field]), plan, field=field, seed=seed, **changes),
+        output,
+        overwrite,
+    )
 
 
 def reconstruct(
     sightlines: Annotated[Path, Argument(metavar="SIGHTLINES", help="A sightlines file.")],
     output: Output,
     method: Annotated[str | None, Option(help="matched (the default), wiener or orca.")] = None,
-    cell: Annotated[float | None, Option(help="Cell size in Mpc/h. By default a fifth of the spacing.")] = None,
-    errors: Annotated[bool, Option("--errors", help="Add error maps and the distance to a sightline.")] = False,
-    error_smoothing_sigma: Annotated[float | None, Option(help="The second error map's smoothing, in Mpc/h.")] = None,
-    error_draws: Annotated[int | None, Option(help="Simulated surveys behind the errors; 32 by default.")] = None,
-    realisations: Annotated[int, Option(help="Add this many constrained realisations.")] = 0,
-    tune: Annotated[bool, Option("--tune", help="Choose the settings not given by leaving out sightlines.")] = False,
+    cell: Annotated[
+        float | None, Option(help="Cell size in Mpc/h. By default a fifth of the spacing.")
+    ] = None,
+    errors: Annotated[
+        bool, Errors("--errors", help="Add error maps and the distance to a sightline.")
+    ] = False,
+    error_smoothing_sigma: Annotated[
+        float | None, Errors(help="The second error map's smoothing, in Mpc/h.")
+    ] = None,
+    error_draws: Annotated[
+        int | None, Errors(help="Simulated surveys behind the errors; 32 by default.")
+    ] = None,
+    realisations: Annotated[int, Errors(help="Add this many constrained realisations.")] = 0,
+    tune: Annotated[
+        bool, Option("--tune", help="Choose the settings not given by leaving out sightlines.")
+    ] = False,
     seed: Seed = None,
-    prior: Annotated[Path | None, Option(metavar="GRID", help="matched: take the spectrum from this flux.")] = None,
-    amplitude: Annotated[float | None, Option(help="matched: multiply the prior's power by this.")] = None,
-    variance: Annotated[float | None, Option(help="wiener: the prior variance of delta.")] = None,
-    sigma_perp: Annotated[float | None, Option(help="wiener: correlation length across the sightlines.")] = None,
-    sigma_par: Annotated[float | None, Option(help="wiener: correlation length along them.")] = None,
-    k0: Annotated[float | None, Option(help="orca: pull towards the mean flux.")] = None,
-    k1: Annotated[float | None, Option(help="orca: penalty on roughness.")] = None,
-    k2: Annotated[float | None, Option(help="orca: penalty on flux above 1.")] = None,
-    k3: Annotated[float | None, Option(help="orca: pull towards 0 of flux below alpha.")] = None,
-    alpha: Annotated[float | None, Option(help="orca: the flux below which absorbers are deepened.")] = None,
-    smoothing_sigma: Annotated[float | None, Option(help="orca: the last stage's smoothing, in Mpc/h.")] = None,
-    tolerance: Annotated[float | None, Option(help="The error at which the solver stops.")] = None,
-    max_iterations: Annotated[int | None, Option(help="The iterations after which it gives up.")] = None,
-    device: Annotated[str, Option(help="cpu, or cuda for an NVIDIA GPU.")] = "cpu",
+    prior: Annotated[
+        Path | None, Matched(metavar="GRID", help="Take the spectrum from this flux.")
+    ] = None,
+    amplitude: Annotated[float | None, Matched(help="Multiply the prior's power by this.")] = None,
+    variance: Annotated[float | None, Wiener(help="The prior variance of delta.")] = None,
+    sigma_perp: Annotated[
+        float | None, Wiener(help="Correlation length across the sightlines.")
+    ] = None,
+    sigma_par: Annotated[float | None, Wiener(help="Correlation length along them.")] = None,
+    k0: Annotated[float | None, Orca(help="Pull towards the mean flux.")] = None,
+    k1: Annotated[float | None, Orca(help="Penalty on roughness.")] = None,
+    k2: Annotated[float | None, Orca(help="Penalty on flux above 1.")] = None,
+    k3: Annotated[float | None, Orca(help="Pull towards 0 of flux below alpha.")] = None,
+    alpha: Annotated[
+        float | None, Orca(help="The flux below which absorbers are deepened.")
+    ] = None,
+    smoothing_sigma: Annotated[
+        float | None, Orca(help="The last stage's smoothing, in Mpc/h.")
+    ] = None,
+    tolerance: Annotated[float | None, Solver(help="The error at which the solver stops.")] = None,
+    max_iterations: Annotated[
+        int | None, Solver(help="The iterations after which it gives up.")
+    ] = None,
+    device: Annotated[str, Solver(help="cpu, or cuda for an NVIDIA GPU.")] = "cpu",
     memory: Memory = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -80,9 +139,15 @@ def reconstruct(
     settings |= given(variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
     settings |= given(k0=k0, k1=k1, k2=k2, k3=k3, alpha=alpha, smoothing_sigma=smoothing_sigma)
     settings |= given(tolerance=tolerance, max_iterations=max_iterations)
-    settings |= given(errors=errors, error_smoothing_sigma=error_smoothing_sigma, error_draws=error_draws)
+    settings |= given(
+        errors=errors, error_smoothing_sigma=error_smoothing_sigma, error_draws=error_draws
+    )
     settings |= given(cell=cell, realisations=realisations, tune=tune, seed=seed, device=device)
     settings |= given(memory=memory, workers=workers, scheduler=scheduler, overwrite=overwrite)
     used = reconstruct_file(sightlines, output, method, **settings)
     if tune:
-        print(", ".join(f"{name} = {value:.4g}" for name, value in used.items() if isinstance(value, float)))
+        print(
+            ", ".join(
+                f"{name} = {value:.4g}" for name, value in used.items() if isinstance(value, float)
+            )
+        )

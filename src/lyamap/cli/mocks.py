@@ -1,11 +1,24 @@
-"""`train` and `paint`."""
+"""`train`, `paint` and `ensemble`."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from lyamap.cli.options import GridFile, Memory, ModelFile, Output, Overwrite, Scheduler, Seed, Workers, given
+from lyamap.cli.options import (
+    Edges,
+    Folder,
+    GridFile,
+    Memory,
+    ModelFile,
+    Output,
+    Overwrite,
+    Scheduler,
+    Seed,
+    Workers,
+    given,
+    numbers,
+)
 
 Properties = Annotated[
     str | None,
@@ -20,13 +33,22 @@ Properties = Annotated[
 def train(
     grids: Annotated[list[Path], Argument(metavar="GRID...", help="Hydrodynamic references.")],
     output: Output,
-    method: Annotated[str | None, Option(help="neural-bam (the default), hydro-bam, nonlocal-fgpa or fgpa.")] = None,
+    method: Annotated[
+        str | None, Option(help="neural-bam (the default), hydro-bam, nonlocal-fgpa or fgpa.")
+    ] = None,
     space: Annotated[str, Option(help="The flux to learn: redshift or real.")] = "redshift",
     gas: Annotated[
-        str, Option(help="The gas that flux is drawn from: painted, reference (the simulation's own) or none.")
+        str,
+        Option(
+            help="The gas that flux is drawn from: painted, reference (the simulation's own) or none."
+        ),
     ] = "painted",
-    temperature: Annotated[bool, Option("--temperature", help="Also learn the temperature.")] = False,
-    redshift_hi: Annotated[bool, Option("--redshift-hi", help="Also paint HI in redshift space.")] = False,
+    temperature: Annotated[
+        bool, Option("--temperature", help="Also learn the temperature.")
+    ] = False,
+    redshift_hi: Annotated[
+        bool, Option("--redshift-hi", help="Also paint HI in redshift space.")
+    ] = False,
     hii_properties: Properties = None,
     hi_properties: Properties = None,
     temperature_properties: Properties = None,
@@ -34,7 +56,8 @@ def train(
     dark_matter: Annotated[
         list[Path] | None,
         Option(
-            metavar="GRID", help="Learn from this dark matter, with the reference's phases. One for each reference."
+            metavar="GRID",
+            help="Learn from this dark matter, with the reference's phases. One for each reference.",
         ),
     ] = None,
     seed: Seed = None,
@@ -49,18 +72,31 @@ def train(
     from lyamap.report.describe import describe_model
 
     require_writable(output, overwrite, [*grids, *(dark_matter or [])])
-    lists = given(hii=hii_properties, hi=hi_properties, temperature=temperature_properties, flux=flux_properties)
+    lists = given(
+        hii=hii_properties,
+        hi=hi_properties,
+        temperature=temperature_properties,
+        flux=flux_properties,
+    )
     properties = {
         step: [name for name in text.lower().replace(",", " ").split() if name != "none"]
         for step, text in lists.items()
     }
     settings = given(
-        method=method, space=space, gas=gas, temperature=temperature, redshift_hi=redshift_hi, properties=properties
+        method=method,
+        space=space,
+        gas=gas,
+        temperature=temperature,
+        redshift_hi=redshift_hi,
+        properties=properties,
     )
     plan = training.Plan(**settings)
     replaced = [name for name in DARK_FIELDS if name in plan.needs and dark_matter]
     references = [
-        read_grid(path, [name for name in plan.reference_fields(field_names(path)) if name not in replaced])
+        read_grid(
+            path,
+            [name for name in plan.reference_fields(field_names(path)) if name not in replaced],
+        )
         for path in grids
     ]
     solved = [read_grid(path, replaced or None) for path in dark_matter] if dark_matter else None
@@ -75,7 +111,8 @@ def paint(
     output: Output,
     seed: Seed = None,
     any_dark_matter: Annotated[
-        bool, Option("--any-dark-matter", help="Paint even dark matter that is unlike the model's own.")
+        bool,
+        Option("--any-dark-matter", help="Paint even dark matter that is unlike the model's own."),
     ] = False,
     memory: Memory = None,
     workers: Workers = None,
@@ -86,4 +123,47 @@ def paint(
     from lyamap.workflows.paint_tiles import paint_file
 
     resources = given(memory=memory, workers=workers, scheduler=scheduler)
-    paint_file(model, grid, output, seed=seed, any_dark_matter=any_dark_matter, overwrite=overwrite, **resources)
+    paint_file(
+        model,
+        grid,
+        output,
+        seed=seed,
+        any_dark_matter=any_dark_matter,
+        overwrite=overwrite,
+        **resources,
+    )
+
+
+def ensemble(
+    model: ModelFile,
+    count: Annotated[int, Option(help="The number of mocks.")],
+    box: Annotated[float, Option(help="Their side, in Mpc/h.")],
+    output: Folder,
+    seed: Seed = None,
+    keep_boxes: Annotated[
+        bool, Option("--keep-boxes", help="Keep each mock, not only its statistics.")
+    ] = False,
+    k_edges: Edges = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Start again, in place of carrying on.")
+    ] = False,
+) -> None:
+    """Make many mocks from seeds, and their covariance."""
+    from lyamap.io.ensemble import RESULTS
+    from lyamap.workflows.ensemble import ensemble
+
+    settings = given(
+        seed=seed, k_edges=numbers("--k-edges", k_edges), workers=workers, scheduler=scheduler
+    )
+    result = ensemble(
+        model, output, count=count, box=box, keep_boxes=keep_boxes, overwrite=overwrite, **settings
+    )
+    print(
+        f"{count} mocks of {len(result.k)} band powers each: {', '.join(str(output / name) for name in RESULTS)}"
+    )
+    if count <= len(result.k) + 2:
+        print(
+            "With so few mocks for its size, the covariance cannot be inverted. Raise --count, or give --k-edges."
+        )

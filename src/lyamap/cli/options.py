@@ -1,28 +1,50 @@
 """Arguments and options that several commands share."""
 
+import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from lyamap.core.errors import InputError
+
+LARGE_JOBS = "Large jobs"
 
 GridFile = Annotated[Path, Argument(metavar="GRID", help="A grid file.")]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to write in.")]
 Truth = Annotated[Path, Option(help="The grid that holds the true field.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing output.")]
-Seed = Annotated[int | None, Option(help="Random seed. By default one is drawn and recorded in the output.")]
-Field = Annotated[str | None, Option(help="The dataset to use. By default the flux, or else the grid's main field.")]
+Seed = Annotated[
+    int | None, Option(help="Random seed. By default one is drawn and recorded in the output.")
+]
+Field = Annotated[
+    str | None,
+    Option(help="The dataset to use. By default the flux, or else the grid's main field."),
+]
 Memory = Annotated[
     str | None,
     Option(
-        metavar="SIZE", help="Each process's budget, such as 8GB; half the machine's by default. Larger jobs are tiled."
+        metavar="SIZE",
+        help="Each process's budget, such as 8GB; half the machine's by default. Larger jobs are tiled.",
+        rich_help_panel=LARGE_JOBS,
     ),
 ]
-Workers = Annotated[int | None, Option(help="Start this many local Dask workers.")]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model from `train`, or the ready model pm-z2.")]
+Workers = Annotated[
+    int | None, Option(help="Start this many local Dask workers.", rich_help_panel=LARGE_JOBS)
+]
+Scheduler = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS", help="Use this Dask scheduler's workers.", rich_help_panel=LARGE_JOBS
+    ),
+]
+ModelFile = Annotated[
+    Path, Argument(metavar="MODEL", help="A model from `train`, or the ready model pm-z2.")
+]
 Edges = Annotated[str | None, Option(metavar="K,K,...", help="Bin edges in h/Mpc.")]
 
 
@@ -37,3 +59,37 @@ def numbers(option: str, text: str | None) -> list[float] | None:
 def given(**settings: Any) -> dict[str, Any]:
     """The settings that the user gave."""
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def as_options(message: str) -> str:
+    """A message from the library, with each `parameter` or `parameter=value` spelled as its option."""
+
+    def option(match: re.Match[str]) -> str:
+        name, value = match[1].replace("_", "-"), match[2]
+        return {None: f"--{name}", "True": f"--{name}", "False": f"--no-{name}"}.get(
+            value, f"--{name} {value}"
+        )
+
+    return re.sub(r"`([a-z][a-z0-9_]*)(?:=([\w.-]+))?`", option, message)
+
+
+class GroupedHelp(TyperCommand):
+    """Plain help, with the options under their `rich_help_panel`. Rich itself is slow to load."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                kind = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                groups.setdefault(getattr(parameter, "rich_help_panel", None) or kind, []).append(
+                    record
+                )
+        for title, records in groups.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
+
+def grouped(title: str) -> Callable[..., Any]:
+    """`Option`, for those that the help lists under this title."""
+    return partial(Option, rich_help_panel=title)

@@ -12,15 +12,22 @@ def stats(
     grid: GridFile,
     output: Folder,
     field: Field = None,
-    cross: Annotated[Path | None, Option(metavar="GRID", help="Also measure the cross power with this grid.")] = None,
+    cross: Annotated[
+        Path | None, Option(metavar="GRID", help="Also measure the cross power with this grid.")
+    ] = None,
     cross_field: Annotated[
         str | None, Option(help="The dataset to cross with. By default the same as --field.")
     ] = None,
-    window: Annotated[str, Option(help="The mass assignment to divide out: none, ngp, cic or tsc.")] = "none",
-    shot_noise: Annotated[float, Option(help="Shot noise to subtract, in (Mpc/h)^3: volume / particles.")] = 0.0,
+    window: Annotated[
+        str, Option(help="The mass assignment to divide out: none, ngp, cic or tsc.")
+    ] = "none",
+    shot_noise: Annotated[
+        float, Option(help="Shot noise to subtract, in (Mpc/h)^3: volume / particles.")
+    ] = 0.0,
     k_edges: Edges = None,
     triangle: Annotated[
-        tuple[float, float] | None, Option(metavar="K1 K2", help="The bispectrum's sides, in h/Mpc.")
+        tuple[float, float] | None,
+        Option(metavar="K1 K2", help="The bispectrum's sides, in h/Mpc."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -34,7 +41,11 @@ def stats(
     REPORT.require_free(output, overwrite)
     edges = numbers("--k-edges", k_edges)
     field = field or main_field(field_names(grid))
-    names = [field, *([cross_field] if cross_field and not cross else []), *({MATTER} & set(field_names(grid)))]
+    names = [
+        field,
+        *([cross_field] if cross_field and not cross else []),
+        *({MATTER} & set(field_names(grid))),
+    ]
     own = read_grid(grid, [*names, *({"constrained"} & set(field_names(grid)))])
     other = read_field(cross, cross_field or field, [MATTER]) if cross else None
     summary = summarise(
@@ -51,7 +62,9 @@ def stats(
 
 
 def validate(
-    mocks: Annotated[list[Path], Argument(metavar="MOCK...", help="Mocks painted on the truth's dark matter.")],
+    mocks: Annotated[
+        list[Path], Argument(metavar="MOCK...", help="Mocks painted on the truth's dark matter.")
+    ],
     truth: Truth,
     output: Folder,
     field: Field = None,

@@ -8,7 +8,9 @@ from typer import Option
 
 from lyamap.cli.options import Field, Folder, GridFile, Output, Overwrite, Truth, given
 
-Smoothing = Annotated[float | None, Option(help="Gaussian smoothing, in Mpc/h. By default 2, or two coarse cells.")]
+Smoothing = Annotated[
+    float | None, Option(help="Gaussian smoothing, in Mpc/h. By default 2, or two coarse cells.")
+]
 Thresholds = Annotated[
     tuple[float, float] | None,
     Option(
@@ -20,7 +22,10 @@ VolumeFraction = Annotated[
     float | None, Option(help="Calibrate the thresholds so that the spheres fill this fraction.")
 ]
 MinRadius = Annotated[float | None, Option(help="The smallest radius to keep, in Mpc/h.")]
-Summary = Annotated[Path | None, Option(metavar="DIR", help="Also write the radius function and stacked profile here.")]
+Summary = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Also write the radius function and stacked profile here."),
+]
 
 
 def web(
@@ -28,10 +33,18 @@ def web(
     output: Output,
     field: Field = None,
     smoothing_sigma: Smoothing = None,
-    threshold: Annotated[float | None, Option(help="A fixed threshold for the eigenvalues.")] = None,
-    void_fraction: Annotated[float | None, Option(help="Or the volume that voids fill; 0.22 by default.")] = None,
-    eigenvalues: Annotated[bool, Option("--eigenvalues", help="Also write the eigenvalues.")] = False,
-    eigenvectors: Annotated[bool, Option("--eigenvectors", help="Also write the eigenvectors.")] = False,
+    threshold: Annotated[
+        float | None, Option(help="A fixed threshold for the eigenvalues.")
+    ] = None,
+    void_fraction: Annotated[
+        float | None, Option(help="Or the volume that voids fill; 0.22 by default.")
+    ] = None,
+    eigenvalues: Annotated[
+        bool, Option("--eigenvalues", help="Also write the eigenvalues.")
+    ] = False,
+    eigenvectors: Annotated[
+        bool, Option("--eigenvectors", help="Also write the eigenvectors.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Classify cells as void, sheet, filament or node."""
@@ -40,8 +53,16 @@ def web(
     from lyamap.structure.web import find_web
 
     require_writable(output, overwrite, [grid])
-    settings = given(smoothing_sigma=smoothing_sigma, threshold=threshold, void_fraction=void_fraction)
-    result = find_web(read_field(grid, field), field, eigenvalues=eigenvalues, eigenvectors=eigenvectors, **settings)
+    settings = given(
+        smoothing_sigma=smoothing_sigma, threshold=threshold, void_fraction=void_fraction
+    )
+    result = find_web(
+        read_field(grid, field),
+        field,
+        eigenvalues=eigenvalues,
+        eigenvectors=eigenvectors,
+        **settings,
+    )
     write_grid(result, output, overwrite)
 
 
@@ -60,7 +81,10 @@ def voids(
     from lyamap.structure.catalogues import find_voids
 
     settings = given(
-        thresholds=thresholds, volume_fraction=volume_fraction, smoothing_sigma=smoothing_sigma, min_radius=min_radius
+        thresholds=thresholds,
+        volume_fraction=volume_fraction,
+        smoothing_sigma=smoothing_sigma,
+        min_radius=min_radius,
     )
     _catalogue(find_voids, grid, field, settings, output, summary, overwrite)
 
@@ -80,15 +104,23 @@ def clusters(
     from lyamap.structure.catalogues import find_clusters
 
     settings = given(
-        thresholds=thresholds, volume_fraction=volume_fraction, smoothing_sigma=smoothing_sigma, min_radius=min_radius
+        thresholds=thresholds,
+        volume_fraction=volume_fraction,
+        smoothing_sigma=smoothing_sigma,
+        min_radius=min_radius,
     )
     _catalogue(find_clusters, grid, field, settings, output, summary, overwrite)
 
 
 def _catalogue(
-    find: Callable[..., Any], path: Path, field: str | None, settings: dict[str, Any], output: Path,
-    summary: Path | None, overwrite: bool,
-) -> None:  # fmt: skip
+    find: Callable[..., Any],
+    path: Path,
+    field: str | None,
+    settings: dict[str, Any],
+    output: Path,
+    summary: Path | None,
+    overwrite: bool,
+) -> None:
     from lyamap.io.catalogue import catalogue_format, write_catalogue
     from lyamap.io.grid import read_field
     from lyamap.io.output import require_writable
@@ -103,16 +135,13 @@ def _catalogue(
     grid = read_field(path, field, COMPANIONS)
     table = find(grid, field, **settings)
     if summary:
-        from lyamap.core.sky import blinding_of
         from lyamap.report.populations import write_population
         from lyamap.structure.populations import radius_function, stacked_profile
 
         radii, profile = radius_function(table, grid), stacked_profile(table, grid, field)
-        write_population(radii, profile, summary, blinding=blinding_of(grid.attributes), overwrite=overwrite)
+        write_population(radii, profile, summary, blinding=grid.blinding, overwrite=overwrite)
     write_catalogue(table, output, overwrite)
-    outcome = (
-        "{kind} fill {volume_fraction:.1%} of the volume; thresholds {seed_threshold:.3g} and {mean_threshold:.3g}."
-    )
+    outcome = "{kind} fill {volume_fraction:.1%} of the volume; thresholds {seed_threshold:.3g} and {mean_threshold:.3g}."
     print(len(table), outcome.format_map(table.meta))
 
 
@@ -121,10 +150,13 @@ def score(
     truth: Truth,
     output: Folder,
     field: Field = None,
-    truth_field: Annotated[str | None, Option(help="The truth's dataset. By default its flux.")] = None,
+    truth_field: Annotated[
+        str | None, Option(help="The truth's dataset. By default its flux.")
+    ] = None,
     smoothing_sigma: Annotated[float, Option(help="Gaussian smoothing, in Mpc/h.")] = 2.0,
     catalogues: Annotated[
-        tuple[Path, Path] | None, Option(metavar="FOUND TRUE", help="Compare these in place of the default voids.")
+        tuple[Path, Path] | None,
+        Option(metavar="FOUND TRUE", help="Compare these in place of the default voids."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:

@@ -15,14 +15,22 @@ from lyamap.core.fields import plain
 def side_lengths(size: ArrayLike) -> tuple[float, ...]:
     """Three checked lengths, from three or from a cube's one."""
     sides = plain("box_size", size, "Mpc/h").ravel()
-    if sides.dtype.kind not in "iuf" or len(sides) not in (1, 3) or not np.all((sides > 0) & (sides < 1e12)):
-        raise InputError(f"box_size is {sides.tolist()}. Give three lengths between 0 and 1e12, in Mpc/h.")
+    if (
+        sides.dtype.kind not in "iuf"
+        or len(sides) not in (1, 3)
+        or not np.all((sides > 0) & (sides < 1e12))
+    ):
+        raise InputError(
+            f"box_size is {sides.tolist()}. Give three lengths between 0 and 1e12, in Mpc/h."
+        )
     return tuple(np.broadcast_to(sides, 3).astype(float).tolist())
 
 
-def by(values: Iterable[float]) -> str:
+def dimensions(values: Iterable[float]) -> str:
     """Numbers written as `a x b x c`."""
-    return " x ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in values)
+    return " x ".join(
+        f"{value:.4g}" if isinstance(value, float) else str(value) for value in values
+    )
 
 
 @dataclass(frozen=True)
@@ -41,13 +49,17 @@ class Box:
         object.__setattr__(self, "size", side_lengths(self.size))
         object.__setattr__(self, "shape", tuple(int(cells) for cells in self.shape))
         if len(self.shape) != 3 or min(self.shape) < 1:
-            raise InputError(f"The shape is {self.shape}. A grid needs three axes, each with at least one cell.")
+            raise InputError(
+                f"The shape is {self.shape}. A grid needs three axes, each with at least one cell."
+            )
 
     @classmethod
     def covering(cls, size: tuple[float, ...], cell: float) -> "Box":
         """The open box of this size whose cells are nearest to `cell` Mpc/h."""
         require_positive("cell", cell)
-        return cls(size, tuple(max(1, round(min(side / cell, 1e15))) for side in size), periodic=False)
+        return cls(
+            size, tuple(max(1, round(min(side / cell, 1e15))) for side in size), periodic=False
+        )
 
     @property
     def cell_size(self) -> tuple[float, ...]:
@@ -81,11 +93,18 @@ class Box:
         """The open box of these cells."""
         start, stop = np.array([(span.start, span.stop) for span in spans]).T
         origin = self.origin + start * self.cell_size
-        return Box(tuple((stop - start) * self.cell_size), tuple(stop - start), False, tuple(origin.tolist()))
+        return Box(
+            tuple((stop - start) * self.cell_size),
+            tuple(stop - start),
+            False,
+            tuple(origin.tolist()),
+        )
 
     def spans(self, low: ArrayLike, high: ArrayLike) -> tuple[slice, ...]:
         """The cells that overlap the block between two corners in Mpc/h."""
-        start = np.floor(self.in_cells(np.asarray(low)) + 0.5 + 1e-6).clip(0, np.subtract(self.shape, 1))
+        start = np.floor(self.in_cells(np.asarray(low)) + 0.5 + 1e-6).clip(
+            0, np.subtract(self.shape, 1)
+        )
         stop = np.ceil(self.in_cells(np.asarray(high)) + 0.5 - 1e-6).clip(start + 1, self.shape)
         return tuple(slice(int(first), int(last)) for first, last in zip(start, stop, strict=True))
 

@@ -1,12 +1,21 @@
-"""The flat Lambda-CDM background."""
+"""The flat Lambda-CDM background and the growth of structure in it, at any array of redshifts."""
 
-import math
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
+import numpy as np
+
+from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
 
 LYMAN_ALPHA = 1215.67  # Angstrom
 LIGHT_SPEED = 299792.458  # km/s
+HIGHEST_REDSHIFT = 10.0  # of anything on the sky
+
+Values = TypeVar("Values", float, FloatArray)
+Curve = Callable[[FloatArray | float], FloatArray]
 
 
 @dataclass(frozen=True)
@@ -23,17 +32,65 @@ class Cosmology:
         if not 0 < self.hubble < 2:
             raise InputError(f"hubble is {self.hubble:g}. Give H0 / (100 km/s/Mpc), such as 0.7.")
 
-    def hubble_rate(self, redshift: float) -> float:
+    def hubble_rate(self, redshift: Values) -> Values:
         """H(z) in km/s per Mpc/h."""
-        return 100 * math.sqrt(self.omega_m * (1 + redshift) ** 3 + 1 - self.omega_m)
+        return 100 * (self.omega_m * (1 + redshift) ** 3 + 1 - self.omega_m) ** 0.5
 
-    def length_per_velocity(self, redshift: float) -> float:
+    def matter_fraction(self, redshift: Values) -> Values:
+        """Omega_m(z)."""
+        return self.omega_m * (1 + redshift) ** 3 * (100 / self.hubble_rate(redshift)) ** 2
+
+    def length_per_velocity(self, redshift: Values) -> Values:
         """Line-of-sight displacement in comoving Mpc/h for each km/s of peculiar velocity."""
         return (1 + redshift) / self.hubble_rate(redshift)
 
-    def length_per_angstrom(self, redshift: float) -> float:
+    def length_per_angstrom(self, redshift: Values) -> Values:
         """Comoving Mpc/h along the forest for each Angstrom of observed wavelength."""
         return LIGHT_SPEED / (LYMAN_ALPHA * self.hubble_rate(redshift))
 
+    def distance(self, redshift: FloatArray | float) -> FloatArray:
+        """The comoving distance in Mpc/h, for redshifts up to 10."""
+        return _distance_curves(self.omega_m)[0](redshift)
+
+    def redshift_at(self, distance: FloatArray | float) -> FloatArray:
+        """The redshift at a comoving distance in Mpc/h."""
+        return _distance_curves(self.omega_m)[1](distance).clip(0, HIGHEST_REDSHIFT)
+
+    def growth_factor(self, redshift: Values) -> Values:
+        """The growing mode D, which is 1 today."""
+        return self._suppression(redshift) / self._suppression(0.0) / (1 + redshift)
+
+    def growth_rate(self, redshift: Values) -> Values:
+        """f = d ln D / d ln a."""
+        return self.matter_fraction(redshift) * (2.5 / self._suppression(redshift) - 1.5)
+
+    def second_order_growth(self, redshift: Values) -> tuple[Values, Values]:
+        """The growth E = -3/7 D^2 Omega_m^(-1/143) of the second-order displacement, and dE/dD."""
+        growth = self.growth_factor(redshift)
+        matter = self.matter_fraction(redshift)
+        second = -3 / 7 * growth**2 * matter ** (-1 / 143)
+        exponent = 2 + 3 * (1 - matter) / (143 * self.growth_rate(redshift))
+        return second, exponent * second / growth
+
+    def _suppression(self, redshift: Values) -> Values:
+        """The growing mode over the scale factor, which is 1 at early times."""
+        from scipy.special import hyp2f1
+
+        value = hyp2f1(1 / 3, 1, 11 / 6, (1 - 1 / self.omega_m) / (1 + redshift) ** 3)
+        return value if np.ndim(value) else value.item()
+
 
 FIDUCIAL = Cosmology(0.3, 0.685, 0.047)  # that of the simulations that ship with the package
+
+
+@functools.cache
+def _distance_curves(omega_m: float) -> tuple[Curve, Curve]:
+    """Splines through the closed form, which are quicker on many pixels and can be inverted."""
+    from scipy.interpolate import CubicSpline
+    from scipy.special import hyp2f1
+
+    redshift = np.linspace(0, HIGHEST_REDSHIFT, 2001)
+    dark_energy = (1 - 1 / omega_m) / (1 + redshift) ** 3
+    horizon = hyp2f1(1 / 6, 1 / 2, 7 / 6, dark_energy) / np.sqrt(omega_m * (1 + redshift))
+    distance = 2 * LIGHT_SPEED / 100 * (horizon[0] - horizon)
+    return CubicSpline(redshift, distance), CubicSpline(distance, redshift)

@@ -23,7 +23,9 @@ class LyamapWarning(UserWarning):
 def require_positive(name: str, value: float, *, or_zero: bool = False) -> None:
     """Refuse a value that is negative, not finite or, unless allowed, zero."""
     if not (math.isfinite(value) and (value > 0 or (or_zero and value == 0))):
-        raise InputError(f"{name} is {value:g}. Give a finite value {'of 0 or more' if or_zero else 'above 0'}.")
+        raise InputError(
+            f"{name} is {value:g}. Give a finite value {'of 0 or more' if or_zero else 'above 0'}."
+        )
 
 
 def choose(name: str, value: str, choices: Collection[str]) -> str:

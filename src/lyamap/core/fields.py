@@ -12,50 +12,76 @@ from lyamap.core.errors import InputError
 
 
 @dataclass(frozen=True)
-class Quantity:
-    """A kind of field. The statistics of a `relative` one are those of value / mean - 1."""
+class FieldKind:
+    """What a field is: its units, the values that it may take, and the remedy for any others.
+
+    The statistics of a `relative` field are those of value / mean - 1. `traces` is 1 if high values
+    mean matter, -1 if they mean emptiness, and 0 if they mean neither.
+    """
 
     units: str
     lowest: float = -math.inf
     highest: float = math.inf
     remedy: str = ""
     relative: bool = False
+    traces: int = 0
+
+    @property
+    def spans_decades(self) -> bool:
+        """Whether the field is best seen in its logarithm, as densities and temperature are."""
+        return self.relative and self.highest == math.inf
 
 
-DENSITY = Quantity("mean", 0, remedy="Store rho over its mean; add 1 to an overdensity.", relative=True)
-VELOCITY = Quantity("km/s", -2e4, 2e4, "Store peculiar velocities in km/s.")
-FLUX = Quantity("1", -1e-4, 1 + 1e-4, "Store transmitted flux, from 0 to 1.", relative=True)
-CONTRAST = Quantity("1")
-LENGTH = Quantity("Mpc/h")
+DENSITY = FieldKind(
+    "mean", 0, math.inf, "Store rho over its mean; add 1 to an overdensity.", True, 1
+)
+FLUX = FieldKind("1", -1e-4, 1 + 1e-4, "Store transmitted flux, from 0 to 1.", True, -1)
+VELOCITY = FieldKind("km/s", -2e4, 2e4, "Store peculiar velocities in km/s.")
+NUMBER = FieldKind("1")
+LENGTH = FieldKind("Mpc/h")
 
-QUANTITIES = {
-    "flux_redshift": FLUX,
-    "flux_real": FLUX,
-    "delta_flux": CONTRAST,
-    "dm_density": DENSITY,
-    "hii_density": DENSITY,
-    "hi_density": DENSITY,
-    "dm_density_redshift": DENSITY,
-    "hi_density_redshift": DENSITY,
-    "linear_overdensity": CONTRAST,
-    "temperature": Quantity("K", 0, remedy="Store temperatures in K.", relative=True),
-    "dm_velocity_x": VELOCITY,
-    "dm_velocity_y": VELOCITY,
-    "dm_velocity_z": VELOCITY,
-    "delta_flux_sigma": Quantity("1", 0, remedy="Store a standard deviation."),
-    "delta_flux_smoothed": CONTRAST,
-    "delta_flux_smoothed_sigma": Quantity("1", 0, remedy="Store a standard deviation."),
-    "sightline_distance": Quantity("Mpc/h", 0, remedy="Store a distance."),
-    "constrained": Quantity("1", 0, 1, "Store 1 near a sightline and 0 elsewhere."),
-    "web_class": Quantity("1", 0, 3, "Store 0 void, 1 sheet, 2 filament, 3 node."),
+KINDS = {
+    "flux": FLUX,
+    "flux_contrast": FieldKind("1", traces=-1),
+    "density": DENSITY,
+    "overdensity": FieldKind("1", traces=1),
+    "velocity": VELOCITY,
+    "temperature": FieldKind("K", 0, remedy="Store temperatures in K.", relative=True),
+    "error": FieldKind("1", 0, remedy="Store a standard deviation."),
+    "distance": FieldKind("Mpc/h", 0, remedy="Store a distance."),
+    "mask": FieldKind("1", 0, 1, "Store 1 near a sightline and 0 elsewhere."),
+    "web_class": FieldKind("1", 0, 3, "Store 0 void, 1 sheet, 2 filament, 3 node."),
+    "number": NUMBER,
+    "unknown": FieldKind("unknown"),
 }
-"""In the order in which a command picks a field when none is named."""
+
+STANDARD_FIELDS = {
+    "flux_redshift": "flux",
+    "flux_real": "flux",
+    "delta_flux": "flux_contrast",
+    "dm_density": "density",
+    "hii_density": "density",
+    "hi_density": "density",
+    "dm_density_redshift": "density",
+    "hi_density_redshift": "density",
+    "linear_overdensity": "overdensity",
+    "temperature": "temperature",
+    "dm_velocity_x": "velocity",
+    "dm_velocity_y": "velocity",
+    "dm_velocity_z": "velocity",
+    "delta_flux_sigma": "error",
+    "delta_flux_smoothed": "flux_contrast",
+    "delta_flux_smoothed_sigma": "error",
+    "sightline_distance": "distance",
+    "constrained": "mask",
+    "web_class": "web_class",
+}
+"""The kinds of the format's own datasets, in the order in which a command picks a field."""
 
 
-def quantity(name: str) -> Quantity:
-    """The kind of the named field. Any finite values will do in a field of the user's own."""
-    numbered = name.startswith(("delta_flux_realisation_", "web_eigen"))
-    return QUANTITIES.get(name, CONTRAST if numbered else Quantity("unknown"))
+def standard_kind(name: str) -> FieldKind:
+    """The kind that the file format declares for a dataset."""
+    return KINDS[STANDARD_FIELDS.get(name, "unknown")]
 
 
 def plain(name: str, values: Any, units: str) -> NDArray[Any]:
@@ -84,7 +110,9 @@ def plain(name: str, values: Any, units: str) -> NDArray[Any]:
             ) from None
 
 
-def checked(name: str, values: ArrayLike, kind: Quantity, dtype: type = np.float32) -> NDArray[Any]:
+def checked(
+    name: str, values: ArrayLike, kind: FieldKind, dtype: type = np.float32
+) -> NDArray[Any]:
     """The values as a C-ordered array of `dtype`, once they are known to be finite and in range."""
     array = plain(name, values, kind.units)
     if array.dtype.kind not in "biuf":
@@ -102,5 +130,7 @@ def checked(name: str, values: ArrayLike, kind: Quantity, dtype: type = np.float
         )
     if lowest < kind.lowest or highest > kind.highest:
         value = lowest if lowest < kind.lowest else highest
-        raise InputError(f"{name} has the {'negative ' * (value < 0)}value {value:.4g}.\n{kind.remedy}")
+        raise InputError(
+            f"{name} has the {'negative ' * (value < 0)}value {value:.4g}.\n{kind.remedy}"
+        )
     return array

@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
-from lyamap.core.fields import Quantity, checked
+from lyamap.core.fields import FieldKind, checked
 from lyamap.core.sightlines import DELTA, SIGMA
 
 WILDEST_NOISE = 20  # sigmas
-RA = Quantity("deg", -360, 360, "Give right ascensions in degrees.")
-DEC = Quantity("deg", -90, 90, "Give declinations in degrees, from -90 to 90.")
-REDSHIFT = Quantity("1", 0.1, 7, "Give the absorption's redshift, from 0.1 to 7, or its wavelength in Angstrom.")
+RA = FieldKind("deg", -360, 360, "Give right ascensions in degrees.")
+DEC = FieldKind("deg", -90, 90, "Give declinations in degrees, from -90 to 90.")
+REDSHIFT = FieldKind(
+    "1", 0.1, 7, "Give the absorption's redshift, from 0.1 to 7, or its wavelength in Angstrom."
+)
 FROM_WEIGHT = "sigma^2 = 1 / WEIGHT"  # a rule that still counts the forest's own variance as noise
 
 
@@ -77,6 +79,8 @@ def has_data(delta: FloatArray, sigma: FloatArray) -> NDArray[np.bool_]:
     return (abs(delta) < DELTA.highest) & (sigma > SIGMA.lowest) & (sigma < SIGMA.highest)
 
 
-def is_possible(delta: FloatArray, sigma: FloatArray, mean_flux: FloatArray | float) -> NDArray[np.bool_]:
+def is_possible(
+    delta: FloatArray, sigma: FloatArray, mean_flux: FloatArray | float
+) -> NDArray[np.bool_]:
     """Which deltas a spectrum can hold: a flux from 0 to 1, with room for noise and a bad continuum."""
     return (delta > -2 - WILDEST_NOISE * sigma) & (delta < 3 / mean_flux + WILDEST_NOISE * sigma)

@@ -1,4 +1,4 @@
-"""Linear growth and the linear matter power spectrum."""
+"""The linear matter power spectrum."""
 
 import math
 from collections.abc import Callable
@@ -13,32 +13,6 @@ BARYON_FRACTION = 0.157  # of the matter, where omega_b is not known
 SIGMA_8, TILT = 0.8, 0.965
 
 
-def growth_factor(cosmology: Cosmology, redshift: float) -> float:
-    """The growing mode, 1 today."""
-
-    def mode(a: float) -> float:
-        steps = (np.arange(2000) + 0.5) * a / 2000
-        rate = np.sqrt(cosmology.omega_m / steps**3 + 1 - cosmology.omega_m)
-        return cosmology.hubble_rate(1 / a - 1) * a * float(np.mean((steps * rate) ** -3))
-
-    return mode(1 / (1 + redshift)) / mode(1)
-
-
-def growth_rate(cosmology: Cosmology, redshift: float) -> float:
-    """The logarithmic derivative of the growing mode by the scale factor."""
-    step = 1e-3
-    later, earlier = (growth_factor(cosmology, (1 + redshift) * math.exp(sign * step) - 1) for sign in (-1, 1))
-    return math.log(later / earlier) / (2 * step)
-
-
-def second_order_growth(cosmology: Cosmology, redshift: float) -> tuple[float, float]:
-    """The growth E of the second-order displacement, -3/7 D^2 Omega_m^(-1/143), and its derivative by D."""
-    growth = growth_factor(cosmology, redshift)
-    matter = cosmology.omega_m * (1 + redshift) ** 3 * (100 / cosmology.hubble_rate(redshift)) ** 2
-    second = -3 / 7 * growth**2 * matter ** (-1 / 143)
-    return second, second / growth * (2 + 3 * (1 - matter) / (143 * growth_rate(cosmology, redshift)))
-
-
 def sigma_8_of(power: Callable[[FloatArray], FloatArray]) -> float:
     """The rms overdensity in spheres of 8 Mpc/h, for a power in (Mpc/h)^3 against k in h/Mpc."""
     k = np.geomspace(1e-4, 100, 2000)
@@ -47,7 +21,9 @@ def sigma_8_of(power: Callable[[FloatArray], FloatArray]) -> float:
     return math.sqrt(np.trapezoid(k**3 * power(k) * window**2, np.log(k)) / (2 * np.pi**2))
 
 
-def linear_power(k: FloatArray, cosmology: Cosmology, sigma_8: float = SIGMA_8, tilt: float = TILT) -> FloatArray:
+def linear_power(
+    k: FloatArray, cosmology: Cosmology, sigma_8: float = SIGMA_8, tilt: float = TILT
+) -> FloatArray:
     """Today's power in (Mpc/h)^3 at `k` in h/Mpc, without baryon wiggles."""
 
     def shape(k: FloatArray) -> FloatArray:
@@ -72,8 +48,14 @@ def _transfer(k: FloatArray, cosmology: Cosmology) -> FloatArray:
     """Eisenstein & Hu (1998), equations 28 to 31."""
     h, matter = cosmology.hubble, cosmology.omega_m * cosmology.hubble**2
     baryons = baryon_fraction(cosmology)
-    alpha = 1 - 0.328 * math.log(431 * matter) * baryons + 0.38 * math.log(22.3 * matter) * baryons**2
-    shape = cosmology.omega_m * h * (alpha + (1 - alpha) / (1 + (0.43 * k * sound_horizon(cosmology)) ** 4))
+    alpha = (
+        1 - 0.328 * math.log(431 * matter) * baryons + 0.38 * math.log(22.3 * matter) * baryons**2
+    )
+    shape = (
+        cosmology.omega_m
+        * h
+        * (alpha + (1 - alpha) / (1 + (0.43 * k * sound_horizon(cosmology)) ** 4))
+    )
     q = k * (CMB_TEMPERATURE / 2.7) ** 2 / shape
     log = np.log(2 * math.e + 1.8 * q)
     return log / (log + (14.2 + 731 / (1 + 62.5 * q)) * q**2)

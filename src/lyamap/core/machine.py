@@ -53,7 +53,9 @@ def machine_cores() -> int:
 def require_memory(job: str, size: float, remedy: str) -> None:
     """Refuse a job of `size` bytes that is larger than this machine's memory."""
     if size > 1e8 and size > (total := machine_memory()):
-        raise InputError(f"{job} needs {size / 1e9:.3g} GB, but this machine has {total / 1e9:.3g} GB.\n{remedy}")
+        raise InputError(
+            f"{job} needs {size / 1e9:.3g} GB, but this machine has {total / 1e9:.3g} GB.\n{remedy}"
+        )
 
 
 def keep_freed_memory() -> None:

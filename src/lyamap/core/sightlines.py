@@ -10,21 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray, IntArray
-from lyamap.core.box import by, side_lengths
-from lyamap.core.cosmology import Cosmology
+from lyamap.core.box import dimensions, side_lengths
+from lyamap.core.cosmology import HIGHEST_REDSHIFT, Cosmology
 from lyamap.core.errors import InputError, require_positive
-from lyamap.core.fields import LENGTH, Quantity, checked, plain
-from lyamap.core.sky import HIGHEST_REDSHIFT, ComovingFrame, Frame, frame_of
+from lyamap.core.fields import LENGTH, FieldKind, checked, plain
+from lyamap.core.sky import ComovingFrame, Observed
 
 PIXEL_ARRAYS = ("position", "delta", "sigma", "sightline")
-DELTA = Quantity("1", -1e12, 1e12, "Store F / mean F - 1.")
-SIGMA = Quantity("1", 1e-12, 1e15, "Every pixel needs a sigma from 1e-12 to 1e15; drop those that carry no data.")
+DELTA = FieldKind("1", -1e12, 1e12, "Store F / mean F - 1.")
+SIGMA = FieldKind(
+    "1", 1e-12, 1e15, "Every pixel needs a sigma from 1e-12 to 1e15; drop those that carry no data."
+)
 COLUMN_UNITS = {"ra": "deg", "dec": "deg", "continuum_sigma": "1"}
-INDEX = Quantity("1", 0, remedy="Number the sightlines from 0.")
+INDEX = FieldKind("1", 0, remedy="Number the sightlines from 0.")
 
 
-@dataclass(frozen=True, eq=False)
-class Sightlines:
+@dataclass(frozen=True, eq=False, repr=False)
+class Sightlines(Observed):
     """Noisy samples of the flux contrast along sightlines, which may be oblique, gapped and unevenly sampled.
 
     `position` is (pixels, 3) in Mpc/h within `[0, box_size]`. `delta` is F / `mean_flux` - 1, `sigma` its pixel
@@ -33,30 +35,37 @@ class Sightlines:
     the whole one's `spacing` and `pixel_length` as its `scales`.
     """
 
-    position: FloatArray = field(repr=False)
-    delta: FloatArray = field(repr=False)
-    sigma: FloatArray = field(repr=False)
-    sightline: IntArray = field(repr=False)
+    position: FloatArray
+    delta: FloatArray
+    sigma: FloatArray
+    sightline: IntArray
     box_size: tuple[float, ...]
     redshift: float
     mean_flux: float
     resolution_sigma: float
     cosmology: Cosmology
-    columns: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False)
+    columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     attributes: Mapping[str, Any] = field(default_factory=dict)
     source: str = "The survey"
-    scales: tuple[float, float] | None = field(default=None, repr=False)
+    scales: tuple[float, float] | None = None
+    continuum_modes: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
         require_positive("redshift", self.redshift, or_zero=True)
         require_positive("resolution_sigma", self.resolution_sigma, or_zero=True)
         if self.redshift > HIGHEST_REDSHIFT:
-            raise InputError(f"redshift is {self.redshift:g}. Give the forest's, up to {HIGHEST_REDSHIFT:g}.")
+            raise InputError(
+                f"redshift is {self.redshift:g}. Give the forest's, up to {HIGHEST_REDSHIFT:g}."
+            )
         if not 0 < self.mean_flux < 1:
-            raise InputError(f"mean_flux is {self.mean_flux:g}. Give the mean transmission, such as 0.8 at z = 2.5.")
+            raise InputError(
+                f"mean_flux is {self.mean_flux:g}. Give the mean transmission, such as 0.8 at z = 2.5."
+            )
         index = checked("sightline", self.sightline, INDEX, np.float64)
         if np.any(index != np.floor(index)):
-            raise InputError("sightline holds fractions. Give each pixel the whole-number index of its sightline.")
+            raise InputError(
+                "sightline holds fractions. Give each pixel the whole-number index of its sightline."
+            )
         for name, value in {
             "box_size": side_lengths(self.box_size),
             "position": checked("position", self.position, LENGTH, np.float64),
@@ -66,20 +75,39 @@ class Sightlines:
         }.items():
             object.__setattr__(self, name, value)
         columns = {
-            name: plain(name, values, COLUMN_UNITS.get(name, "unknown")) for name, values in self.columns.items()
+            name: plain(name, values, COLUMN_UNITS.get(name, "unknown"))
+            for name, values in self.columns.items()
         }
         object.__setattr__(self, "columns", columns)
         self._check_shapes()
         self._check_positions()
-        frame_of(self.attributes)
-        if not np.array_equal(modes := self.attributes.get("continuum_modes", 0), self.continuum_modes):
-            raise InputError(f"continuum_modes is {modes}. Give 0, 1 for each forest's mean, or 2 for mean and slope.")
+        super().__post_init__()
+        attributes = dict(self.attributes)
+        modes = attributes.pop("continuum_modes", self.continuum_modes)
+        if np.ndim(modes) or modes not in (0, 1, 2):
+            raise InputError(
+                f"continuum_modes is {modes}. Give 0, 1 for each forest's mean, or 2 for mean and slope."
+            )
+        object.__setattr__(self, "continuum_modes", int(modes))
+        object.__setattr__(self, "attributes", attributes)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Sightlines: {self.count} with {len(self.delta)} pixels in "
+            f"{dimensions(self.box_size)} Mpc/h at z = {self.redshift:.4g}>"
+        )
+
+    def sky_attributes(self) -> dict[str, Any]:
+        """The frame, the blinding and the continuum modes, as a file holds them."""
+        return super().sky_attributes() | {"continuum_modes": self.continuum_modes}
 
     def _check_shapes(self) -> None:
         pixels = len(self.delta)
         for name, shape in {"delta": (), "sigma": (), "sightline": (), "position": (3,)}.items():
             if (found := getattr(self, name).shape) != (pixels, *shape):
-                raise InputError(f"{name} has the shape {found}. Give it one row per pixel: {(pixels, *shape)}.")
+                raise InputError(
+                    f"{name} has the shape {found}. Give it one row per pixel: {(pixels, *shape)}."
+                )
         last = int(self.sightline.max())
         for name, column in self.columns.items():
             if (
@@ -87,40 +115,40 @@ class Sightlines:
                 or len(column) <= last
                 or (name == "continuum_sigma" and np.size(column) > len(column))
             ):
-                raise InputError(f"{name} has no row for sightline {last}. Give it one row per sightline.")
+                raise InputError(
+                    f"{name} has no row for sightline {last}. Give it one row per sightline."
+                )
         if "continuum_sigma" in self.columns:
-            checked("continuum_sigma", self.columns["continuum_sigma"], Quantity("1", 0, remedy="Give 0 or more."))
+            checked(
+                "continuum_sigma",
+                self.columns["continuum_sigma"],
+                FieldKind("1", 0, remedy="Give 0 or more."),
+            )
 
     def _check_positions(self) -> None:
         for axis, values, side in zip("xyz", self.position.T, self.box_size, strict=True):
             for value in (values.min(), values.max()):
                 if not -1e-6 <= value / side <= 1 + 1e-6:
                     raise InputError(
-                        f"position has {axis} = {value:.6g}, outside the box of {by(self.box_size)} Mpc/h.\n"
+                        f"position has {axis} = {value:.6g}, outside the box of {dimensions(self.box_size)} Mpc/h.\n"
                         "Shift the positions to start at 0, or enlarge box_size."
                     )
-
-    @property
-    def frame(self) -> Frame | None:
-        """The sky frame, if the survey has one."""
-        return frame_of(self.attributes)
-
-    @property
-    def continuum_modes(self) -> int:
-        """How many terms, mean then slope, continuum fitting removed from each sightline."""
-        return next((n for n in (1, 2) if np.array_equal(self.attributes.get("continuum_modes"), n)), 0)  # type: ignore[arg-type]
 
     @cached_property
     def line(self) -> IntArray:
         """Each pixel's sightline, numbered from 0 without gaps."""
         starts = self._starts(self.sightline)
-        return np.unique(self.sightline[starts], return_inverse=True)[1].repeat(np.diff(starts, append=len(self.delta)))
+        return np.unique(self.sightline[starts], return_inverse=True)[1].repeat(
+            np.diff(starts, append=len(self.delta))
+        )
 
     @cached_property
     def ends(self) -> FloatArray:
         """Where each sightline starts and ends, as (sightlines, 2, 3) in Mpc/h."""
         first = self._starts(self.sightline[self._order])
-        return self.position[self._order[np.column_stack([first, np.append(first[1:], len(self.delta)) - 1])]]
+        return self.position[
+            self._order[np.column_stack([first, np.append(first[1:], len(self.delta)) - 1])]
+        ]
 
     @cached_property
     def count(self) -> int:
@@ -136,14 +164,24 @@ class Sightlines:
         """
         if self.scales:
             return self.scales[0]
-        ends, sample, face = self.ends, self.position[:: max(1, len(self.delta) // 10_007)], self.box_size[:2]
+        ends, sample, face = (
+            self.ends,
+            self.position[:: max(1, len(self.delta) // 10_007)],
+            self.box_size[:2],
+        )
         if isinstance(frame := self.frame, ComovingFrame):
             ends, sample = frame.unrolled(ends), frame.unrolled(sample)
-            ends[..., :2] = (ends[..., :2] - ends[..., :2].min(axis=(0, 1))) * np.median(sample[:, 2])
+            ends[..., :2] = (ends[..., :2] - ends[..., :2].min(axis=(0, 1))) * np.median(
+                sample[:, 2]
+            )
             face = tuple(ends[..., :2].max(axis=(0, 1)).clip(2.0) * (1 + 2 / len(ends)))
         near, far = np.sort(ends[..., 2].min(axis=1)), np.sort(ends[..., 2].max(axis=1))
-        crossing = np.searchsorted(near, sample[:, 2], "right") - np.searchsorted(far, sample[:, 2], "left")
-        return math.sqrt(_covered_area(ends[:, 0, :2], np.array(face)) / max(float(np.median(crossing)), 1))
+        crossing = np.searchsorted(near, sample[:, 2], "right") - np.searchsorted(
+            far, sample[:, 2], "left"
+        )
+        return math.sqrt(
+            _covered_area(ends[:, 0, :2], np.array(face)) / max(float(np.median(crossing)), 1)
+        )
 
     @cached_property
     def pixel_length(self) -> float:
@@ -155,6 +193,25 @@ class Sightlines:
         steps = np.linalg.norm(self.position[after] - self.position[before], axis=1)
         steps = steps[(self.sightline[after] == self.sightline[before]) & (steps > 0)]
         return float(np.median(steps)) if len(steps) else self.spacing
+
+    def continuum_basis(self, sigma: FloatArray) -> list[FloatArray]:
+        """The modes that continuum fitting removed, orthonormal within each sightline.
+
+        They act on pixels that are divided by `sigma`. A sightline with no length has no slope.
+        """
+
+        def totals(values: FloatArray) -> NDArray[Any]:
+            return np.bincount(self.line, values)[self.line]
+
+        weight = 1 / sigma.astype(float)
+        mean = weight / np.sqrt(totals(weight**2))
+        if self.continuum_modes < 2:
+            return [mean][: self.continuum_modes]
+        ramp = weight * np.linalg.norm(self.position - self.ends[self.line, 0], axis=1)
+        slope = ramp - mean * totals(mean * ramp)
+        size = totals(slope**2)
+        has_length = size > 1e-20 * totals(ramp**2)
+        return [mean, np.divide(slope, np.sqrt(size), out=np.zeros(len(size)), where=has_length)]
 
     def select(self, pixels: NDArray[Any]) -> "Sightlines":
         """The survey with only the pixels that this mask or index picks."""

@@ -1,6 +1,5 @@
 """Sky frames, which tie a box's positions to right ascension, declination and redshift."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,24 +9,15 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
+from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, choose
 
-HIGHEST_REDSHIFT = 10.0
-INHERITED = ("frame", "frame_ra", "frame_dec", "frame_origin", "frame_omega_m", "blinding")
-CLAMATO_MIDDLE, CLAMATO_NEAR, CLAMATO_DEPTH = 2.3, 2.05, 871.6  # two redshifts, and Mpc/h per unit of redshift
-
-Curve = Callable[[FloatArray | float], FloatArray]
-
-
-@functools.cache
-def distance_curves(omega_m: float) -> tuple[Curve, Curve]:
-    """Comoving distance in Mpc/h against redshift, and its inverse."""
-    from astropy.cosmology import FlatLambdaCDM
-    from scipy.interpolate import CubicSpline
-
-    redshift = np.linspace(0, HIGHEST_REDSHIFT, 2001)
-    distance = FlatLambdaCDM(H0=100, Om0=omega_m).comoving_distance(redshift).value
-    return CubicSpline(redshift, distance), CubicSpline(distance, redshift)
+FRAME_KEYS = ("frame", "frame_ra", "frame_dec", "frame_origin", "frame_omega_m")
+CLAMATO_MIDDLE, CLAMATO_NEAR, CLAMATO_DEPTH = (
+    2.3,
+    2.05,
+    871.6,
+)  # two redshifts, and Mpc/h per unit of redshift
 
 
 def directions(ra: FloatArray | float, dec: FloatArray | float) -> FloatArray:
@@ -53,8 +43,15 @@ class Frame(ABC):
 
     NAME: ClassVar[str]
 
+    @property
+    def background(self) -> Cosmology:
+        """The cosmology of the frame's distances, which in Mpc/h do not depend on h."""
+        return Cosmology(self.omega_m, 1)
+
     @abstractmethod
-    def to_box(self, ra: FloatArray, dec: FloatArray, redshift: FloatArray, line: Any = ...) -> FloatArray:
+    def to_box(
+        self, ra: FloatArray, dec: FloatArray, redshift: FloatArray, line: Any = ...
+    ) -> FloatArray:
         """Positions in Mpc/h, along a new last axis. `line` picks each redshift's angles, which are in degrees."""
 
     @abstractmethod
@@ -75,7 +72,9 @@ class Frame(ABC):
 
     def attributes(self) -> dict[str, Any]:
         """The frame as a file's attributes."""
-        return dict(zip(INHERITED, (self.NAME, self.ra, self.dec, self.origin, self.omega_m), strict=False))
+        return dict(
+            zip(FRAME_KEYS, (self.NAME, self.ra, self.dec, self.origin, self.omega_m), strict=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -94,19 +93,29 @@ class ComovingFrame(Frame):
     def axes(self) -> FloatArray:
         """The box's axes, as rows of equatorial unit vectors."""
         return np.stack(
-            [directions(self.ra + 90, 0), directions(self.ra, self.dec + 90), directions(self.ra, self.dec)]
+            [
+                directions(self.ra + 90, 0),
+                directions(self.ra, self.dec + 90),
+                directions(self.ra, self.dec),
+            ]
         )
 
-    def to_box(self, ra: FloatArray, dec: FloatArray, redshift: FloatArray, line: Any = ...) -> FloatArray:
-        distance = distance_curves(self.omega_m)[0](redshift)
+    def to_box(
+        self, ra: FloatArray, dec: FloatArray, redshift: FloatArray, line: Any = ...
+    ) -> FloatArray:
+        distance = self.background.distance(redshift)
         return (directions(ra, dec) @ self.axes.T)[line] * distance[..., None] - self.origin
 
     def to_sky(self, position: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-        return *angles((position + self.origin) @ self.axes), self.redshift(*np.moveaxis(position, -1, 0))
+        return *angles((position + self.origin) @ self.axes), self.redshift(
+            *np.moveaxis(position, -1, 0)
+        )
 
     def redshift(self, x: FloatArray, y: FloatArray, z: FloatArray) -> FloatArray:
-        distance = np.sqrt((x + self.origin[0]) ** 2 + (y + self.origin[1]) ** 2 + (z + self.origin[2]) ** 2)
-        return distance_curves(self.omega_m)[1](distance).clip(0, HIGHEST_REDSHIFT)
+        distance = np.sqrt(
+            (x + self.origin[0]) ** 2 + (y + self.origin[1]) ** 2 + (z + self.origin[2]) ** 2
+        )
+        return self.background.redshift_at(distance)
 
     def unrolled(self, position: FloatArray) -> FloatArray:
         """Positions as two equal-area angles from the centre, in radians, and a distance in Mpc/h."""
@@ -128,11 +137,18 @@ class ClamatoFrame(Frame):
 
     @property
     def _per_degree(self) -> float:
-        return float(np.radians(distance_curves(self.omega_m)[0](CLAMATO_MIDDLE)))
+        return float(np.radians(self.background.distance(CLAMATO_MIDDLE)))
 
-    def to_box(self, ra: FloatArray, dec: FloatArray, redshift: FloatArray, line: Any = ...) -> FloatArray:
-        x, y = ((ra - self.ra + 180) % 360 - 180) * self._per_degree, (dec - self.dec) * self._per_degree
-        coordinates = np.broadcast_arrays(x[line], y[line], (redshift - CLAMATO_NEAR) * CLAMATO_DEPTH)
+    def to_box(
+        self, ra: FloatArray, dec: FloatArray, redshift: FloatArray, line: Any = ...
+    ) -> FloatArray:
+        x, y = (
+            ((ra - self.ra + 180) % 360 - 180) * self._per_degree,
+            (dec - self.dec) * self._per_degree,
+        )
+        coordinates = np.broadcast_arrays(
+            x[line], y[line], (redshift - CLAMATO_NEAR) * CLAMATO_DEPTH
+        )
         return np.stack(coordinates, axis=-1) - self.origin
 
     def to_sky(self, position: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -147,24 +163,48 @@ FRAMES: dict[str, Callable[..., Frame]] = {"comoving": ComovingFrame, "clamato":
 
 
 def frame_of(attributes: Mapping[str, Any]) -> Frame | None:
-    """The sky frame that a grid's or a survey's attributes describe, if any."""
+    """The sky frame that a file's attributes describe, if any."""
     if "frame" not in attributes:
         return None
     kind = FRAMES[choose("sky frame", str(attributes["frame"]), FRAMES)]
     try:
-        ra, dec, x, y, z, omega_m = values = np.hstack([attributes[name] for name in INHERITED[1:5]]).astype(float)
+        ra, dec, x, y, z, omega_m = values = np.hstack(
+            [attributes[name] for name in FRAME_KEYS[1:]]
+        ).astype(float)
     except (KeyError, TypeError, ValueError):
         values = np.array(np.nan)
     if not (np.all(np.isfinite(values)) and 0 < omega_m <= 1):
-        raise InputError(f"The sky frame is damaged. Give valid {', '.join(INHERITED[1:5])}, or ingest again.")
+        raise InputError(
+            f"The sky frame is damaged. Give valid {', '.join(FRAME_KEYS[1:])}, or ingest again."
+        )
     return kind(ra, dec, omega_m, (x, y, z))
 
 
-def inherited(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes that pass from a survey to everything made from it: its frame and its blinding."""
-    return {name: attributes[name] for name in INHERITED if name in attributes}
-
-
 def blinding_of(attributes: Mapping[str, Any]) -> str | None:
-    """The name of the blinding scheme, if the data are blinded."""
-    return None if (name := str(attributes.get("blinding", "none"))) == "none" else name
+    """The blinding scheme that a file's attributes name, if its data are blinded."""
+    name = str(attributes.get("blinding", "none"))
+    return None if name == "none" else name
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Observed:
+    """What grids and sightlines have in common, and hand on to everything that is made from them.
+
+    `frame` ties their box to the sky. `blinding` names the scheme with which their data were
+    blinded. Either may also be given among the `attributes`, as a file holds it.
+    """
+
+    frame: Frame | None = None
+    blinding: str | None = None
+
+    def __post_init__(self) -> None:
+        stored: Mapping[str, Any] = vars(self)["attributes"]
+        others = {name: stored[name] for name in stored if name not in (*FRAME_KEYS, "blinding")}
+        object.__setattr__(self, "frame", frame_of(stored) or self.frame)
+        object.__setattr__(self, "blinding", blinding_of(stored) or self.blinding)
+        object.__setattr__(self, "attributes", others)
+
+    def sky_attributes(self) -> dict[str, Any]:
+        """The frame and the blinding, as a file holds them."""
+        frame = self.frame.attributes() if self.frame else {}
+        return frame | {"blinding": self.blinding or "none"}

@@ -9,7 +9,7 @@ from astropy.table import Column, Table
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
-from lyamap.core.fields import CONTRAST, Quantity, checked
+from lyamap.core.fields import NUMBER, FieldKind, checked
 from lyamap.core.forests import DEC, RA
 from lyamap.io.columns import degrees, identities, in_unit, one_meaning
 from lyamap.io.output import staged_file
@@ -17,11 +17,11 @@ from lyamap.io.reading import reading
 from lyamap.io.table import find_columns, name_of, read_table
 
 FORMATS = {".fits": "fits", ".ecsv": "ascii.ecsv", ".csv": "ascii.csv"}
-RADIUS = Quantity("Mpc/h", 0, remedy="Give radii in Mpc/h.")
-SPHERE = {"x": CONTRAST, "y": CONTRAST, "z": CONTRAST, "radius": RADIUS}
+RADIUS = FieldKind("Mpc/h", 0, remedy="Give radii in Mpc/h.")
+SPHERE = {"x": NUMBER, "y": NUMBER, "z": NUMBER, "radius": RADIUS}
 ANGLES = {"ra": ("ra", "target_ra", "raj2000"), "dec": ("dec", "target_dec", "dej2000", "decj2000")}
 REDSHIFTS = ("redshift", "z", "z_qso", "z_qso_rsd", "z_spec")
-QUASAR_REDSHIFT = Quantity("1", 0, 7, "Give quasar redshifts from 0 to 7.")
+QUASAR_REDSHIFT = FieldKind("1", 0, 7, "Give quasar redshifts from 0 to 7.")
 QUASAR_IDS = ("mockid", "targetid", "los_id", "thing_id", "id")
 
 

@@ -12,10 +12,14 @@ from numpy.typing import NDArray
 from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
 
-NUMBER = re.compile(r"[-+]?(?=[.,]?\d)[\d.,]+([ed][-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
+NUMBER = re.compile(
+    r"[-+]?(?=[.,]?\d)[\d.,]+([ed][-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE
+)
 GAPS = ("", "--", "-", "na", "n/a", "#n/a", "null", "none")
 GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
-SEXAGESIMAL = re.compile(r"([-+]?)(\d+)\s*([:hd°\s])\s*(\d+)\s*[:m'\s]\s*(\d+(?:[.,]\d*)?)\s*[s\"]?")
+SEXAGESIMAL = re.compile(
+    r"([-+]?)(\d+)\s*([:hd°\s])\s*(\d+)\s*[:m'\s]\s*(\d+(?:[.,]\d*)?)\s*[s\"]?"
+)
 SUPERSCRIPTS = str.maketrans("\u207b\u00b9\u00b2\u00b3", "-123")
 LITTLE_H = u.def_unit("littleh")
 SPELLINGS = {
@@ -91,8 +95,14 @@ def _decimal_mark(cells: set[str]) -> str:
 def _with_point(cell: str, decimal: str) -> str:
     thousands = "," if decimal == "." else "."
     whole, mark, rest = cell.lower().partition(decimal)
-    if thousands in rest or decimal in rest or (thousands in whole and not GROUPED[thousands].fullmatch(whole)):
-        raise InputError(f"{cell!r} is not a number. Write plain numbers, with a point for decimals.")
+    if (
+        thousands in rest
+        or decimal in rest
+        or (thousands in whole and not GROUPED[thousands].fullmatch(whole))
+    ):
+        raise InputError(
+            f"{cell!r} is not a number. Write plain numbers, with a point for decimals."
+        )
     return (whole.replace(thousands, "") + "." * bool(mark) + rest).replace("d", "e")
 
 
@@ -160,7 +170,9 @@ def degrees(column: Column, *, hours: bool) -> FloatArray:
     for row, text in enumerate(texts.tolist()):
         parts = SEXAGESIMAL.fullmatch(text.strip().replace("\u2212", "-"))
         if not parts or int(parts[4]) >= 60 or float(parts[5].replace(",", ".")) > 60:
-            raise InputError(f"The column {column.name} holds {text!r}. Write degrees, or 10:00:28.6 in every row.")
+            raise InputError(
+                f"The column {column.name} holds {text!r}. Write degrees, or 10:00:28.6 in every row."
+            )
         size = int(parts[2]) + int(parts[4]) / 60 + float(parts[5].replace(",", ".")) / 3600
         angles[row] = -size if parts[1] == "-" else size
         marks.add(parts[3])
@@ -169,7 +181,9 @@ def degrees(column: Column, *, hours: bool) -> FloatArray:
     return (15 if in_hours else 1) * angles[index]
 
 
-def one_meaning(name: str, columns: Sequence[Column], convert: Callable[[Column], FloatArray]) -> FloatArray:
+def one_meaning(
+    name: str, columns: Sequence[Column], convert: Callable[[Column], FloatArray]
+) -> FloatArray:
     """The values of the columns that could each be `name`, which must agree."""
     if not columns:
         raise InputError(f"It has no column {name}. Add one.")

@@ -49,7 +49,9 @@ def read_config(path: Path) -> Config:
     kinds, values = {key.name: type(key.default) for key in fields(Config)}, {}
     with reading(path):
         if path.stat().st_size > LARGEST_CONFIG:
-            raise InputError(f"It is larger than {LARGEST_CONFIG / 1e6:g} MB. Give dachshund's configuration file.")
+            raise InputError(
+                f"It is larger than {LARGEST_CONFIG / 1e6:g} MB. Give dachshund's configuration file."
+            )
         for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
             content = re.sub(r"(^|\s)#.*", "", line).strip()
             key, mark, text = ENTRY.fullmatch(content).groups()  # type: ignore[union-attr]
@@ -78,16 +80,22 @@ def _value(name: str, typed: str, kind: type, key: str) -> float | str:
     text = text.strip("\"'")
     if kind is str and text:
         if rest.strip(" ,;"):
-            raise InputError(f"{name} is {typed!r}. Put a path with spaces in quotes, and a remark after #.")
+            raise InputError(
+                f"{name} is {typed!r}. Put a path with spaces in quotes, and a remark after #."
+            )
         return text
     text, _, remark = text.partition("#")
     if not remark and CONTINUES.search(rest):
-        raise InputError(f"{name} is {typed!r}. Give one plain number on the line, and a remark after #.")
+        raise InputError(
+            f"{name} is {typed!r}. Give one plain number on the line, and a remark after #."
+        )
     switch = key.startswith(("option", "solve"))
     try:
         value = float(WORDS.get(text.lower(), text.rstrip(",;")) if switch else text.rstrip(",;"))
     except ValueError:
-        raise InputError(f"{name} is {text!r}. Give a value; write numbers with a point for decimals.") from None
+        raise InputError(
+            f"{name} is {text!r}. Give a value; write numbers with a point for decimals."
+        ) from None
     require_positive(name, value, or_zero=switch or key.startswith("pcg"))
     if kind is int and not value.is_integer():
         raise InputError(f"{name} is {text}. Give a whole number.")
@@ -106,8 +114,12 @@ def read_pixels(path: Path) -> FloatArray:
     require_memory("Reading it", 4.0 * size, "Split it.")
     values = np.fromfile(path, "<f8", offset=extra).reshape(count, 5)
     sizes = abs(values[np.isfinite(values) & (values != 0)])
-    if np.count_nonzero((sizes < 1e-30) | (sizes > 1e30)) > 0.3 * len(sizes) or np.sum(sizes > 1e6) > 0.05 * len(sizes):
-        raise InputError("Its values are not plausible. Store little-endian float64, with lengths in Mpc/h.")
+    if np.count_nonzero((sizes < 1e-30) | (sizes > 1e30)) > 0.3 * len(sizes) or np.sum(
+        sizes > 1e6
+    ) > 0.05 * len(sizes):
+        raise InputError(
+            "Its values are not plausible. Store little-endian float64, with lengths in Mpc/h."
+        )
     return values
 
 

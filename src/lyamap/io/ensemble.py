@@ -35,7 +35,9 @@ def member_file(kind: str, number: int) -> str:
 
 
 @contextmanager
-def ensemble_folder(path: Path, redshift: float, cosmology: Cosmology) -> Iterator["EnsembleFolder"]:
+def ensemble_folder(
+    path: Path, redshift: float, cosmology: Cosmology
+) -> Iterator["EnsembleFolder"]:
     """The folder, locked against other runs."""
     Output(path, [SETTINGS], overwrite=True).require_free([SETTINGS])
     with scratch_in(path, path) as scratch, locked(path):
@@ -92,10 +94,12 @@ class EnsembleFolder:
                 raise InputError(
                     f"{self.path} was made with other settings: {name} was {self.earlier[name]}, "
                     f"and is now {self._settings[name]}.\n"
-                    "Use the same settings or another folder, or add --overwrite to start again."
+                    "Use the same settings or another folder, or add `overwrite=True` to start again."
                 )
         if member_file("statistics", count + 1) in self._own:
-            raise InputError(f"{self.path} was made with other settings: it has over {count} mocks. Raise --count.")
+            raise InputError(
+                f"{self.path} was made with other settings: it has over {count} mocks. Raise `count`."
+            )
 
     def member(self, number: int) -> dict[str, FloatArray] | None:
         """A finished member's statistics, if they can be read and were made from its own seed."""
@@ -143,6 +147,15 @@ class EnsembleFolder:
 
     def _output(self) -> Output:
         return Output(self.path, self._own, overwrite=True)
+
+
+def read_ensemble(path: str | Path) -> Ensemble:
+    """Read the `ensemble.h5` of a finished run."""
+    with hdf5.opened(Path(path), "ensemble") as file:
+        arrays = hdf5.load(
+            {name: file[name] for name in ("statistic", "k", "members", "mean_flux")}
+        )
+        return Ensemble(tuple(arrays.pop("statistic").astype(str).tolist()), **arrays)
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

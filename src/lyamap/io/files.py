@@ -9,7 +9,7 @@ from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
 from lyamap.io import hdf5
 from lyamap.io.grid import read_grid, write_grid
-from lyamap.io.ready import located
+from lyamap.io.hdf5 import located
 from lyamap.io.sightlines import read_sightlines, write_sightlines
 
 if TYPE_CHECKING:
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 def kind(path: str | Path) -> str:
     """Whether a file is a "grid", "sightlines", a "model" or a "catalogue"."""
-    if Path(path).name.lower().removesuffix(".gz").endswith((".fits", ".ecsv", ".csv")) and not h5py.is_hdf5(path):
+    if Path(path).name.lower().removesuffix(".gz").endswith(
+        (".fits", ".ecsv", ".csv")
+    ) and not h5py.is_hdf5(path):
         return "catalogue"
     with hdf5.opened(located(path)) as file:
         return hdf5.kind_of(file)
@@ -32,6 +34,10 @@ def read(path: str | Path) -> Any:
         from lyamap.io.catalogue import read_catalogue
 
         return read_catalogue(path)
+    if found == "ensemble":
+        from lyamap.io.ensemble import read_ensemble
+
+        return read_ensemble(path)
     if found != "model":
         return read_grid(path) if found == "grid" else read_sightlines(path)
     from lyamap.io.model import read_model
@@ -39,7 +45,9 @@ def read(path: str | Path) -> Any:
     return read_model(path)
 
 
-def write(item: "Grid | Sightlines | Model | Table", path: str | Path, *, overwrite: bool = False) -> None:
+def write(
+    item: "Grid | Sightlines | Model | Table", path: str | Path, *, overwrite: bool = False
+) -> None:
     """Write a file, whole or not at all. An existing file is replaced only with `overwrite`."""
     if isinstance(item, Grid):
         write_grid(item, Path(path), overwrite)

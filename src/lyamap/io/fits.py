@@ -13,7 +13,6 @@ from scipy.ndimage import map_coordinates
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
 from lyamap.core.cosmology import Cosmology
-from lyamap.core.fields import quantity
 from lyamap.core.grid import Grid, main_field
 from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
@@ -24,7 +23,7 @@ KEYWORDS = {"mean_flux": "MEANFLUX", "blinding": "BLINDING", "frame": "FRAME", "
 KEYWORDS |= {"frame_ra": "FRAMERA", "frame_dec": "FRAMEDEC", "frame_omega_m": "FRAMEOM"}
 KEYWORDS |= {"continuum_modes": "CONTMODE", "noise_rule": "NOISE"}
 BOX_KEYS = ("BOXSIZEX", "BOXSIZEY", "BOXSIZEZ")
-STEPPED = ("web_class", "constrained")
+STEPPED = ("web_class", "mask")
 
 
 def write_cubes(grid: Grid, path: Path) -> None:
@@ -36,13 +35,26 @@ def write_cubes(grid: Grid, path: Path) -> None:
     cubes = [(name, name, grid[name].T, _box_header(grid.box)) for name in names]
     if frame := grid.frame:
         wcs, shape = _sky_mesh(grid.box, frame)
-        require_memory(f"The sky cubes of {grid.source}", 8.0 * len(names) * np.prod(shape), "Use larger cells.")
+        require_memory(
+            f"The sky cubes of {grid.source}",
+            8.0 * len(names) * np.prod(shape),
+            "Use larger cells.",
+        )
         resampled = _on_sky(grid, names, frame, wcs, shape)
-        cubes += [(f"{name}_sky", name, values, wcs.to_header()) for name, values in zip(names, resampled, strict=True)]
+        cubes += [
+            (f"{name}_sky", name, values, wcs.to_header())
+            for name, values in zip(names, resampled, strict=True)
+        ]
     hdus = fits.HDUList()
     for label, name, values, header in cubes:
-        header.update(_cards(grid), EXTNAME=_ascii(label).upper(), BUNIT=_unit(name))
-        hdus.append((fits.ImageHDU if len(hdus) else fits.PrimaryHDU)(np.ascontiguousarray(values, ">f4"), header))
+        header.update(
+            _cards(grid), EXTNAME=_ascii(label).upper(), BUNIT=_unit(grid.kind(name).units)
+        )
+        hdus.append(
+            (fits.ImageHDU if len(hdus) else fits.PrimaryHDU)(
+                np.ascontiguousarray(values, ">f4"), header
+            )
+        )
     hdus.writeto(path)
 
 
@@ -93,15 +105,20 @@ def _ascii(text: str) -> str:
     return text.encode("unicode_escape").decode()
 
 
-def _unit(name: str) -> str:
-    return {"km/s": "km/s", "K": "K"}.get(quantity(name).units, "")
+def _unit(units: str) -> str:
+    return units if units in ("km/s", "K") else ""
 
 
 def _cards(item: Grid | Sightlines) -> dict[str, Any]:
-    cards = {key: item.attributes[name] for name, key in KEYWORDS.items() if name in item.attributes}
+    attributes = {**item.attributes, **item.sky_attributes()}
+    cards = {key: attributes[name] for name, key in KEYWORDS.items() if name in attributes}
     if frame := item.frame:
         cards |= {f"FRAME{axis}0": at for axis, at in zip("XYZ", frame.origin, strict=True)}
-    cards |= {"REDSHIFT": item.redshift, "OMEGA_M": item.cosmology.omega_m, "HUBBLE": item.cosmology.hubble}
+    cards |= {
+        "REDSHIFT": item.redshift,
+        "OMEGA_M": item.cosmology.omega_m,
+        "HUBBLE": item.cosmology.hubble,
+    }
     cards |= {"OMEGA_B": item.cosmology.omega_b} if item.cosmology.omega_b else {}
     cards |= {"PERIODIC": item.box.periodic} if isinstance(item, Grid) else {}
     cards["CREATOR"] = f"lyamap {__version__}"
@@ -112,7 +129,11 @@ def _box_header(box: Box) -> fits.Header:
     """FITS has no unit for Mpc/h, so the axes' names carry it."""
     wcs = WCS(naxis=3)
     wcs.wcs.ctype, wcs.wcs.cname = list("XYZ"), [f"{axis} [comoving Mpc/h]" for axis in "xyz"]
-    wcs.wcs.crpix, wcs.wcs.cdelt, wcs.wcs.crval = [1, 1, 1], box.cell_size, np.divide(box.cell_size, 2)
+    wcs.wcs.crpix, wcs.wcs.cdelt, wcs.wcs.crval = (
+        [1, 1, 1],
+        box.cell_size,
+        np.divide(box.cell_size, 2),
+    )
     return wcs.to_header()
 
 
@@ -121,7 +142,11 @@ def _sky_mesh(box: Box, frame: Frame) -> tuple[WCS, tuple[int, ...]]:
     middle, cell = np.divide(box.size, 2), min(box.cell_size)
     (ra, _), (dec, _), (redshift, _) = frame.to_sky(np.array([middle, middle]))
     wcs = WCS(naxis=3)
-    wcs.wcs.ctype, wcs.wcs.cunit, wcs.wcs.radesys = ["RA---ZEA", "DEC--ZEA", "ZOPT"], ["deg", "deg", ""], "ICRS"
+    wcs.wcs.ctype, wcs.wcs.cunit, wcs.wcs.radesys = (
+        ["RA---ZEA", "DEC--ZEA", "ZOPT"],
+        ["deg", "deg", ""],
+        "ICRS",
+    )
     wcs.wcs.crval, wcs.wcs.crpix, wcs.wcs.restwav = [ra, dec, redshift], [1, 1, 1], 1.21567e-7
     nudged = frame.to_box(np.full(2, ra), dec + np.array([1e-3, 0]), redshift + np.array([0, 1e-3]))
     degrees, depth = 1e-3 * cell / np.linalg.norm(nudged - middle, axis=1)
@@ -133,7 +158,9 @@ def _sky_mesh(box: Box, frame: Frame) -> tuple[WCS, tuple[int, ...]]:
     return wcs, tuple(int(cells) for cells in (high - low + 1)[::-1])
 
 
-def _on_sky(grid: Grid, names: list[str], frame: Frame, wcs: WCS, shape: tuple[int, ...]) -> FloatArray:
+def _on_sky(
+    grid: Grid, names: list[str], frame: Frame, wcs: WCS, shape: tuple[int, ...]
+) -> FloatArray:
     """The fields on that mesh, with NaN outside the box."""
     ra, dec = wcs.celestial.wcs_pix2world(*np.indices(shape[1:])[::-1], 0)
     redshifts = wcs.wcs.crval[2] + (np.arange(shape[0]) + 1 - wcs.wcs.crpix[2]) * wcs.wcs.cdelt[2]
@@ -143,5 +170,7 @@ def _on_sky(grid: Grid, names: list[str], frame: Frame, wcs: WCS, shape: tuple[i
         inside = np.all((position >= 0) & (position <= grid.box.size), axis=-1)
         cells = grid.box.in_cells(position[inside]).T
         for cube, name in zip(cubes, names, strict=True):
-            cube[plane][inside] = map_coordinates(grid[name], cells, order=int(name not in STEPPED), mode="nearest")
+            cube[plane][inside] = map_coordinates(
+                grid[name], cells, order=int(grid.kinds[name] not in STEPPED), mode="nearest"
+            )
     return cubes

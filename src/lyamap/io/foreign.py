@@ -35,16 +35,24 @@ def written(dataset: h5py.Dataset) -> h5py.Dataset:
     if dataset.is_virtual:
         for name in {source.file_name for source in dataset.virtual_sources()} - {"."}:
             if not (part := Path(dataset.file.filename).parent / name).is_file():
-                raise InputError(f"{dataset.name} links to {part}, which is missing. Keep a snapshot's files together.")
+                raise InputError(
+                    f"{dataset.name} links to {part}, which is missing. Keep a snapshot's files together."
+                )
     elif dataset.size and not dataset.id.get_storage_size():
-        raise InputError(f"{dataset.name} claims the shape {dataset.shape}, but holds no data. Make the file again.")
+        raise InputError(
+            f"{dataset.name} claims the shape {dataset.shape}, but holds no data. Make the file again."
+        )
     return dataset
 
 
-def flat_cosmology(omega_m: float, omega_lambda: float, hubble: float, omega_b: float | None) -> Cosmology:
+def flat_cosmology(
+    omega_m: float, omega_lambda: float, hubble: float, omega_b: float | None
+) -> Cosmology:
     """A snapshot's cosmology, which must be flat."""
     if not abs(omega_m + omega_lambda - 1) < 0.02:
-        raise InputError(f"Omega_m is {omega_m:g} and Omega_Lambda is {omega_lambda:g}. Use a flat cosmology.")
+        raise InputError(
+            f"Omega_m is {omega_m:g} and Omega_Lambda is {omega_lambda:g}. Use a flat cosmology."
+        )
     return Cosmology(omega_m, hubble, omega_b or None)
 
 
@@ -62,5 +70,11 @@ class Converted:
 
     def __getitem__(self, index: Any) -> Any:
         values = self.stored[index]
-        with np.errstate(over="ignore", invalid="ignore"):  # what is not finite is refused later, by name
-            return values if (self.factor, self.offset) == (1, 0) else values * self.factor + self.offset
+        with np.errstate(
+            over="ignore", invalid="ignore"
+        ):  # what is not finite is refused later, by name
+            return (
+                values
+                if (self.factor, self.offset) == (1, 0)
+                else values * self.factor + self.offset
+            )

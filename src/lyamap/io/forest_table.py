@@ -52,7 +52,9 @@ def read_forest_table(path: Path) -> Forests:
     )
 
 
-def grouped(ra: FloatArray, dec: FloatArray, redshift: FloatArray, sigma: FloatArray, delta: FloatArray) -> Forests:
+def grouped(
+    ra: FloatArray, dec: FloatArray, redshift: FloatArray, sigma: FloatArray, delta: FloatArray
+) -> Forests:
     """Forests from pixels that each repeat their forest's position."""
     rows = {"ra": ra, "dec": dec}
     return _forests(rows, *_group(rows), redshift, delta, sigma)
@@ -68,7 +70,9 @@ def _group(rows: dict[str, NDArray[Any]]) -> tuple[IntArray, IntArray]:
     for name in ("ra", "dec"):
         offset = (rows[name] - rows[name][first][line] + 180) % 360 - 180
         if np.any(moved := abs(offset) > SAME_PLACE):
-            raise InputError(f"The id {key[moved][0]} has more than one {name}. Give each sightline its own id.")
+            raise InputError(
+                f"The id {key[moved][0]} has more than one {name}. Give each sightline its own id."
+            )
     return first, line
 
 
@@ -85,7 +89,9 @@ def _forests(
         return Forests(columns, line, redshift, delta.astype(np.float32), sigma.astype(np.float32))
 
 
-def _redshifts(table: Table, first: IntArray, line: IntArray) -> tuple[FloatArray, FloatArray | None]:
+def _redshifts(
+    table: Table, first: IntArray, line: IntArray
+) -> tuple[FloatArray, FloatArray | None]:
     """The pixels' redshifts, and the sources' if a column of redshifts is constant in each forest."""
     columns = {column.name: _as_redshift(column) for column in redshift_columns(table, DEPTHS)}
     if not columns:

@@ -1,7 +1,9 @@
 """What the package's HDF5 formats have in common: opening, attributes and arrays."""
 
+import io
 import json
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,15 +18,17 @@ from lyamap.core.machine import require_memory
 from lyamap.core.optional import optional
 from lyamap.core.version import __version__
 from lyamap.io.reading import reading
-from lyamap.io.sink import write_hdf5
 
 FORMAT_VERSION = 1
 MAKERS = {
     "grid": "a grid file, such as a simulation's or one from `lyamap paint`",
     "sightlines": "a sightlines file, such as one from `lyamap observe`",
     "model": "a model file, from `lyamap train`",
+    "ensemble": "an ensemble.h5, from `lyamap ensemble`",
 }
 HEADER = ("format", "format_version", "lyamap_version", "redshift", "omega_m", "hubble", "omega_b")
+READY_FOLDER = Path(__file__).parents[1] / "data"
+READY_MODELS = ("pm-z2",)
 
 
 @contextmanager
@@ -50,7 +54,9 @@ def _check_format(file: h5py.File, kind: str | None) -> None:
     if kind not in (None, found):
         raise InputError(f"{file.filename} is a {found} file.\nGive {MAKERS[str(kind)]}.")
     if (version := number(file, "format_version")) != FORMAT_VERSION:
-        raise InputError(f"format_version is {version:g}, but this release reads {FORMAT_VERSION}. Upgrade lyamap.")
+        raise InputError(
+            f"format_version is {version:g}, but this release reads {FORMAT_VERSION}. Upgrade lyamap."
+        )
 
 
 def attribute(group: h5py.Group, name: str) -> Any:
@@ -76,13 +82,17 @@ def numbers(group: h5py.Group, name: str, fewest: int = 1) -> NDArray[Any]:
     """An attribute that must be a list of at least so many numbers."""
     values = np.ravel(attribute(group, name))
     if values.dtype.kind not in "iuf" or len(values) < fewest:
-        raise InputError(f"The attribute {name} is {values.tolist()!r}. Store {fewest} or more numbers.")
+        raise InputError(
+            f"The attribute {name} is {values.tolist()!r}. Store {fewest} or more numbers."
+        )
     return values
 
 
 def datasets(group: h5py.Group) -> dict[str, h5py.Dataset]:
     """The arrays directly inside a group."""
-    arrays = {name: item for name, item in group.items() if isinstance(item, h5py.Dataset) and item.shape}
+    arrays = {
+        name: item for name, item in group.items() if isinstance(item, h5py.Dataset) and item.shape
+    }
     for array in arrays.values():
         require_filters(array)
     return arrays
@@ -98,8 +108,12 @@ def require_filters(dataset: h5py.Dataset) -> None:
 
 def load(arrays: Mapping[str, h5py.Dataset]) -> dict[str, NDArray[Any]]:
     """Read datasets, unless their header claims more than the machine can hold."""
-    size = sum(np.prod(array.shape, dtype=float) * array.dtype.itemsize for array in arrays.values())
-    require_memory(f"Reading {', '.join(arrays)}", size, "Use a smaller box, or a machine with more memory.")
+    size = sum(
+        np.prod(array.shape, dtype=float) * array.dtype.itemsize for array in arrays.values()
+    )
+    require_memory(
+        f"Reading {', '.join(arrays)}", size, "Use a smaller box, or a machine with more memory."
+    )
     return {name: array[()] for name, array in arrays.items()}
 
 
@@ -138,7 +152,73 @@ def write_header(
     file: h5py.File, kind: str, redshift: float, cosmology: Cosmology, attributes: Mapping[str, Any]
 ) -> None:
     """Write the root attributes. Mappings become JSON, and None is left out."""
-    values = (f"lyamap-{kind}", FORMAT_VERSION, __version__, redshift, cosmology.omega_m, cosmology.hubble)
-    for name, value in {**attributes, **dict(zip(HEADER, (*values, cosmology.omega_b), strict=True))}.items():
+    values = (
+        f"lyamap-{kind}",
+        FORMAT_VERSION,
+        __version__,
+        redshift,
+        cosmology.omega_m,
+        cosmology.hubble,
+    )
+    for name, value in {
+        **attributes,
+        **dict(zip(HEADER, (*values, cosmology.omega_b), strict=True)),
+    }.items():
         if value is not None:
-            file.attrs[name] = json.dumps(value, default=float) if isinstance(value, Mapping) else value
+            file.attrs[name] = (
+                json.dumps(value, default=float) if isinstance(value, Mapping) else value
+            )
+
+
+def write_hdf5(path: Path, fill: Callable[[h5py.File], None]) -> None:
+    """Call `fill` on a new file, or on one to add to.
+
+    HDF5 can crash on a full disk or an interrupt. So a failed write is hidden from it until the file
+    is closed, and it runs in a thread, since Python raises a signal only in the main one.
+    """
+
+    def write() -> None:
+        new = not path.exists()
+        with _PatientFile(path, "w+" if new else "r+") as stream:
+            try:
+                # Tracking the order lifts HDF5's limit on the size of an attribute.
+                with h5py.File(stream, "w" if new else "r+", track_order=new or None) as file:
+                    fill(file)
+            finally:
+                if stream.error:
+                    raise stream.error
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(write).result()
+
+
+class _PatientFile(io.FileIO):
+    """A file that keeps a failed write's error for later."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        whole = rest = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return 0
+
+
+def located(path: str | Path) -> Path:
+    """The file of the ready model with this name, unless a file has that name; any other path as it is."""
+    name = str(path).lower()
+    return (
+        READY_FOLDER / f"{name}.h5"
+        if name in READY_MODELS and not Path(path).is_file()
+        else Path(path)
+    )

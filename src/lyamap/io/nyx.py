@@ -27,7 +27,9 @@ def read_nyx(file: h5py.File, velocity_unit: str | None = None) -> MeshSnapshot:
         if isinstance(dataset := file.get(stored), h5py.Dataset):
             factor = in_km_per_s(velocity_unit or _label(dataset)) if "velocity" in name else 1.0
             arrays[name] = Converted(written(dataset), factor)
-    cosmology = flat_cosmology(*(hdf5.number(universe, name) for name in ("omega_m", "omega_l", "hubble", "omega_b")))
+    cosmology = flat_cosmology(
+        *(hdf5.number(universe, name) for name in ("omega_m", "omega_l", "hubble", "omega_b"))
+    )
     return MeshSnapshot(box, arrays, hdf5.number(universe, "redshift"), cosmology, file.filename)
 
 

@@ -39,7 +39,9 @@ class Output:
             path = self.folder / name
             parent = _nearest_folder(path)
             if not (parent.is_dir() and os.access(parent, os.W_OK)):
-                raise InputError(f"{path} cannot be made, because {parent} is not a writable folder. Write elsewhere.")
+                raise InputError(
+                    f"{path} cannot be made, because {parent} is not a writable folder. Write elsewhere."
+                )
             if not (path.exists() or path.is_symlink()):
                 continue
             if path.is_dir():
@@ -52,7 +54,9 @@ class Output:
                     "Move it, or write to another folder."
                 )
             if not self.overwrite:
-                raise InputError(f"{path} exists. Add --overwrite to replace it, or write to another file.")
+                raise InputError(
+                    f"{path} exists. Add `overwrite=True` to replace it, or write to another file."
+                )
 
     def move_in(self, scratch: Path, names: Collection[str], stale: Collection[str] = ()) -> None:
         """Move the named files from `scratch`, and remove the earlier run's `stale` ones."""
@@ -125,7 +129,11 @@ class Report:
         written = {path.name: _checksum(path) for path in scratch.iterdir()}
         shared = {name for files in record.values() for name in files}
         changed = [name for name in written if _checksum(folder / name) != written[name]]
-        stale = [name for name in earlier.keys() - written.keys() - shared if _checksum(folder / name) == earlier[name]]
+        stale = [
+            name
+            for name in earlier.keys() - written.keys() - shared
+            if _checksum(folder / name) == earlier[name]
+        ]
         output.require_free([*changed, *stale])
         # The record goes first, so that a run killed in between still knows its own files.
         (scratch / RECORD).write_text(json.dumps(record | {self.kind: written}, indent=1))
@@ -211,7 +219,8 @@ def _read_record(folder: Path) -> dict[str, dict[str, str | None]]:
     try:
         record = json.loads((folder / RECORD).read_text())
         return {
-            kind: {name: files[name] for name in files if Path(name).name == name} for kind, files in record.items()
+            kind: {name: files[name] for name in files if Path(name).name == name}
+            for kind, files in record.items()
         }
     except (OSError, ValueError, AttributeError, TypeError):
         return {}

@@ -9,10 +9,23 @@ from lyamap.io import hdf5
 from lyamap.io.foreign import flat_cosmology, in_km_per_s
 from lyamap.simulation.hydrogen import CRITICAL_DENSITY, MEGAPARSEC
 
-LENGTH_UNITS = {"kpc/h": (1e-3, -1), "mpc/h": (1.0, -1), "kpc": (1e-3, 0), "mpc": (1.0, 0)}  # Mpc, and the power of h
-GADGET_UNITS = {"UnitLength_in_cm": 3.085678e21, "UnitMass_in_g": 1.989e43, "UnitVelocity_in_cm_per_s": 1e5}
+LENGTH_UNITS = {
+    "kpc/h": (1e-3, -1),
+    "mpc/h": (1.0, -1),
+    "kpc": (1e-3, 0),
+    "mpc": (1.0, 0),
+}  # Mpc, and the power of h
+GADGET_UNITS = {
+    "UnitLength_in_cm": 3.085678e21,
+    "UnitMass_in_g": 1.989e43,
+    "UnitVelocity_in_cm_per_s": 1e5,
+}
 SWIFT_UNITS = ("Unit length in cgs (U_L)", "Unit mass in cgs (U_M)", "Unit time in cgs (U_t)")
-GIZMO_UNITS = ("UnitLength_In_CGS", "UnitMass_In_CGS", "UnitVelocity_In_CGS")  # already divided by h
+GIZMO_UNITS = (
+    "UnitLength_In_CGS",
+    "UnitMass_In_CGS",
+    "UnitVelocity_In_CGS",
+)  # already divided by h
 # Each kernel's support over twice its standard deviation: Dehnen & Aly (2012), table 1.
 KERNELS = {
     "cubic": 1.825742,
@@ -22,7 +35,14 @@ KERNELS = {
     "wendlandc4": 2.207940,
     "wendlandc6": 2.449490,
 }
-GIZMO_KERNELS = {3: "cubic", 4: "quartic", 5: "quintic", 6: "wendlandc2", 7: "wendlandc4", 9: "wendlandc6"}
+GIZMO_KERNELS = {
+    3: "cubic",
+    4: "quartic",
+    5: "quintic",
+    6: "wendlandc2",
+    7: "wendlandc4",
+    9: "wendlandc6",
+}
 GADGET_KERNELS = {f"WENDLAND_C{order}_KERNEL": f"wendlandc{order}" for order in (2, 4, 6)}
 
 
@@ -54,14 +74,18 @@ class Conventions:
 
     def __init__(self, file: h5py.File, length_unit: str | None, velocity_unit: str | None) -> None:
         header = file["Header"]
-        self.swift = "Code" in header.attrs and str(hdf5.attribute(header, "Code")).strip() == "SWIFT"
+        self.swift = (
+            "Code" in header.attrs and str(hdf5.attribute(header, "Code")).strip() == "SWIFT"
+        )
         self.redshift = hdf5.number(header, "Redshift")
         require_positive("1 + Redshift", 1 + self.redshift)
         self.hubble_unit = _setting(file, ("h", "HubbleParam"))  # the h in the file's units
         units = _units(file, self.swift, self.hubble_unit)
         length, mass, last = units.values()
         hubble = self.hubble_unit
-        if "Parameters" in file and "Hubble" in file["Parameters"].attrs:  # Gadget-4's H0, in its own units
+        if (
+            "Parameters" in file and "Hubble" in file["Parameters"].attrs
+        ):  # Gadget-4's H0, in its own units
             hubble *= round(_setting(file, ("Hubble",)) * last / length * MEGAPARSEC / 1e7, 5)
         self.cosmology = flat_cosmology(
             _setting(file, ("Omega_m", "Omega0", "Omega_Matter")),
@@ -71,18 +95,28 @@ class Conventions:
         )
         self.support_ratio = KERNELS["cubic"] / (1 if self.swift else KERNELS[_kernel(file)])
         self.length, self.mass = length / MEGAPARSEC, mass / (CRITICAL_DENSITY * MEGAPARSEC**3)
-        self.speed = in_km_per_s(velocity_unit) if velocity_unit else 1e-5 * (length / last if self.swift else last)
+        self.speed = (
+            in_km_per_s(velocity_unit)
+            if velocity_unit
+            else 1e-5 * (length / last if self.swift else last)
+        )
         self.length_h: int | None = None
         if length_unit:
-            self.length, self.length_h = LENGTH_UNITS[choose("length unit", length_unit, LENGTH_UNITS)]
+            self.length, self.length_h = LENGTH_UNITS[
+                choose("length unit", length_unit, LENGTH_UNITS)
+            ]
 
     def factor(self, name: str, dataset: h5py.Dataset | None = None) -> float:
         """What to multiply a quantity by. The powers of a and h that its dataset states come before the code's."""
         if (kind := DIMENSIONS.get(name)) is None:
             return 1.0
         usual_h = 0 if self.swift else -1
-        a_power = _stated(dataset, ("a-scale exponent", "a_scaling"), kind.swift if self.swift else kind.gadget)
-        h_power = _stated(dataset, ("h-scale exponent", "h_scaling"), usual_h * (kind.length + kind.mass))
+        a_power = _stated(
+            dataset, ("a-scale exponent", "a_scaling"), kind.swift if self.swift else kind.gadget
+        )
+        h_power = _stated(
+            dataset, ("h-scale exponent", "h_scaling"), usual_h * (kind.length + kind.mass)
+        )
         if self.length_h is not None and kind.length:
             h_power = self.length_h * kind.length + usual_h * kind.mass
         unit = self.length**kind.length * self.mass**kind.mass * self.speed**kind.speed
@@ -109,7 +143,11 @@ def _kernel(file: h5py.File) -> str:
     """The gas's kernel, which lyamap replaces by the cubic spline of the same width."""
     options = file["Config"].attrs if "Config" in file else {}
     named = [kernel for option, kernel in GADGET_KERNELS.items() if option in options]
-    return named[0] if named else GIZMO_KERNELS.get(int(_setting(file, ("Kernel_Function_ID",), 3)), "cubic")
+    return (
+        named[0]
+        if named
+        else GIZMO_KERNELS.get(int(_setting(file, ("Kernel_Function_ID",), 3)), "cubic")
+    )
 
 
 def _setting(file: h5py.File, names: tuple[str, ...], default: float | None = None) -> float:
@@ -119,7 +157,9 @@ def _setting(file: h5py.File, names: tuple[str, ...], default: float | None = No
             if place in file and name in file[place].attrs:
                 return hdf5.number(file[place], name)
     if default is None:
-        raise InputError(f"The attribute {' or '.join(names)} is missing. Use a whole cosmological snapshot.")
+        raise InputError(
+            f"The attribute {' or '.join(names)} is missing. Use a whole cosmological snapshot."
+        )
     return default
 
 
@@ -127,5 +167,7 @@ def _stated(dataset: h5py.Dataset | None, names: tuple[str, ...], default: float
     stated = [name for name in names if dataset is not None and name in dataset.attrs]
     power = hdf5.number(dataset, stated[0]) if stated else default
     if not abs(power) <= 10:
-        raise InputError(f"The attribute {stated[0]} is {power:g}. Store the power of a or h that makes it physical.")
+        raise InputError(
+            f"The attribute {stated[0]} is {power:g}. Store the power of a or h that makes it physical."
+        )
     return power

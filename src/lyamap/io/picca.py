@@ -33,7 +33,9 @@ def unpacked(path: Path) -> Iterator[Path]:
                 while piece := source.read(2**20):
                     _write(target, piece)
                     if target.tell() > LARGEST_FILE:
-                        raise InputError(f"It unpacks to more than {LARGEST_FILE / 1e9:g} GB. Split it.")
+                        raise InputError(
+                            f"It unpacks to more than {LARGEST_FILE / 1e9:g} GB. Split it."
+                        )
         except (EOFError, isal_zlib.error) as error:  # type: ignore[misc]
             raise OSError(error) from error
         if plain.stat().st_size % FITS_BLOCK or not plain.stat().st_size:
@@ -46,7 +48,9 @@ def _write(target: BinaryIO, piece: bytes) -> None:
         while piece:
             piece = piece[target.write(piece) :]
     except OSError as error:
-        raise LyamapError(f"Could not unpack into {target.name}: {error.strerror}. Set TMPDIR elsewhere.") from error
+        raise LyamapError(
+            f"Could not unpack into {target.name}: {error.strerror}. Set TMPDIR elsewhere."
+        ) from error
 
 
 def fitted_order(folder: Path) -> int | None:
@@ -81,7 +85,9 @@ def read_picca(path: Path, order: int | None = None) -> Forests | None:
         if "METADATA" in file:
             return _images({hdu.get_extname().upper(): hdu for hdu in hdus}, order)
         if not hdus:
-            return Forests({"ra": np.zeros(0), "dec": np.zeros(0)}, np.zeros(0, int), *np.zeros((3, 0)))
+            return Forests(
+                {"ra": np.zeros(0), "dec": np.zeros(0)}, np.zeros(0, int), *np.zeros((3, 0))
+            )
         return _tables(hdus, order) if "RA" in _header(hdus[0]) else None
 
 
@@ -93,7 +99,9 @@ def _tables(hdus: list[Any], order: int | None) -> Forests:
     headers, tables = [_header(hdu) for hdu in hdus], [hdu.read(upper=True) for hdu in hdus]
     names = tables[0].dtype.names
     if any(table.dtype.names != names for table in tables):
-        raise InputError("Its forests have different columns. Keep each flavour in a file of its own.")
+        raise InputError(
+            "Its forests have different columns. Keep each flavour in a file of its own."
+        )
 
     def column(name: str) -> FloatArray:
         return np.concatenate([table[name] for table in tables], dtype=float)
@@ -118,7 +126,9 @@ def _images(hdus: Mapping[str, Any], order: int | None) -> Forests:
 
     def image(name: str) -> FloatArray:
         if (shape := tuple(hdus[name].get_dims())) != (len(rows), len(redshift)):
-            raise InputError(f"{name} has the shape {shape}, not that of the forests and wavelengths. Make it again.")
+            raise InputError(
+                f"{name} has the shape {shape}, not that of the forests and wavelengths. Make it again."
+            )
         return hdus[name].read().ravel()
 
     delta = image(delta_name := _first(hdus, "DELTA_BLIND", "DELTA"))
@@ -129,7 +139,14 @@ def _images(hdus: Mapping[str, Any], order: int | None) -> Forests:
         return (delta if name == delta_name else image(name))[inside].astype(float)
 
     metadata = {name: rows[name] for name in rows.dtype.names}
-    return _forests(metadata, line, redshift[wavelength], hdus, column, {"ORDER": order, **_header(hdus["METADATA"])})
+    return _forests(
+        metadata,
+        line,
+        redshift[wavelength],
+        hdus,
+        column,
+        {"ORDER": order, **_header(hdus["METADATA"])},
+    )
 
 
 def _first(present: Collection[str], *names: str) -> str:
@@ -141,27 +158,41 @@ def _first(present: Collection[str], *names: str) -> str:
 def _redshift(names: Collection[str], column: Callable[[str], FloatArray]) -> FloatArray:
     name = _first(names, "LOGLAM", "LAMBDA")
     with np.errstate(over="ignore"):
-        return (np.exp(np.log(10) * column(name)) if name == "LOGLAM" else column(name)) / LYMAN_ALPHA - 1
+        return (
+            np.exp(np.log(10) * column(name)) if name == "LOGLAM" else column(name)
+        ) / LYMAN_ALPHA - 1
 
 
 def _forests(
-    metadata: Mapping[str, NDArray[Any]], line: IntArray, redshift: FloatArray, names: Collection[str],
-    column: Callable[[str], FloatArray], header: Mapping[str, Any],
-) -> Forests:  # fmt: skip
+    metadata: Mapping[str, NDArray[Any]],
+    line: IntArray,
+    redshift: FloatArray,
+    names: Collection[str],
+    column: Callable[[str], FloatArray],
+    header: Mapping[str, Any],
+) -> Forests:
     # Angles are radians whatever their label says.
-    columns = {name.lower(): np.degrees(metadata[_first(metadata, name)], dtype=float) for name in ("RA", "DEC")}
+    columns = {
+        name.lower(): np.degrees(metadata[_first(metadata, name)], dtype=float)
+        for name in ("RA", "DEC")
+    }
     if np.any(abs(columns["ra"]) > 360.001) or np.any(abs(columns["dec"]) > 90.001):
         raise InputError("RA or DEC is out of range. Store them in radians, as picca does.")
     columns["source_redshift"] = metadata[_first(metadata, "Z")].astype(float)
     columns["id"] = metadata[_first(metadata, *IDS)].astype(np.int64)
-    delta_name, blinding = _first(names, "DELTA_BLIND", "DELTA"), str(header.get("BLINDING", "none")).strip()
+    delta_name, blinding = (
+        _first(names, "DELTA_BLIND", "DELTA"),
+        str(header.get("BLINDING", "none")).strip(),
+    )
     blinding = "unnamed" if (delta_name, blinding) == ("DELTA_BLIND", "none") else blinding
     orders = np.ravel(metadata.get("ORDER", header["ORDER"]))
     modes = 1 if orders.dtype.kind in "iuf" and np.all(orders == 0) else 2
     with np.errstate(all="ignore"):
         rule, sigma = _noise(names, column, header)
         delta = column(delta_name).astype(np.float32)
-        return Forests(columns, line, redshift, delta, sigma.astype(np.float32), rule, blinding, modes)
+        return Forests(
+            columns, line, redshift, delta, sigma.astype(np.float32), rule, blinding, modes
+        )
 
 
 def _noise(

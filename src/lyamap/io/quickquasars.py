@@ -20,7 +20,7 @@ from lyamap.core.cosmology import LYMAN_ALPHA
 from lyamap.core.errors import InputError
 from lyamap.io.output import Output, locked, scratch_in
 from lyamap.io.reading import reading
-from lyamap.tomography.quasars import WAVELENGTH, Quasars, Transmission, patch_name
+from lyamap.survey.quasars import WAVELENGTH, Quasars, Transmission, patch_name
 
 
 def write_transmissions(
@@ -30,8 +30,8 @@ def write_transmissions(
     cards: Mapping[str, Any],
     folder: Path,
     overwrite: bool,
-) -> int:
-    """Write the skewers in a file for each nested HEALPix pixel; return the number of files."""
+) -> dict[Path, int]:
+    """Write the skewers in a file for each nested HEALPix pixel; return how many each file got."""
     if nside not in 2 ** np.arange(11):
         raise InputError(f"nside is {nside}. Give a power of 2, up to 1024.")
     patch = patch_name(transmission.frame)
@@ -59,12 +59,14 @@ def write_transmissions(
                 own = vstack([earlier[name][kept], own])
                 with reading(folder / name), fits.open(folder / name) as file:
                     flux = np.vstack([file["F_LYA"].data[kept], flux])
-                    header |= {key: file["METADATA"].header[key] for key in ("HPXNSIDE", "HPXPIXEL")}
+                    header |= {
+                        key: file["METADATA"].header[key] for key in ("HPXNSIDE", "HPXPIXEL")
+                    }
             if len(own):
                 _write(scratch / name, own, flux, header)
                 written.append(name)
         output.move_in(scratch, written, set(replaced) - set(written))
-    return len(pixels)
+    return {folder / name: int(np.sum(pixel == number)) for name, number in pixels.items()}
 
 
 def _earlier_skewers(folder: Path) -> dict[str, Table]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lyamap.core.box import Box, by, side_lengths
+from lyamap.core.box import Box, dimensions, side_lengths
 from lyamap.core.cosmology import FIDUCIAL, Cosmology
 from lyamap.core.errors import InputError, choose
 from lyamap.io.foreign import Converted, in_km_per_s
@@ -48,7 +48,9 @@ def read_raw(path: Path, layout: RawLayout, velocity_unit: str | None = None) ->
             if name in ("dm_density", "gas_density"):
                 arrays[name] = _over_mean(array)
             else:
-                arrays[name] = Converted(array, in_km_per_s(velocity_unit or "km/s") if "velocity" in name else 1.0)
+                arrays[name] = Converted(
+                    array, in_km_per_s(velocity_unit or "km/s") if "velocity" in name else 1.0
+                )
     box = Box(side_lengths(layout.box), arrays["dm_density"].shape)
     return MeshSnapshot(box, arrays, layout.redshift, layout.cosmology, str(path))
 
@@ -62,7 +64,9 @@ class _RawArray:
         self.form = None if path.suffix.lower() == ".npy" else _form(path.stat().st_size, layout)
         stored = self.mapped()
         if stored.ndim != 3 or stored.dtype.kind not in "fiu" or stored.size == 0:
-            raise InputError(f"The array has the shape {stored.shape} and holds {stored.dtype}. Store a 3D real array.")
+            raise InputError(
+                f"The array has the shape {stored.shape} and holds {stored.dtype}. Store a 3D real array."
+            )
         self.shape = stored.transpose(self.axes).shape
 
     def mapped(self) -> np.memmap[Any, Any]:
@@ -82,9 +86,9 @@ def _form(size: int, layout: RawLayout) -> tuple[str, tuple[int, ...]]:
         if math.prod(shape) == values and min(shape) > 0:
             return dtype, shape
     raise InputError(
-        f"The file has {size} bytes, which is not {by(layout.shape) if layout.shape else 'a cube of'} "
+        f"The file has {size} bytes, which is not {dimensions(layout.shape) if layout.shape else 'a cube of'} "
         f"{layout.dtype or 'float32 or float64'} values.\n"
-        "Check that it is whole and has no header or record markers, or give --shape."
+        "Check that it is whole and has no header or record markers, or give `shape`."
     )
 
 
@@ -100,5 +104,5 @@ def _over_mean(array: _RawArray) -> Converted:
         return Converted(array, 1 / mean)
     raise InputError(
         f"The values have a minimum of {lowest:.4g} and a mean of {mean:.4g}: neither a density nor an overdensity.\n"
-        "Store finite values of either. If the file is big-endian, give --dtype float32-big or float64-big."
+        "Store finite values of either. If the file is big-endian, give `dtype=float32-big` or float64-big."
     )

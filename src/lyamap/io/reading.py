@@ -30,9 +30,13 @@ def reading(path: Path) -> Iterator[None]:
     except InputError as error:
         raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+        raise InputError(
+            f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8."
+        ) from error
     except (PermissionError, BlockingIOError) as error:
-        raise InputError(f"{path} is locked or not readable. Close it elsewhere, or check its permissions.") from error
+        raise InputError(
+            f"{path} is locked or not readable. Close it elsewhere, or check its permissions."
+        ) from error
     except Exception as error:
         if not _is_damage(error):
             raise

@@ -31,7 +31,11 @@ def read_sightlines(path: str | Path) -> Sightlines:
 
 def write_sightlines(sightlines: Sightlines, path: Path, overwrite: bool) -> None:
     """Write sightlines."""
-    attributes = {**sightlines.attributes, **{name: getattr(sightlines, name) for name in SCALARS}}
+    attributes = {
+        **sightlines.attributes,
+        **sightlines.sky_attributes(),
+        **{name: getattr(sightlines, name) for name in SCALARS},
+    }
     arrays = {**sightlines.columns, **{name: getattr(sightlines, name) for name in PIXEL_ARRAYS}}
     header = ("sightlines", sightlines.redshift, sightlines.cosmology, attributes)
     with staged_file(path, overwrite) as scratch:

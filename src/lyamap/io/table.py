@@ -17,7 +17,9 @@ LARGEST_FILE = 1e9  # bytes, once unpacked
 FITS = (".fits", ".fit")
 DELIMITERS = (",", ";", "\t", "|", " ")
 TITLE_LINES = 1000
-COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|!|//|```)")  # a spreadsheet's #DIV/0! is no comment
+COMMENT = re.compile(
+    r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|!|//|```)"
+)  # a spreadsheet's #DIV/0! is no comment
 FILLER = ' \t,;|"-=+:'  # all that an empty row or a rule is made of
 SUMMARY = re.compile(r"\W*(grand )?(totals?|sum|mean|average)\b", re.IGNORECASE)
 BRACKETS = r"\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\)(?:\^?-?\d)?"
@@ -38,7 +40,9 @@ def name_of(label: str) -> str:
     return re.sub(r"[\s_-]+", "", bare).lower()
 
 
-def read_table(path: Path, required: Names, *, headerless: bool = False, largest: float = LARGEST_FILE) -> Table:
+def read_table(
+    path: Path, required: Names, *, headerless: bool = False, largest: float = LARGEST_FILE
+) -> Table:
     """The table in a file. Its columns keep their labels; `find_columns` looks them up.
 
     In text, the header is the first line that names the `required` columns, and `meta["comments"]`
@@ -155,7 +159,9 @@ def _trimmed(line: str, delimiter: str) -> str:
 def _cells(line: str, delimiter: str) -> list[str]:
     if '"' not in line:
         return line.split(delimiter)
-    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+    return next(
+        csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+    )
 
 
 def _unique(labels: list[str]) -> list[str]:
@@ -198,6 +204,8 @@ def _parse(rows: list[str], delimiter: str, labels: list[str]) -> Table:
         warnings.filterwarnings("ignore", "OverflowError")  # such a column is kept as text
         table = astropy_ascii.read(rows, comment=None, **options)
     if any(column.dtype.kind == "U" for column in table.itercols()):
-        table = repair_numbers(table, lambda: astropy_ascii.read(rows, comment=None, converters={"*": str}, **options))
+        table = repair_numbers(
+            table, lambda: astropy_ascii.read(rows, comment=None, converters={"*": str}, **options)
+        )
     table.rename_columns(names, labels)
     return table

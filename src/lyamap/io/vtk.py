@@ -21,7 +21,11 @@ def write_image(box: Box, fields: Mapping[str, FloatArray], title: str, path: Pa
     with path.open("wb") as file:
         if not _is_xml(path, ".vti"):
             dimensions = " ".join(map(str, box.shape))
-            _start(file, title, f"STRUCTURED_POINTS\nDIMENSIONS {dimensions}\nORIGIN {origin}\nSPACING {spacing}")
+            _start(
+                file,
+                title,
+                f"STRUCTURED_POINTS\nDIMENSIONS {dimensions}\nORIGIN {origin}\nSPACING {spacing}",
+            )
             return _point_data(file, {name: values.T for name, values in fields.items()}, box.cells)
         extent, size = " ".join(f"0 {cells - 1}" for cells in box.shape), 4 * box.cells
         arrays = "".join(
@@ -40,7 +44,9 @@ def write_image(box: Box, fields: Mapping[str, FloatArray], title: str, path: Pa
         file.write(b"\n</AppendedData>\n</VTKFile>\n")
 
 
-def write_points(position: FloatArray, columns: Mapping[str, FloatArray], title: str, path: Path) -> None:
+def write_points(
+    position: FloatArray, columns: Mapping[str, FloatArray], title: str, path: Path
+) -> None:
     """Points in Mpc/h, each with one value from every column."""
     _is_xml(path, None)
     count = len(position)
@@ -48,18 +54,24 @@ def write_points(position: FloatArray, columns: Mapping[str, FloatArray], title:
         _start(file, title, f"POLYDATA\nPOINTS {count} double")
         file.write(np.ascontiguousarray(position, ">f8").tobytes())
         file.write(f"\nVERTICES {count} {2 * count}\n".encode())
-        file.write(np.column_stack([np.ones(count), np.arange(count)]).astype(">i4").tobytes() + b"\n")
+        file.write(
+            np.column_stack([np.ones(count), np.arange(count)]).astype(">i4").tobytes() + b"\n"
+        )
         _point_data(file, columns, count)
 
 
 def _is_xml(path: Path, own: str | None) -> bool:
     if (suffix := path.suffix.lower()) in XML_SUFFIXES and suffix != own:
-        raise InputError(f"ParaView would misread {path.name}. End it in .vtk{f' or {own}' if own else ''}.")
+        raise InputError(
+            f"ParaView would misread {path.name}. End it in .vtk{f' or {own}' if own else ''}."
+        )
     return suffix == own
 
 
 def _start(file: BinaryIO, title: str, dataset: str) -> None:
-    file.write(f"# vtk DataFile Version 3.0\n{ascii(title)[1:-1][:250]}\nBINARY\nDATASET {dataset}\n".encode())
+    file.write(
+        f"# vtk DataFile Version 3.0\n{ascii(title)[1:-1][:250]}\nBINARY\nDATASET {dataset}\n".encode()
+    )
 
 
 def _point_data(file: BinaryIO, fields: Mapping[str, FloatArray], count: int) -> None:

@@ -1,38 +1,174 @@
 """A bias step: draw a field from its distribution given each cell's properties."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lyamap.core.arrays import FloatArray
-from lyamap.core.errors import InputError
-from lyamap.mock.canvas import Canvas
+import numpy as np
+
+from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.errors import InputError, choose
+from lyamap.mock.canvas import VELOCITY, Canvas
 from lyamap.mock.conditional import Conditional, bin_index
-from lyamap.mock.finish import Finish
-from lyamap.mock.properties import Convolved, Predicted
-from lyamap.numerics.filters import CompactFilter
+from lyamap.mock.network import FEATURES, Network, fill_features
+from lyamap.mock.redshift_space import Shift
+from lyamap.mock.training_box import Scale
+from lyamap.mock.transfer import FinalTransfer
+from lyamap.numerics import tensors
+from lyamap.numerics.filters import CompactFilter, gaussian_filter
+from lyamap.numerics.threads import over_range
+
+INVARIANTS = {
+    "hessian_1": tensors.TRACE,
+    "hessian_2": tensors.MINORS,
+    "hessian_3": tensors.DETERMINANT,
+    "tidal_2": tensors.MINORS,
+    "tidal_3": tensors.DETERMINANT,
+    "web_class": tensors.POSITIVE_EIGENVALUES,
+}
+BATCH_CELLS = 8192
+
+
+@dataclass(frozen=True)
+class Source:
+    """A field of the canvas, moved to redshift space if there is a `shift`, and smoothed by `sigma` cells."""
+
+    name: str
+    shift: Shift | None = None
+    sigma: float = 0.0
+
+    def __call__(self, canvas: Canvas) -> FloatArray:
+        field = self.shift(canvas, self.name) if self.shift else canvas.fields[self.name]
+        return gaussian_filter(self.sigma)(field) if self.sigma else field
+
+
+@dataclass(frozen=True, eq=False)
+class Convolved:
+    """Hydro-BAM's properties: the first source convolved with a kernel, the others, then invariants of the first."""
+
+    sources: tuple[Source, ...]
+    kernel: CompactFilter
+    invariants: tuple[str, ...]
+    scale: Scale
+
+    def __post_init__(self) -> None:
+        for name in self.invariants:
+            choose("invariant", name, INVARIANTS)
+
+    @property
+    def shares(self) -> list[float]:
+        """How finely each property should be binned, relative to the others."""
+        return [3.0] * len(self.sources) + [1.0] * len(self.invariants)
+
+    def __call__(self, canvas: Canvas) -> Iterator[FloatArray]:
+        yield (convolved := self.kernel(self.sources[0](canvas)))
+        if not self.invariants:
+            del convolved
+        for source in self.sources[1:]:
+            yield source(canvas)
+        if self.invariants:
+            yield from self.shapes(convolved)
+
+    def shapes(self, convolved: FloatArray) -> Iterator[FloatArray]:
+        """The invariants. The Hessian is the logarithm's, since the density's own would mostly repeat the density."""
+        for name in self.invariants:
+            field = (
+                self.scale(convolved)
+                if name.startswith("hessian")
+                else tensors.potential(convolved)
+            )
+            yield tensors.hessian_invariant(field, INVARIANTS[name])
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbourhood:
+    """The fields whose features a network reads."""
+
+    sources: tuple[Source, ...]
+    scales: tuple[Scale, ...]
+
+    def __call__(self, canvas: Canvas) -> list[FloatArray]:
+        keys = list(zip(self.sources, self.scales, strict=True))
+        canvas.derived = {key: field for key, field in canvas.derived.items() if key in keys}
+        fields = []
+        for source, scale in keys:
+            if (field := canvas.derived.get((source, scale))) is None:
+                field = source(canvas)
+                field = scale(field, out=None if field is canvas.fields[source.name] else field)
+            if source.sigma:  # smoothing costs the most, and consecutive steps share it
+                canvas.derived[source, scale] = field
+            fields.append(field)
+        return fields
+
+    def fill(self, fields: list[FloatArray], x: IntArray, y: IntArray, out: FloatArray) -> None:
+        """Write the features of the columns at `x`, `y` into `out`."""
+        fill_features(fields, [source.name == VELOCITY for source in self.sources], x, y, out)
+
+
+@dataclass(frozen=True, eq=False)
+class Predicted:
+    """Two properties from a network: its prediction of the target, and the error that it expects."""
+
+    inputs: Neighbourhood
+    network: Network
+
+    def __post_init__(self) -> None:
+        if self.network.layers[0].shape[1] != FEATURES * len(self.sources) + 1:
+            raise InputError("A network does not match its inputs. Train the model again.")
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """The fields that are read."""
+        return self.inputs.sources
+
+    @property
+    def shares(self) -> list[float]:
+        """How finely each property should be binned, relative to the other."""
+        return [40.0, 1.0]
+
+    def __call__(self, canvas: Canvas) -> Iterator[FloatArray]:
+        nx, ny, nz = canvas.shape
+        # An odd count keeps the workspace's rows from all falling on the same lines of the cache.
+        fields, columns = self.inputs(canvas), BATCH_CELLS // nz | 1
+        outputs = np.empty((2, nx * ny * nz), np.float32)
+
+        def predict(start: int, stop: int) -> None:
+            workspace = self.network.workspace(columns * nz)
+            for first in range(start * columns, stop * columns, columns):
+                x, y = np.divmod(np.arange(first, min(first + columns, nx * ny)), ny)
+                self.inputs.fill(fields, x, y, workspace[0])
+                outputs[:, first * nz : (first + len(x)) * nz] = self.network.run(workspace)[
+                    :, : len(x) * nz
+                ]
+
+        over_range(predict, -(-nx * ny // columns))
+        fields.clear()
+        yield from outputs.reshape(2, nx, ny, nz)
 
 
 @dataclass(frozen=True, eq=False)
 class BiasStep:
-    """Bin the properties, draw with noise that is white or has a `correlation`, and finish.
+    """Bin the properties, draw with noise that is white or has a `correlation`, and apply the final transfer.
 
-    `errors` is the rms monopole error at each iteration of the kernel, if there is one, and last after the finish.
+    `errors` is the rms monopole error at each iteration of the kernel, if there is one, and last after the transfer.
     """
 
     target: str
     properties: Convolved | Predicted
     conditional: Conditional
-    correlation: CompactFilter | None
-    finish: Finish
+    final_transfer: FinalTransfer
     errors: FloatArray
     cells_per_filled_bin: float
+    correlation: CompactFilter | None = None
 
     def __post_init__(self) -> None:
         if len(self.properties.shares) != len(self.conditional.edges):
-            raise InputError(f"The properties of {self.target} do not match its bins. Train the model again.")
+            raise InputError(
+                f"The properties of {self.target} do not match its bins. Train the model again."
+            )
 
     def paint(self, canvas: Canvas) -> FloatArray:
         """One realisation of the target."""
         index = bin_index(self.properties(canvas), self.conditional.edges, canvas.shape)
         drawn = self.conditional.draw(index, canvas.noise(self.target, self.correlation))
         del index
-        return self.finish(drawn)
+        return self.final_transfer(drawn)

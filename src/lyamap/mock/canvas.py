@@ -44,22 +44,38 @@ class Canvas:
         whole = tuple(slice(0, cells) for cells in grid.box.shape)
 
         def columns(x: IntArray, y: IntArray) -> dict[str, FloatArray]:
-            return {name: grid[name] if grid.box.periodic else grid[name][x[:, None], y] for name in names}
+            return {
+                name: grid[name] if grid.box.periodic else grid[name][x[:, None], y]
+                for name in names
+            }
 
         return cls.tile(columns, grid.box, grid, whole, (0, 0, 0), seed)
 
     @classmethod
     def tile(
-        cls, columns: Callable[[IntArray, IntArray], dict[str, FloatArray]], box: Box, like: Grid, core: Spans,
-        halos: tuple[int, ...], seed: int,
-    ) -> "Canvas":  # fmt: skip
+        cls,
+        columns: Callable[[IntArray, IntArray], dict[str, FloatArray]],
+        box: Box,
+        like: Grid,
+        core: Spans,
+        halos: tuple[int, ...],
+        seed: int,
+    ) -> "Canvas":
         """The part of a box's canvas about the `core` cells. `columns(x, y)` reads the fields at those indices."""
         places, indices, inner = [], [], []
         for cells, span, halo in zip(box.shape, core, halos, strict=True):
             total, width = padded_cells(cells, box.periodic), span.stop - span.start
             before = halo or (0 if box.periodic else REACH)
-            at = span.start - before + np.arange(next_fast_len(width + 2 * halo, real=True) if halo else total)
-            places.append(at % cells if box.periodic else np.minimum(at % (2 * cells), (-1 - at) % (2 * cells)))
+            at = (
+                span.start
+                - before
+                + np.arange(next_fast_len(width + 2 * halo, real=True) if halo else total)
+            )
+            places.append(
+                at % cells
+                if box.periodic
+                else np.minimum(at % (2 * cells), (-1 - at) % (2 * cells))
+            )
             indices.append(at % total)
             inner.append(slice(before, before + width))
         fields = columns(places[0], places[1])

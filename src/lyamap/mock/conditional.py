@@ -33,14 +33,23 @@ def rank_edges(sample: FloatArray, bins: int) -> FloatArray:
     return np.unique(ordered[(ranks * len(ordered)).astype(int)])
 
 
-def bin_index(properties: Iterable[FloatArray], edges: Iterable[FloatArray], shape: tuple[int, ...]) -> IntArray:
+def bin_index(
+    properties: Iterable[FloatArray], edges: Iterable[FloatArray], shape: tuple[int, ...]
+) -> IntArray:
     """Each cell's flat bin number. Properties are taken one at a time, so a generator need hold only one."""
     index = np.zeros(shape, np.int32)
     remaining = iter(edges)
     for values in properties:
         inner, values = next(remaining), np.ascontiguousarray(values, np.float32).ravel()
         below = np.searchsorted(inner, _bucket_floors()).astype(np.uint32)
-        over_range(_add_property, index.size, below, np.append(inner, np.float32(np.inf)), values, index.ravel())
+        over_range(
+            _add_property,
+            index.size,
+            below,
+            np.append(inner, np.float32(np.inf)),
+            values,
+            index.ravel(),
+        )
         del values
     return index
 
@@ -81,15 +90,25 @@ class Conditional:
 
     def __post_init__(self) -> None:
         shape = (math.prod(len(inner) + 1 for inner in self.edges),)
-        whole = self.first.shape == self.count.shape == shape and self.first.dtype == self.count.dtype == np.int32
-        if not (whole and self.first.min() >= 0 and self.count.min() > 0 and self._end() <= len(self.values)):
+        whole = (
+            self.first.shape == self.count.shape == shape
+            and self.first.dtype == self.count.dtype == np.int32
+        )
+        if not (
+            whole
+            and self.first.min() >= 0
+            and self.count.min() > 0
+            and self._end() <= len(self.values)
+        ):
             raise InputError("A bias table's bins do not match its values. Train the model again.")
 
     def _end(self) -> int:
         return int((self.first.astype(np.int64) + self.count).max())
 
     @classmethod
-    def measure(cls, edges: Sequence[FloatArray], index: IntArray, values: FloatArray) -> "Conditional":
+    def measure(
+        cls, edges: Sequence[FloatArray], index: IntArray, values: FloatArray
+    ) -> "Conditional":
         """The table for cells in order of rising `values`, whose bins are `index`."""
         sizes = [len(inner) + 1 for inner in edges]
         bins = np.arange(math.prod(sizes))
@@ -97,8 +116,13 @@ class Conditional:
         for properties in reversed(range(len(sizes))):
             if not np.any(empty := count == 0):
                 break
-            merged, thinned = math.prod(sizes[properties:]), slice(None, None, max(1, len(values) // 100_000))
-            coarse_first, coarse_count, coarse = _group(index[thinned] // merged, values[thinned], len(bins) // merged)
+            merged, thinned = (
+                math.prod(sizes[properties:]),
+                slice(None, None, max(1, len(values) // 100_000)),
+            )
+            coarse_first, coarse_count, coarse = _group(
+                index[thinned] // merged, values[thinned], len(bins) // merged
+            )
             first[empty] = len(kept) + coarse_first[bins[empty] // merged]
             count[empty] = coarse_count[bins[empty] // merged]
             kept = np.concatenate([kept, coarse])
@@ -107,14 +131,23 @@ class Conditional:
     def draw(self, index: IntArray, normal: FloatArray) -> FloatArray:
         """Replace each standard normal value by the same quantile of its cell's distribution."""
         over_range(
-            _draw, index.size, self.first, self.count, self.values, _normal_ranks(), index.ravel(), normal.ravel()
+            _draw,
+            index.size,
+            self.first,
+            self.count,
+            self.values,
+            _normal_ranks(),
+            index.ravel(),
+            normal.ravel(),
         )
         return normal
 
     def means(self, values: FloatArray) -> FloatArray:
         """Each bin's mean of `values`, which stand for the table's own on some other scale."""
         total = np.append(0, np.cumsum(values, dtype=float))
-        return ((total[self.first + self.count] - total[self.first]) / self.count).astype(np.float32)
+        return ((total[self.first + self.count] - total[self.first]) / self.count).astype(
+            np.float32
+        )
 
 
 @compiled
@@ -128,7 +161,12 @@ def _group(index: IntArray, values: FloatArray, bins: int) -> tuple[IntArray, In
     for cell in range(len(index)):
         grouped[cursor[index[cell]]] = values[cell]
         cursor[index[cell]] += 1
-    first, count, kept, end = np.empty(bins, np.int32), np.empty(bins, np.int32), np.empty_like(values), 0
+    first, count, kept, end = (
+        np.empty(bins, np.int32),
+        np.empty(bins, np.int32),
+        np.empty_like(values),
+        0,
+    )
     for b in range(bins):
         first[b], count[b] = end, min(cells[b], KEPT_VALUES)
         for n in range(count[b]):
@@ -139,14 +177,22 @@ def _group(index: IntArray, values: FloatArray, bins: int) -> tuple[IntArray, In
 
 @functools.cache
 def _normal_ranks() -> FloatArray:
-    return ndtr(((np.arange(NORMAL_STEPS) + 0.5) / NORMAL_STEPS * 2 - 1) * NORMAL_RANGE).astype(np.float32)
+    return ndtr(((np.arange(NORMAL_STEPS) + 0.5) / NORMAL_STEPS * 2 - 1) * NORMAL_RANGE).astype(
+        np.float32
+    )
 
 
 @compiled
 def _draw(
-    start: int, stop: int, first: IntArray, count: IntArray, values: FloatArray, ranks: FloatArray, index: IntArray,
+    start: int,
+    stop: int,
+    first: IntArray,
+    count: IntArray,
+    values: FloatArray,
+    ranks: FloatArray,
+    index: IntArray,
     field: FloatArray,
-) -> None:  # fmt: skip
+) -> None:
     for cell in range(start, stop):
         entry = int((field[cell] + NORMAL_RANGE) * (NORMAL_STEPS / (2 * NORMAL_RANGE)))
         rank, size = ranks[min(max(entry, 0), NORMAL_STEPS - 1)], count[index[cell]]

@@ -13,7 +13,6 @@ from scipy import fft
 from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
-from lyamap.core.linear_theory import growth_rate
 from lyamap.numerics import fourier
 
 COARSE_CELL, SMOOTHING = 1.5, 2.0  # Mpc/h
@@ -56,17 +55,23 @@ def velocity_scale(grid: Grid) -> VelocityScale:
     """Regress the smoothed line-of-sight velocity gradient on the one that the density predicts."""
     factors = [max(1, round(COARSE_CELL / side)) for side in grid.box.cell_size]
     corner = tuple(slice(MOST_CELLS * factor) for factor in factors)
-    density, velocity = (_coarse(grid[name][corner], factors) for name in ("dm_density", "dm_velocity_z"))
+    density, velocity = (
+        _coarse(grid[name][corner], factors) for name in ("dm_density", "dm_velocity_z")
+    )
     if min(density.shape) < 4 or np.ptp(density) == 0:
         return VelocityScale(1.0, math.inf)
     cell = np.multiply(grid.box.cell_size, factors)
     whole = np.equal(np.multiply(density.shape, factors), grid.box.shape)
-    periodic = [grid.box.periodic and whole[axis] and _joins_up(velocity, axis) for axis in range(3)]
+    periodic = [
+        grid.box.periodic and whole[axis] and _joins_up(velocity, axis) for axis in range(3)
+    ]
 
     # Bernardeau's (1992) relation between density and convergence holds well beyond linear theory.
     convergence = density ** np.float32(2 / 3)
     convergence *= 1.5 / convergence.mean() * density.mean() ** (2 / 3)
-    rate = growth_rate(grid.cosmology, grid.redshift) / grid.cosmology.length_per_velocity(grid.redshift)
+    rate = grid.cosmology.growth_rate(grid.redshift) / grid.cosmology.length_per_velocity(
+        grid.redshift
+    )
     predicted = rate * _velocity_along_z(convergence, cell, periodic)
     x, y = (_smooth_gradient(one, cell, periodic) for one in (predicted, velocity))
     if x.std() < FAINTEST * rate * cell[2] * convergence.std():
@@ -82,7 +87,9 @@ def velocity_scale(grid: Grid) -> VelocityScale:
 def _joins_up(field: FloatArray, axis: int) -> bool:
     """Whether opposite faces are as alike as neighbouring planes, unlike those of a cut-out."""
     planes = np.moveaxis(field, axis, 0)
-    return bool(np.mean((planes[0] - planes[-1]) ** 2) <= 2 * np.mean((planes[1:] - planes[:-1]) ** 2))
+    return bool(
+        np.mean((planes[0] - planes[-1]) ** 2) <= 2 * np.mean((planes[1:] - planes[:-1]) ** 2)
+    )
 
 
 def _coarse(field: FloatArray, factors: list[int]) -> FloatArray:
@@ -91,16 +98,28 @@ def _coarse(field: FloatArray, factors: list[int]) -> FloatArray:
     return blocks.sum(axis=1).sum(axis=2).sum(axis=3) / np.float32(a * b * c)
 
 
-def _velocity_along_z(convergence: FloatArray, cell: FloatArray, periodic: list[bool]) -> FloatArray:
+def _velocity_along_z(
+    convergence: FloatArray, cell: FloatArray, periodic: list[bool]
+) -> FloatArray:
     """The curl-free flow with this convergence. Beyond an open face, its mirror image fades away."""
     nx, ny, nz = convergence.shape
-    widths = [(0, 0 if wraps else cells) for cells, wraps in zip(convergence.shape, periodic, strict=True)]
+    widths = [
+        (0, 0 if wraps else cells) for cells, wraps in zip(convergence.shape, periodic, strict=True)
+    ]
     padded = np.pad(convergence - convergence.mean(), widths, "symmetric")
-    for index, (_, added), side in zip(np.ix_(*map(np.arange, padded.shape)), widths, cell, strict=True):
+    for index, (_, added), side in zip(
+        np.ix_(*map(np.arange, padded.shape)), widths, cell, strict=True
+    ):
         beyond = np.minimum(index - (index.size - added - 1), index.size - index).clip(0)
         padded *= np.exp(-beyond * side / FADE).astype(np.float32)
-    cycles = (fft.fftfreq(padded.shape[0]), fft.fftfreq(padded.shape[1]), fft.rfftfreq(padded.shape[2]))
-    x, y, z = np.ix_(*((2 * np.pi * f / side).astype(np.float32) for f, side in zip(cycles, cell, strict=True)))
+    cycles = (
+        fft.fftfreq(padded.shape[0]),
+        fft.fftfreq(padded.shape[1]),
+        fft.rfftfreq(padded.shape[2]),
+    )
+    x, y, z = np.ix_(
+        *((2 * np.pi * f / side).astype(np.float32) for f, side in zip(cycles, cell, strict=True))
+    )
     modes = fourier.forward(padded) * (1j * z / np.maximum(x**2 + y**2 + z**2, 1e-20))
     return fourier.inverse(modes, padded.shape)[:nx, :ny, :nz]
 

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from lyamap.core import progress
-from lyamap.core.box import Box, by
+from lyamap.core.box import Box, dimensions
 from lyamap.core.cosmology import FIDUCIAL, Cosmology
 from lyamap.core.errors import InputError, LyamapWarning
-from lyamap.core.fields import DENSITY, quantity
+from lyamap.core.fields import DENSITY, standard_kind
 from lyamap.core.grid import REDSHIFT_TOLERANCE, Grid, require_fields
 from lyamap.core.linear_theory import SIGMA_8, TILT
 from lyamap.core.machine import require_memory
 from lyamap.mock.bias import BiasStep
 from lyamap.mock.canvas import VELOCITY, Canvas, padded_cells
 from lyamap.mock.continuity import require_continuity
-from lyamap.mock.dark_matter import DarkMatter, require_dark_matter
+from lyamap.mock.dark_matter import DarkMatterCheck, require_dark_matter
 from lyamap.mock.fgpa import FgpaStep
 from lyamap.mock.recipes import DM, HI
 from lyamap.mock.redshift_space import ShiftStep
@@ -33,7 +33,7 @@ COSMOLOGY_TOLERANCE = 0.1
 BYTES_PER_CELL = 56
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """How gas and flux follow dark matter, at one `cell_size` (Mpc/h) and `redshift`.
 
@@ -43,7 +43,7 @@ class Model:
     it needs.
     """
 
-    steps: tuple[Step, ...] = field(repr=False)
+    steps: tuple[Step, ...]
     needs: tuple[str, ...]
     cell_size: tuple[float, ...]
     fitted_error: float
@@ -53,7 +53,19 @@ class Model:
     cosmology: Cosmology
     attributes: Mapping[str, Any] = field(default_factory=dict)
     source: str = "The model"
-    dark_matter: DarkMatter | None = field(default=None, repr=False)
+    dark_matter: DarkMatterCheck | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.cell_size) != 3 or min(self.cell_size) <= 0 or not (self.steps and self.needs):
+            raise InputError(
+                "The model lacks its steps, inputs or cell size. Train the model again."
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"<Model for cells of {_sides(self.cell_size)} Mpc/h at z = {self.redshift:.4g}: "
+            f"{', '.join(step.target for step in self.steps)}>"
+        )
 
     @property
     def solver_settings(self) -> dict[str, Any]:
@@ -67,7 +79,9 @@ class Model:
         """
         seed = settle_seed(seed)
         self.require_suitable(grid, grid.box, any_dark_matter)
-        size = BYTES_PER_CELL * math.prod(padded_cells(cells, grid.box.periodic) for cells in grid.box.shape)
+        size = BYTES_PER_CELL * math.prod(
+            padded_cells(cells, grid.box.periodic) for cells in grid.box.shape
+        )
         require_memory(f"Painting {grid.source}", size, "Use paint_file, which works in tiles.")
         return self.painted(Canvas.of(grid, self.needs, seed), grid.box, grid)
 
@@ -80,12 +94,12 @@ class Model:
         if any(abs(theirs / ours - 1) > COSMOLOGY_TOLERANCE for _, theirs, ours in differences):
             raise InputError(
                 f"{_other_cosmology(grid, differences)}\nTrain a model on a simulation of this "
-                "cosmology. --any-dark-matter paints it regardless."
+                "cosmology. `any_dark_matter=True` paints it regardless."
             )
         if VELOCITY in self.needs and DM in self.needs and not require_continuity(grid).is_precise:
             _warn(f"{grid.source} is too small for its velocities' scale to be checked to 20%.")
         try:
-            require_dark_matter(self, grid)
+            require_dark_matter(self.dark_matter, grid)
         except InputError as error:
             if not differences:
                 raise
@@ -100,16 +114,18 @@ class Model:
             progress.report("Painting", done / len(self.steps))
             canvas.fields[step.target] = step.paint(canvas)
         progress.report("Painting", 1)
+        stored = self.attributes.get("settings")
+        settings = stored if isinstance(stored, Mapping) else {}
         attributes = {
             "seed": canvas.seed,
-            "settings": {"model": {**self.attributes.get("settings", {}), "seed": self.attributes.get("seed")}},
+            "settings": {"model": {**settings, "seed": self.attributes.get("seed")}},
             "trained_on": " ".join(self.references),
             **{name: value for name, value in self.attributes.items() if name == "limits"},
         }
         painted = {step.target: canvas.fields[step.target][canvas.inner] for step in self.steps}
         canvas.fields.clear()
         canvas.derived.clear()
-        return Grid(box, painted, like.redshift, like.cosmology, attributes, "The mock")
+        return Grid.made_from(like, box, painted, attributes, "The mock")
 
 
 def _cosmology_differences(model: Model, grid: Grid) -> list[tuple[str, float, float]]:
@@ -143,7 +159,12 @@ def recorded_setting(grid: Grid, name: str) -> float | None:
 
 
 def require_like(
-    grid: Grid, box: Box, needs: Sequence[str], cell_size: tuple[float, ...], redshift: float, other: str
+    grid: Grid,
+    box: Box,
+    needs: Sequence[str],
+    cell_size: tuple[float, ...],
+    redshift: float,
+    other: str,
 ) -> None:
     """Refuse a grid, from `box`, that lacks a field, has other units, or differs from `other` in cells or redshift."""
     require_fields(grid.source, grid.fields, needs)
@@ -151,7 +172,7 @@ def require_like(
         cells = [max(1, round(side / cell)) for side, cell in zip(box.size, cell_size, strict=True)]
         raise InputError(
             f"{grid.source} has cells of {_sides(box.cell_size)} Mpc/h, but {other} on {_sides(cell_size)} Mpc/h.\n"
-            f"Make the grid with {by(cells)} cells, or train a model at this cell size."
+            f"Make the grid with {dimensions(cells)} cells, or train a model at this cell size."
         )
     if abs(grid.redshift - redshift) > REDSHIFT_TOLERANCE:
         raise InputError(
@@ -159,7 +180,9 @@ def require_like(
             f"Use a grid at redshift {redshift:g}, or train a model at this redshift."
         )
     # A few self-shielded cells can rule the mean of HI, so it may be in any unit.
-    means = {name: grid.mean(name) for name in needs if quantity(name) is DENSITY and name != HI}
+    means = {
+        name: grid.mean(name) for name in needs if standard_kind(name) is DENSITY and name != HI
+    }
     require_unit_mean(grid.source, means, grid.box.periodic)
 
 
@@ -167,9 +190,11 @@ def require_unit_mean(source: str, means: Mapping[str, float], periodic: bool) -
     """Refuse densities that are not in units of the mean. A box cut from a larger one may be some way from it."""
     limit = 1.1 if periodic else 5.0
     for name, mean in means.items():
-        if quantity(name) is DENSITY and not 1 / limit < mean < limit:
-            raise InputError(f"{source}: {name} has a mean of {mean:.4g}, not 1.\nDivide it by the cosmic mean.")
+        if standard_kind(name) is DENSITY and not 1 / limit < mean < limit:
+            raise InputError(
+                f"{source}: {name} has a mean of {mean:.4g}, not 1.\nDivide it by the cosmic mean."
+            )
 
 
 def _sides(cell_size: tuple[float, ...]) -> str:
-    return by(cell_size[:1] if len(set(cell_size)) == 1 else cell_size)
+    return dimensions(cell_size[:1] if len(set(cell_size)) == 1 else cell_size)

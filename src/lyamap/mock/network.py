@@ -1,18 +1,83 @@
-"""A small neural network that predicts a value and the size of its own error."""
+"""A small neural network that predicts a value and the size of its own error, and what it sees.
 
+Its features are nine numbers for each cell and its 3 x 3 x 3 neighbourhood. They do not change when
+the box is turned or mirrored about the line of sight, so the network need not learn that.
+"""
+
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from lyamap.core.arrays import FloatArray
+from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
 from lyamap.numerics.threads import compiled
 
+FEATURES = 9
 HIDDEN = (32, 16)
 STEPS, BATCH, LEARNING_RATE = 6000, 512, 0.01
 WHITENING_FLOOR = 0.02
 ERROR_WEIGHT = 0.3
+
+
+def fill_features(
+    fields: Sequence[FloatArray],
+    relative: Sequence[bool],
+    x: IntArray,
+    y: IntArray,
+    out: FloatArray,
+) -> None:
+    """Write the features of the columns at `x`, `y` into the first rows of `out`, which is (rows, cells).
+
+    A `relative` field is measured from the cell's own value, as a velocity must be: bulk flows change nothing.
+    """
+    for number, (field, from_centre) in enumerate(zip(fields, relative, strict=True)):
+        _features(
+            field, np.float32(from_centre), x, y, out[number * FEATURES : (number + 1) * FEATURES]
+        )
+
+
+@compiled
+def _features(
+    field: FloatArray, relative: np.float32, x: IntArray, y: IntArray, out: FloatArray
+) -> None:
+    nx, ny, nz = field.shape
+    own, ring = np.empty(nz + 2, np.float32), np.empty(nz + 2, np.float32)
+    quarter, half = np.float32(0.25), np.float32(0.5)
+    for column in range(len(x)):
+        i, j, cells = x[column], y[column], slice(column * nz, (column + 1) * nz)
+        left, right, down, up = (i - 1) % nx, (i + 1) % nx, (j - 1) % ny, (j + 1) % ny
+        centre, west, east, south, north = (
+            field[i, j],
+            field[left, j],
+            field[right, j],
+            field[i, down],
+            field[i, up],
+        )
+        a, b, c, d = field[left, down], field[left, up], field[right, down], field[right, up]
+        for k in range(nz):
+            own[k + 1] = centre[k]
+        for k in range(nz):
+            ring[k + 1] = quarter * (west[k] + east[k] + south[k] + north[k])
+        own[0], own[nz + 1], ring[0], ring[nz + 1] = own[nz], own[1], ring[nz], ring[1]
+        for step in range(3):
+            for row, line in ((out[step, cells], own[step:]), (out[3 + step, cells], ring[step:])):
+                for k in range(nz):
+                    row[k] = line[k] - relative * centre[k]
+        corners, gradient, shear = out[6, cells], out[7, cells], out[8, cells]
+        for k in range(nz):
+            corners[k] = quarter * (a[k] + b[k] + c[k] + d[k]) - relative * centre[k]
+        for k in range(nz):
+            along_x, along_y = east[k] - west[k], north[k] - south[k]
+            gradient[k] = math.sqrt(along_x * along_x + along_y * along_y)
+        for k in range(nz):
+            plus, cross = (
+                west[k] + east[k] - south[k] - north[k],
+                half * (a[k] + d[k] - b[k] - c[k]),
+            )
+            shear[k] = math.sqrt(plus * plus + cross * cross)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +92,10 @@ class Network:
 
     def workspace(self, cells: int) -> list[FloatArray]:
         """Room for each layer's input, with a last row of ones, and for the output."""
-        return [np.ones((rows, cells), np.float32) for rows in (*(layer.shape[1] for layer in self.layers), 2)]
+        return [
+            np.ones((rows, cells), np.float32)
+            for rows in (*(layer.shape[1] for layer in self.layers), 2)
+        ]
 
     def run(self, workspace: list[FloatArray]) -> FloatArray:
         """The prediction and its expected absolute error, for the features in `workspace[0][:-1]`."""
@@ -46,26 +114,39 @@ def _rectify(values: FloatArray) -> None:
 def fit_network(features: FloatArray, target: FloatArray, rng: np.random.Generator) -> Network:
     """Least squares by Adam, for `features` of shape (inputs, cells). The outputs are in units of the target's rms."""
     whitening = _whitening(features[:, :: max(1, len(target) // 50_000)])
-    examples = np.ascontiguousarray(features.T) @ whitening[:, :-1].T + whitening[:, -1]
+    boxes = np.ascontiguousarray(features.T) @ whitening[:, :-1].T + whitening[:, -1]
     target = (target - target.mean()) / (target.std() or 1)
     shapes = [(outputs, inputs + 1) for inputs, outputs in pairwise((len(features), *HIDDEN, 2))]
-    weights = np.concatenate([rng.normal(0, shape[1] ** -0.5, shape) for shape in shapes], axis=None, dtype=np.float32)
+    weights = np.concatenate(
+        [rng.normal(0, shape[1] ** -0.5, shape) for shape in shapes], axis=None, dtype=np.float32
+    )
     gradient, momentum, power = np.zeros((3, len(weights)), np.float32)
     network, slopes = Network(_split(weights, shapes)), _split(gradient, shapes)
     workspace = network.workspace(BATCH)
     for step in range(STEPS):
         batch = rng.integers(len(target), size=BATCH)
-        workspace[0][:-1] = examples.take(batch, axis=0).T
+        workspace[0][:-1] = boxes.take(batch, axis=0).T
         _backpropagate(network, workspace, target[batch], slopes)
         momentum += 0.1 * (gradient - momentum)
         power += 0.01 * (gradient**2 - power)
-        weights -= LEARNING_RATE * min(1, (step + 1) / 100) * (1 - step / STEPS) * momentum / (np.sqrt(power) + 1e-6)
-    first = network.layers[0] @ np.vstack([whitening, np.eye(len(features) + 1, dtype=np.float32)[-1]])
+        weights -= (
+            LEARNING_RATE
+            * min(1, (step + 1) / 100)
+            * (1 - step / STEPS)
+            * momentum
+            / (np.sqrt(power) + 1e-6)
+        )
+    first = network.layers[0] @ np.vstack(
+        [whitening, np.eye(len(features) + 1, dtype=np.float32)[-1]]
+    )
     return Network((first, *network.layers[1:]))
 
 
 def _backpropagate(
-    network: Network, workspace: list[FloatArray], target: FloatArray, slopes: tuple[FloatArray, ...]
+    network: Network,
+    workspace: list[FloatArray],
+    target: FloatArray,
+    slopes: tuple[FloatArray, ...],
 ) -> None:
     """Fill `slopes` with the gradient of half the squared error. The second output's target is the first's error."""
     error = network.run(workspace)

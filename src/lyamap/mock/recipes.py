@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lyamap.core.errors import InputError, choose
+from lyamap.mock.bias import INVARIANTS
 from lyamap.mock.canvas import VELOCITY
-from lyamap.mock.properties import INVARIANTS
 
 DM, HII, HI, TEMPERATURE = "dm_density", "hii_density", "hi_density", "temperature"
 FLUX_FIELDS = {"redshift": "flux_redshift", "real": "flux_real"}
@@ -33,10 +33,21 @@ class Recipe:
     from_true_inputs: bool = False
 
 
-def hydro_bam(space: str, gas: str, temperature: bool, properties: Mapping[str, Sequence[str]]) -> list[Recipe]:
+def hydro_bam(
+    space: str, gas: str, temperature: bool, properties: Mapping[str, Sequence[str]]
+) -> list[Recipe]:
     """The paper's hierarchy. `properties` replaces, for any step, those that follow its convolved field."""
-    flux = {"painted": (HII, HI, DM), "reference": (HII, HI), "none": (DM, "hessian_1", "hessian_2")}[gas]
-    defaults = {"hii": (DM, "hessian_1", "hessian_2"), "hi": (HII, DM), "temperature": (HII, HI, DM), "flux": flux}
+    flux = {
+        "painted": (HII, HI, DM),
+        "reference": (HII, HI),
+        "none": (DM, "hessian_1", "hessian_2"),
+    }[gas]
+    defaults = {
+        "hii": (DM, "hessian_1", "hessian_2"),
+        "hi": (HII, DM),
+        "temperature": (HII, HI, DM),
+        "flux": flux,
+    }
     earlier = {
         "hii": (DM,),
         "hi": (DM, HII),
@@ -44,11 +55,16 @@ def hydro_bam(space: str, gas: str, temperature: bool, properties: Mapping[str, 
         "flux": (DM,) if gas == "none" else (DM, HII, HI),
     }
     steps = _steps(gas, temperature)
-    chosen = {choose("step in this model named", step, steps): names for step, names in properties.items()}
+    chosen = {
+        choose("step in this model named", step, steps): names for step, names in properties.items()
+    }
     recipes = []
     for step in steps:
         first, *rest = defaults[step]
-        rest = [choose(f"{step} property", name, [*earlier[step], *INVARIANTS]) for name in chosen.get(step, rest)]
+        rest = [
+            choose(f"{step} property", name, [*earlier[step], *INVARIANTS])
+            for name in chosen.get(step, rest)
+        ]
         if len(set(rest)) < len(rest):
             raise InputError(f"The {step} properties are {', '.join(rest)}. Name each only once.")
         fields = (first, *(name for name in rest if name not in INVARIANTS))
@@ -72,7 +88,10 @@ def neural_bam(space: str, gas: str, temperature: bool, cell: float) -> list[Rec
     surroundings = SURROUNDINGS if cell < COARSE_CELL else ((DM, 0.0), (VELOCITY, 0.0))
     tracers = (DM,) if gas == "none" else (HI, DM)
     if space == "redshift":
-        flux = (*((name, 0.0) for name in tracers), *(((DM, 1.2), (DM, 3.0)) if gas == "none" else ()))
+        flux = (
+            *((name, 0.0) for name in tracers),
+            *(((DM, 1.2), (DM, 3.0)) if gas == "none" else ()),
+        )
     else:
         flux = surroundings if gas == "none" else ((HI, 0.0), (DM, 0.0), (VELOCITY, 0.0))
     inputs = {
@@ -95,4 +114,8 @@ def neural_bam(space: str, gas: str, temperature: bool, cell: float) -> list[Rec
 
 
 def _steps(gas: str, temperature: bool) -> list[str]:
-    return [*(["hii", "hi"] if gas == "painted" else []), *(["temperature"] if temperature else []), "flux"]
+    return [
+        *(["hii", "hi"] if gas == "painted" else []),
+        *(["temperature"] if temperature else []),
+        "flux",
+    ]

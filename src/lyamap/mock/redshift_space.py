@@ -9,16 +9,21 @@ from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray
 from lyamap.mock.canvas import VELOCITY, Canvas
-from lyamap.mock.example import Example
-from lyamap.mock.scale import Scale, typical_value
+from lyamap.mock.training_box import Scale, TrainingBox, typical_value
 from lyamap.numerics.shift import shift_columns
 from lyamap.numerics.threads import by_planes
 
 FIT_CELLS = 60_000
-START, LOWEST, HIGHEST = (0.95, 12.0, 0.2), (0.3, 0.1, 0.0), (1.6, 150.0, 1.2)  # bias, dispersion, exponent
+START, LOWEST, HIGHEST = (
+    (0.95, 12.0, 0.2),
+    (0.3, 0.1, 0.0),
+    (1.6, 150.0, 1.2),
+)  # bias, dispersion, exponent
 
 
-def shifted(density: FloatArray, velocity: FloatArray, parameters: FloatArray, cells_per_velocity: float) -> FloatArray:
+def shifted(
+    density: FloatArray, velocity: FloatArray, parameters: FloatArray, cells_per_velocity: float
+) -> FloatArray:
     """Columns of density moved by b (v + scatter), with a scatter of A density^alpha km/s rms.
 
     The last axis of `parameters` holds b, A and alpha; any others give each cell its own.
@@ -39,7 +44,9 @@ class Shift:
     def __call__(self, canvas: Canvas, name: str) -> FloatArray:
         parameters = np.array([self.bias, self.dispersion, self.exponent])
         return by_planes(
-            lambda density, velocity: shifted(density, velocity, parameters, canvas.cells_per_velocity),
+            lambda density, velocity: shifted(
+                density, velocity, parameters, canvas.cells_per_velocity
+            ),
             canvas.fields[name],
             canvas.fields[VELOCITY],
         )
@@ -59,19 +66,23 @@ class ShiftStep:
 
 
 def sample_columns(
-    examples: Sequence[Example], fields: Sequence[NDArray[Any]], cells: int = FIT_CELLS
+    boxes: Sequence[TrainingBox], fields: Sequence[NDArray[Any]], cells: int = FIT_CELLS
 ) -> list[NDArray[Any]]:
-    """For each example, the same random columns of its field on every call."""
-    return [field[example.columns(cells // len(examples))] for example, field in zip(examples, fields, strict=True)]
+    """For each box, the same random columns of its field on every call."""
+    return [
+        field[box.columns(cells // len(boxes))] for box, field in zip(boxes, fields, strict=True)
+    ]
 
 
-def fit_shift(examples: Sequence[Example], name: str, target: str) -> Shift:
+def fit_shift(boxes: Sequence[TrainingBox], name: str, target: str) -> Shift:
     """The shift after which the named field best predicts the true `target`, cell by cell."""
     from scipy.optimize import least_squares
 
-    density = sample_columns(examples, [example.canvas.fields[name] for example in examples])
-    velocity = sample_columns(examples, [example.canvas.fields[VELOCITY] for example in examples])
-    truth = np.concatenate(sample_columns(examples, [example.truth.fields[target] for example in examples]), axis=None)
+    density = sample_columns(boxes, [box.canvas.fields[name] for box in boxes])
+    velocity = sample_columns(boxes, [box.canvas.fields[VELOCITY] for box in boxes])
+    truth = np.concatenate(
+        sample_columns(boxes, [box.truth.fields[target] for box in boxes]), axis=None
+    )
     truth, scale = Scale.of(target, truth)(truth[None, None]).ravel(), Scale.of(name, density[0])
     # The fit's start and bounds suit a density of order 1. HI over its mean may be far below that.
     pivot = typical_value(density[0])
@@ -83,14 +94,20 @@ def fit_shift(examples: Sequence[Example], name: str, target: str) -> Shift:
 
     def residuals(parameters: FloatArray) -> FloatArray:
         moved = [
-            shifted(columns, speeds, at_unit_density(parameters), example.canvas.cells_per_velocity)
-            for columns, speeds, example in zip(density, velocity, examples, strict=True)
+            shifted(columns, speeds, at_unit_density(parameters), box.canvas.cells_per_velocity)
+            for columns, speeds, box in zip(density, velocity, boxes, strict=True)
         ]
         x = scale(np.concatenate(moved, axis=None)[None, None]).ravel().astype(float)
         basis = np.polynomial.legendre.legvander(np.tanh((x - x.mean()) / (3 * x.std() + 1e-9)), 5)
         return truth - basis @ np.linalg.lstsq(basis.T @ basis, basis.T @ truth)[0]
 
     fit = least_squares(
-        residuals, START, bounds=(LOWEST, HIGHEST), x_scale=START, diff_step=1e-2, ftol=1e-3, max_nfev=20
+        residuals,
+        START,
+        bounds=(LOWEST, HIGHEST),
+        x_scale=START,
+        diff_step=1e-2,
+        ftol=1e-3,
+        max_nfev=20,
     )
     return Shift(*at_unit_density(fit.x).tolist())

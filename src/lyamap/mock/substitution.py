@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from lyamap.core.errors import InputError
-from lyamap.core.fields import FLUX, quantity
+from lyamap.core.fields import FLUX, standard_kind
 from lyamap.core.grid import Grid, require_same_redshift
 from lyamap.mock.canvas import VELOCITY
 from lyamap.mock.recipes import DM
-from lyamap.mock.scale import Scale
+from lyamap.mock.training_box import Scale
 from lyamap.stats.power import require_same_mesh
 
 DARK_FIELDS = (DM, VELOCITY)
@@ -25,10 +25,12 @@ def substituted(
     if len(dark_matter) != len(references):
         raise InputError(
             f"There are {len(references)} reference(s) and {len(dark_matter)} dark matter grid(s).\n"
-            "Give one --dark-matter for each reference, in the same order."
+            "Give one `dark_matter` for each reference, in the same order."
         )
     if DM not in needs:
-        raise InputError("This model would read no dark matter. Leave out --dark-matter, or --gas reference.")
+        raise InputError(
+            "This model would read no dark matter. Leave out `dark_matter`, or `gas=reference`."
+        )
     grids = []
     for reference, dark in zip(references, dark_matter, strict=True):
         require_same_mesh(dark, reference)
@@ -46,9 +48,11 @@ def _require_same_phases(dark: Grid, reference: Grid, tracer: str) -> None:
         Scale.of(name, values)(values.ravel()[cells]).ravel()
         for name, values in ((DM, dark[DM]), (tracer, reference[tracer]))
     )
-    correlation = np.corrcoef(first, second)[0, 1] if np.ptp(first) > 0 and np.ptp(second) > 0 else 0.0
-    if (-correlation if quantity(tracer) is FLUX else correlation) < LEAST_CORRELATION:
+    correlation = (
+        np.corrcoef(first, second)[0, 1] if np.ptp(first) > 0 and np.ptp(second) > 0 else 0.0
+    )
+    if (-correlation if standard_kind(tracer) is FLUX else correlation) < LEAST_CORRELATION:
         raise InputError(
             f"{dark.source} does not have the phases of {reference.source}: its correlation with {tracer} is "
-            f"{correlation:.2f}.\nMake it with `lyamap evolve --linear`, from that reference's own linear field."
+            f"{correlation:.2f}.\nMake it with evolve and `linear`, from that reference's own linear field."
         )

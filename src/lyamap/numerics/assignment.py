@@ -25,23 +25,39 @@ SCATTERED = 1 / 4  # of a side: a block that spans more than this along x will m
 
 
 def deposit(
-    mesh: FloatArray, box: Box, position: FloatArray, weights: FloatArray | None = None, window: str = "cic"
+    mesh: FloatArray,
+    box: Box,
+    position: FloatArray,
+    weights: FloatArray | None = None,
+    window: str = "cic",
 ) -> None:
     """Add each particle's weight, by default 1, to a float32 or float64 mesh of the box's shape.
 
     `position` is (particles, 3) in Mpc/h, and is wrapped periodically. `window` is "ngp", "cic" or "tsc".
     """
-    steps = tuple(range(WINDOWS[choose("assignment window", window, WINDOWS)]))  # a tuple's length is compiled in
+    steps = tuple(
+        range(WINDOWS[choose("assignment window", window, WINDOWS)])
+    )  # a tuple's length is compiled in
     if mesh.shape != box.shape or mesh.dtype.kind != "f" or not mesh.flags.c_contiguous:
-        raise InputError(f"The mesh is {mesh.dtype} {mesh.shape}. Give a C-ordered float array of {box.shape}.")
+        raise InputError(
+            f"The mesh is {mesh.dtype} {mesh.shape}. Give a C-ordered float array of {box.shape}."
+        )
     if position.shape[1:] != (3,) or (weights is not None and weights.shape != position.shape[:1]):
-        raise InputError(f"The positions have the shape {position.shape}. Give (particles, 3), and one weight each.")
+        raise InputError(
+            f"The positions have the shape {position.shape}. Give (particles, 3), and one weight each."
+        )
     flat = np.ascontiguousarray(position, np.result_type(position, np.float32)).reshape(-1)
-    weights = None if weights is None else np.ascontiguousarray(weights, np.result_type(weights, np.float32))
+    weights = (
+        None
+        if weights is None
+        else np.ascontiguousarray(weights, np.result_type(weights, np.float32))
+    )
     extent = np.empty((-(-len(position) // BLOCK), 2))
     over_range(_extent_along_x, len(extent), flat, extent)
     if not np.all(np.isfinite(extent)):
-        raise InputError("Some particle positions are NaN or infinite. Replace them with real values.")
+        raise InputError(
+            "Some particle positions are NaN or infinite. Replace them with real values."
+        )
     per_length = tuple(1 / side for side in box.cell_size)
     over_range(_deposit, len(mesh), mesh, flat, weights, per_length, extent * per_length[0], steps)
 
@@ -52,7 +68,9 @@ def mass_weighted(total: FloatArray, mass: FloatArray) -> FloatArray:
     With no mass anywhere the result is 0.
     """
     empty = mass <= 0
-    mean = np.divide(total, mass, out=np.zeros(total.shape, np.result_type(total, np.float32)), where=~empty)
+    mean = np.divide(
+        total, mass, out=np.zeros(total.shape, np.result_type(total, np.float32)), where=~empty
+    )
     cells = np.flatnonzero(empty)
     if 0 < len(cells) < mass.size:
         _fill_inwards(mean, np.maximum(mass, 0, dtype=mean.dtype), cells)
@@ -136,7 +154,15 @@ def _deposit(
         part = flat[3 * BLOCK * block : 3 * BLOCK * (block + 1)]
         size = len(part) // 3
         for axis in range(3):
-            locate(part[axis:], size, per_length[axis], mesh.shape[axis], order, first[axis], offset[axis])
+            locate(
+                part[axis:],
+                size,
+                per_length[axis],
+                mesh.shape[axis],
+                order,
+                first[axis],
+                offset[axis],
+            )
         if weights is not None:
             for n, weight in enumerate(weights[BLOCK * block : BLOCK * block + size]):
                 mass[n] = weight
@@ -145,12 +171,29 @@ def _deposit(
         for n in range(size):
             chosen[count] = n
             count += touches[n]
-        _add(start, stop, mesh, first, corner, offset, mass, chosen[:count], span > SCATTERED * nx, steps)
+        _add(
+            start,
+            stop,
+            mesh,
+            first,
+            corner,
+            offset,
+            mass,
+            chosen[:count],
+            span > SCATTERED * nx,
+            steps,
+        )
 
 
 @compiled
 def locate(
-    values: FloatArray, size: int, per_length: float, cells: int, order: int, first: IntArray, offset: FloatArray
+    values: FloatArray,
+    size: int,
+    per_length: float,
+    cells: int,
+    order: int,
+    first: IntArray,
+    offset: FloatArray,
 ) -> None:
     """From every third value: the first cell that a window of this order touches, and its offset from 0 to 1."""
     for n in range(size):
@@ -161,9 +204,15 @@ def locate(
 
 @compiled
 def _classify(
-    start: int, stop: int, shape: tuple[int, ...], order: int, first: IntArray, size: int, corner: IntArray,
+    start: int,
+    stop: int,
+    shape: tuple[int, ...],
+    order: int,
+    first: IntArray,
+    size: int,
+    corner: IntArray,
     touches: IntArray,
-) -> None:  # fmt: skip
+) -> None:
     """Whether each window touches these planes, and its first cell's flat index, or `SPLIT` if it wraps around."""
     (nx, ny, nz), x, y, z = shape, first[0], first[1], first[2]
     for n in range(size):
@@ -210,7 +259,10 @@ def _add(
                 if not start <= plane + a < stop:
                     continue
                 for b in range(order):
-                    row, part = cell + np.uint64((a * ny + b) * nz), weight * _share(u, a, order) * _share(v, b, order)
+                    row, part = (
+                        cell + np.uint64((a * ny + b) * nz),
+                        weight * _share(u, a, order) * _share(v, b, order),
+                    )
                     for c in range(order):
                         cells[row + np.uint64(c)] += part * _share(w, c, order)
             continue
@@ -218,9 +270,14 @@ def _add(
             x = _next(np.int64(plane), a, nx)
             if start <= x < stop:
                 for b in range(order):
-                    y, part = _next(np.int64(first[1, n]), b, ny), weight * _share(u, a, order) * _share(v, b, order)
+                    y, part = (
+                        _next(np.int64(first[1, n]), b, ny),
+                        weight * _share(u, a, order) * _share(v, b, order),
+                    )
                     for c in range(order):
-                        mesh[x, y, _next(np.int64(first[2, n]), c, nz)] += part * _share(w, c, order)
+                        mesh[x, y, _next(np.int64(first[2, n]), c, nz)] += part * _share(
+                            w, c, order
+                        )
 
 
 @compiled

@@ -13,9 +13,11 @@ def array_library(device: str) -> Namespace:
     """NumPy for "cpu", and CuPy, with the array API's names, for "cuda"."""
     if choose("device", device, DEVICES) == "cpu":
         return np
-    if not optional("cupy", "cuda", "--device cuda").cuda.is_available():
-        raise InputError("--device cuda needs an NVIDIA GPU, and CuPy finds none.\nLeave it out, or check the driver.")
-    return optional("array_api_compat.cupy", "cuda", "--device cuda")
+    if not optional("cupy", "cuda", "`device=cuda`").cuda.is_available():
+        raise InputError(
+            "`device=cuda` needs an NVIDIA GPU, and CuPy finds none.\nLeave it out, or check the driver."
+        )
+    return optional("array_api_compat.cupy", "cuda", "`device=cuda`")
 
 
 def to_host(values: Array) -> Array:

@@ -25,7 +25,9 @@ class CompactFilter:
 
     def __post_init__(self) -> None:
         if self.gain.shape != (len(self.gain),) * 3 or len(self.gain) < 2:
-            raise InputError(f"A filter's gain has the shape {self.gain.shape}, not a cube's. Train the model again.")
+            raise InputError(
+                f"A filter's gain has the shape {self.gain.shape}, not a cube's. Train the model again."
+            )
 
     @classmethod
     def of(cls, response: Callable[[FloatArray, FloatArray], FloatArray]) -> "CompactFilter":
@@ -43,7 +45,10 @@ class CompactFilter:
         """The gain at the modes of a periodic mesh."""
         lags = np.arange(self.reach + 1)
         to_stencil = np.linalg.inv(np.cos(np.outer(lags, lags) * np.pi / self.reach))
-        x, y, z = (np.cos(np.outer(2 * np.pi * np.arange(n // 2 + 1) / n, lags)) @ to_stencil for n in shape)
+        x, y, z = (
+            np.cos(np.outer(2 * np.pi * np.arange(n // 2 + 1) / n, lags)) @ to_stencil
+            for n in shape
+        )
         columns = y @ np.tensordot(x, self.gain, 1)
         return columns.astype(np.float32) @ z.T.astype(np.float32)
 
@@ -51,9 +56,9 @@ class CompactFilter:
         """This filter, scaled so that it keeps the variance of white noise."""
         shape = (2 * self.reach + 1,) * 3
         count = fourier.multiplicity(shape[0])
-        variance = np.einsum("ijk,i,j,k", self.on_octant(shape).astype(float) ** 2, count, count, count) / np.prod(
-            shape
-        )
+        variance = np.einsum(
+            "ijk,i,j,k", self.on_octant(shape).astype(float) ** 2, count, count, count
+        ) / np.prod(shape)
         return CompactFilter(self.gain / np.sqrt(variance))
 
     def __call__(self, field: FloatArray) -> FloatArray:
@@ -64,7 +69,9 @@ class CompactFilter:
 
     def from_modes(self, modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
         """Filter the periodic field with these modes, which are left as they are."""
-        return fourier.inverse(fourier.multiply(modes, self.on_octant(shape), np.empty_like(modes)), shape)
+        return fourier.inverse(
+            fourier.multiply(modes, self.on_octant(shape), np.empty_like(modes)), shape
+        )
 
 
 @functools.cache

@@ -34,7 +34,9 @@ def multiply(modes: ComplexArray, octant: FloatArray, out: ComplexArray) -> Comp
 
 
 @compiled
-def _multiply(start: int, stop: int, modes: ComplexArray, octant: FloatArray, out: ComplexArray) -> None:
+def _multiply(
+    start: int, stop: int, modes: ComplexArray, octant: FloatArray, out: ComplexArray
+) -> None:
     nx, ny, nz = modes.shape
     for i in range(start, stop):
         for j in range(ny):
@@ -46,12 +48,21 @@ def _multiply(start: int, stop: int, modes: ComplexArray, octant: FloatArray, ou
 def folded_product(a: ComplexArray, b: ComplexArray, scale: float) -> FloatArray:
     """`scale` Re(a b*) on the octant, averaged over the signs of k's components."""
     octant = np.zeros((a.shape[0] // 2 + 1, a.shape[1] // 2 + 1, a.shape[2]), np.float32)
-    over_range(_fold, len(octant), a.view(np.float32), b.view(np.float32), np.float32(np.sqrt(scale / 4)), octant)
+    over_range(
+        _fold,
+        len(octant),
+        a.view(np.float32),
+        b.view(np.float32),
+        np.float32(np.sqrt(scale / 4)),
+        octant,
+    )
     return octant
 
 
 @compiled
-def _fold(start: int, stop: int, a: FloatArray, b: FloatArray, factor: np.float32, octant: FloatArray) -> None:
+def _fold(
+    start: int, stop: int, a: FloatArray, b: FloatArray, factor: np.float32, octant: FloatArray
+) -> None:
     nx, ny, _ = a.shape
     for i in range(start, stop):
         for x in (i, -i % nx):

@@ -26,7 +26,11 @@ def settle_seed(seed: int | None) -> int:
 
 def stream_key(seed: int, label: str) -> int:
     """A 64-bit key for the stream of numbers that `label` names within a seed."""
-    return int(np.random.SeedSequence(seed, spawn_key=[zlib.crc32(label.encode())]).generate_state(1, np.uint64)[0])
+    return int(
+        np.random.SeedSequence(seed, spawn_key=[zlib.crc32(label.encode())]).generate_state(
+            1, np.uint64
+        )[0]
+    )
 
 
 @functools.cache
@@ -39,7 +43,10 @@ def normal_quantiles() -> FloatArray:
 
 def white_noise(key: int, indices: Sequence[IntArray]) -> FloatArray:
     """Independent standard normal values for the cells with these global indices along x, y and z."""
-    x, y, z = (np.asarray(index, np.uint64) << np.uint64(AXIS_BITS * (2 - axis)) for axis, index in enumerate(indices))
+    x, y, z = (
+        np.asarray(index, np.uint64) << np.uint64(AXIS_BITS * (2 - axis))
+        for axis, index in enumerate(indices)
+    )
     noise = np.empty((len(x), len(y), len(z)), np.float32)
     over_range(_fill_noise, len(x), np.uint64(key), x, y, z, normal_quantiles(), noise)
     return noise
@@ -47,7 +54,14 @@ def white_noise(key: int, indices: Sequence[IntArray]) -> FloatArray:
 
 @compiled
 def _fill_noise(
-    start: int, stop: int, key: np.uint64, x: IntArray, y: IntArray, z: IntArray, table: FloatArray, out: FloatArray
+    start: int,
+    stop: int,
+    key: np.uint64,
+    x: IntArray,
+    y: IntArray,
+    z: IntArray,
+    table: FloatArray,
+    out: FloatArray,
 ) -> None:
     """SplitMix64 (Steele, Lea & Flood 2014), read at the counter that packs a cell's three indices."""
     for i in range(start, stop):

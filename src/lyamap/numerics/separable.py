@@ -1,8 +1,9 @@
 """Linear operators that act on each axis of a 3D array in turn, written on the array API."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -31,52 +32,78 @@ class Separable:
     def __init__(self, bands: Sequence[Band], xp: Namespace = np, dtype: str = "float32") -> None:
         self.xp = xp
         self.blocks = [
-            [(span, xp.asarray(block.astype(dtype))) for span, block in _dense_blocks(band, rows)]
+            [
+                (own, span, xp.asarray(block.astype(dtype)))
+                for own, span, block in _dense_blocks(band, rows)
+            ]
             for band, rows in zip(bands, BLOCK_ROWS if xp is np else DEVICE_ROWS, strict=True)
         ]
         self.shape = tuple(len(band.columns) for band in bands)
-        self._starts = [0, *accumulate(block.shape[0] for _, block in self.blocks[0])]
+        self._local = threading.local()
 
-    def __call__(self, values: Array) -> Array:
-        sheets, out = self.xp.reshape(values, (values.shape[0], -1)), self.xp.empty(self.shape, dtype=values.dtype)
+    def __call__(self, values: Array, out: Array | None = None) -> Array:
+        """Apply the operator, into `out` if that is given."""
+        sheets = self.xp.reshape(values, (values.shape[0], -1))
+        out = self.xp.empty(self.shape, dtype=values.dtype) if out is None else out
 
         def fill(number: int) -> None:
-            span, block = self.blocks[0][number]
-            out[self._starts[number] : self._starts[number + 1], ...] = self._slab(
-                block @ sheets[span, :], values.shape[1:]
-            )
+            rows, span, block = self.blocks[0][number]
+            count = block.shape[0]
+            planes, columns, result = self._workspace(count, values)
+            self._product(block, sheets[span, :], planes, ...)
+            planes = self.xp.reshape(planes, (count, *values.shape[1:]))
+            for own, span, block in self.blocks[1]:
+                self._product(block, planes[:, span, :], columns, (slice(None), own, slice(None)))
+            columns = self.xp.reshape(columns, (-1, values.shape[2]))
+            for own, span, block in self.blocks[2]:
+                self._product(columns[:, span], block.T, result, (slice(None), own))
+            out[rows, ...] = self.xp.reshape(result, (count, *self.shape[1:]))
 
         list((in_threads if self.xp is np else map)(fill, range(len(self.blocks[0]))))
         return out
 
-    def _slab(self, sheets: Array, face: tuple[int, int]) -> Array:
-        """The operators along y and z, on a few planes of x, which stay in the cache."""
-        xp = self.xp
-        planes = xp.reshape(sheets, (-1, *face))
-        planes = xp.concat([block @ planes[:, span, :] for span, block in self.blocks[1]], axis=1)
-        rows = xp.reshape(planes, (-1, face[1]))
-        rows = xp.concat([rows[:, span] @ block.T for span, block in self.blocks[2]], axis=1)
-        return xp.reshape(rows, (*planes.shape[:2], -1))
+    def _workspace(self, planes: int, values: Array) -> list[Array]:
+        """This thread's room for a few planes after each axis's operator, kept from call to call."""
+        kept: dict[Any, list[Array]] = vars(self._local)
+        key = (planes, values.shape, str(values.dtype))
+        if key not in kept:
+            (_, ny, nz), (_, rows, columns) = values.shape, self.shape
+            shapes = (planes, ny * nz), (planes, rows, nz), (planes * rows, columns)
+            kept[key] = [self.xp.empty(shape, dtype=values.dtype) for shape in shapes]
+        return kept[key]
+
+    def _product(self, first: Array, second: Array, out: Array, index: Any) -> None:
+        """The array API has no way to multiply into an array, but NumPy has."""
+        if self.xp is np:
+            np.matmul(first, second, out=out[index])
+        else:
+            out[index] = first @ second
 
 
-def _dense_blocks(band: Band, height: int) -> list[tuple[slice, FloatArray]]:
-    """For each run of rows, the columns that it touches and its matrix on them."""
-    blocks: list[tuple[slice, FloatArray]] = []
+def _dense_blocks(band: Band, height: int) -> list[tuple[slice, slice, FloatArray]]:
+    """Each run of rows, with the columns that it touches and its matrix on them."""
+    blocks: list[tuple[slice, slice, FloatArray]] = []
     for rows in np.array_split(np.arange(len(band.columns)), max(1, len(band.columns) // height)):
         columns = band.columns[rows]
         span = slice(int(columns.min()), int(columns.max()) + 1)
         block = np.zeros((len(rows), span.stop - span.start))
         np.add.at(block, (np.arange(len(rows))[:, None], columns - span.start), band.weights[rows])
-        blocks.append((span, block))
+        blocks.append((slice(int(rows[0]), int(rows[-1]) + 1), span, block))
     return blocks
 
 
-def window_band(at: FloatArray, cells: int, window: Callable[[FloatArray], FloatArray], reach: float) -> Band:
+def window_band(
+    at: FloatArray, cells: int, window: Callable[[FloatArray], FloatArray], reach: float
+) -> Band:
     """Weighted means about the positions `at`, in cells from the first centre, of an axis mirrored at both ends."""
-    neighbours = np.rint(at).astype(int)[:, None] + np.arange(-int(reach + 0.5), int(reach + 0.5) + 1)
+    neighbours = np.rint(at).astype(int)[:, None] + np.arange(
+        -int(reach + 0.5), int(reach + 0.5) + 1
+    )
     weights = window(neighbours - at[:, None])
     folded = neighbours % (2 * cells)
-    return Band(np.minimum(folded, 2 * cells - 1 - folded), weights / weights.sum(axis=1, keepdims=True))
+    return Band(
+        np.minimum(folded, 2 * cells - 1 - folded), weights / weights.sum(axis=1, keepdims=True)
+    )
 
 
 def gaussian_smoothing(
@@ -85,10 +112,19 @@ def gaussian_smoothing(
     """Gaussian smoothing by `sigma` Mpc/h, for all axes or each, between mirrored faces. It is symmetric."""
 
     def band(cells: int, width: float) -> Band:
-        return window_band(np.arange(cells, dtype=float), cells, lambda d: np.exp(-0.5 * (d / width) ** 2), 4 * width)
+        return window_band(
+            np.arange(cells, dtype=float),
+            cells,
+            lambda d: np.exp(-0.5 * (d / width) ** 2),
+            4 * width,
+        )
 
-    widths = np.clip(np.divide(sigma, box.cell_size), 1e-3, 2 * np.array(box.shape))  # wider is flat already
-    return Separable([band(cells, width) for cells, width in zip(box.shape, widths, strict=True)], xp, dtype)
+    widths = np.clip(
+        np.divide(sigma, box.cell_size), 1e-3, 2 * np.array(box.shape)
+    )  # wider is flat already
+    return Separable(
+        [band(cells, width) for cells, width in zip(box.shape, widths, strict=True)], xp, dtype
+    )
 
 
 def resampling(source: Box, target: Box, xp: Namespace = np) -> Separable:
@@ -97,6 +133,8 @@ def resampling(source: Box, target: Box, xp: Namespace = np) -> Separable:
     def band(axis: int) -> Band:
         width = max(1.0, target.cell_size[axis] / source.cell_size[axis])
         at = (target.centres(axis) - source.origin[axis]) / source.cell_size[axis] - 0.5
-        return window_band(at, source.shape[axis], lambda d: np.clip((width + 1) / 2 - abs(d), 0, 1), width / 2 + 1)
+        return window_band(
+            at, source.shape[axis], lambda d: np.clip((width + 1) / 2 - abs(d), 0, 1), width / 2 + 1
+        )
 
     return Separable([band(axis) for axis in range(3)], xp)

@@ -27,7 +27,9 @@ def potential(density: FloatArray) -> FloatArray:
 def _green_function() -> CompactFilter:
     along = 2 - 2 * np.cos(np.linspace(0, np.pi, REACH + 1))
     laplacian = along[:, None, None] + along[:, None] + along
-    laplacian[0, 0, 0] = along[1] / 2  # a constant has no Hessian, so this only keeps the gain smooth
+    laplacian[0, 0, 0] = (
+        along[1] / 2
+    )  # a constant has no Hessian, so this only keeps the gain smooth
     return CompactFilter(-1 / laplacian)
 
 
@@ -49,15 +51,33 @@ def _invariant(start: int, stop: int, field: FloatArray, invariant: int, out: Fl
                 xx = near[0, 1, k + 1] + near[2, 1, k + 1] - centre
                 yy = near[1, 0, k + 1] + near[1, 2, k + 1] - centre
                 zz = near[1, 1, k] + near[1, 1, k + 2] - centre
-                xy = quarter * (near[2, 2, k + 1] - near[2, 0, k + 1] - near[0, 2, k + 1] + near[0, 0, k + 1])
-                xz = quarter * (near[2, 1, k + 2] - near[2, 1, k] - near[0, 1, k + 2] + near[0, 1, k])
-                yz = quarter * (near[1, 2, k + 2] - near[1, 2, k] - near[1, 0, k + 2] + near[1, 0, k])
+                xy = quarter * (
+                    near[2, 2, k + 1] - near[2, 0, k + 1] - near[0, 2, k + 1] + near[0, 0, k + 1]
+                )
+                xz = quarter * (
+                    near[2, 1, k + 2] - near[2, 1, k] - near[0, 1, k + 2] + near[0, 1, k]
+                )
+                yz = quarter * (
+                    near[1, 2, k + 2] - near[1, 2, k] - near[1, 0, k + 2] + near[1, 0, k]
+                )
                 trace = xx + yy + zz
                 minors = xx * yy + yy * zz + zz * xx - xy * xy - xz * xz - yz * yz
-                determinant = xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
+                determinant = (
+                    xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
+                )
                 if invariant == POSITIVE_EIGENVALUES:
                     # Descartes' rule of signs is exact, since the eigenvalues are real.
-                    first, second, third = trace > 0, minors < 0, determinant > 0  # negative coefficients
+                    first, second, third = (
+                        trace > 0,
+                        minors < 0,
+                        determinant > 0,
+                    )  # negative coefficients
                     out[i, j, k] = int(first) + int(first != second) + int(second != third)
                 else:
-                    out[i, j, k] = trace if invariant == TRACE else minors if invariant == MINORS else determinant
+                    out[i, j, k] = (
+                        trace
+                        if invariant == TRACE
+                        else minors
+                        if invariant == MINORS
+                        else determinant
+                    )

@@ -75,7 +75,6 @@ class _BlasLimit:
 
 @functools.cache
 def _blas_limit(process: int) -> _BlasLimit:
-    np.empty(32_000_000, np.uint8)
     return _BlasLimit()
 
 
@@ -121,7 +120,9 @@ def by_planes(function: Callable[..., Array], *fields: Array, out: Array | None 
     """
     if not isinstance(fields[0], np.ndarray):
         return function(*fields)
-    result = np.empty(fields[0].shape, np.result_type(fields[0], np.float32)) if out is None else out
+    result = (
+        np.empty(fields[0].shape, np.result_type(fields[0], np.float32)) if out is None else out
+    )
     planes = max(1, PIECE_CELLS // result[0].size)
 
     def fill(start: int, stop: int) -> None:

@@ -21,7 +21,12 @@ class Tiling:
 
     @classmethod
     def within(
-        cls, shape: tuple[int, ...], halo: int, cost: Callable[["Tiling"], float], budget: float, job: str
+        cls,
+        shape: tuple[int, ...],
+        halo: int,
+        cost: Callable[["Tiling"], float],
+        budget: float,
+        job: str,
     ) -> "Tiling":
         """The tiling with about the fewest tiles for which the `cost` of any one, in bytes, fits the budget."""
         counts = (1, 1)
@@ -30,7 +35,7 @@ class Tiling:
             if max(widths) <= halo or math.prod(counts) > MOST_TILES:
                 raise InputError(
                     f"{job} needs {needed / 1e9:.3g} GB even in {math.prod(counts)} tiles, but the budget is "
-                    f"{budget / 1e9:.3g} GB.\nRaise --memory, or use fewer cells."
+                    f"{budget / 1e9:.3g} GB.\nRaise `memory`, or use fewer cells."
                 )
             more = [count + 1 + count // 10 for count in counts]
             counts = (more[0], counts[1]) if widths[0] >= widths[1] else (counts[0], more[1])
@@ -43,7 +48,10 @@ class Tiling:
             [cells * n // count for n in range(count + 1)]
             for cells, count in zip(self.shape, self.counts, strict=False)
         ]
-        return [(slice(*x), slice(*y), slice(0, self.shape[2])) for x, y in product(*map(pairwise, edges))]
+        return [
+            (slice(*x), slice(*y), slice(0, self.shape[2]))
+            for x, y in product(*map(pairwise, edges))
+        ]
 
     @property
     def halos(self) -> tuple[int, ...]:
@@ -59,7 +67,10 @@ class Tiling:
     def padded(self, core: Spans) -> Spans:
         """A tile with as much of its halo as lies in the box."""
         parts = zip(core, self.halos, self.shape, strict=True)
-        return tuple(slice(max(span.start - halo, 0), min(span.stop + halo, cells)) for span, halo, cells in parts)
+        return tuple(
+            slice(max(span.start - halo, 0), min(span.stop + halo, cells))
+            for span, halo, cells in parts
+        )
 
     def attributes(self) -> dict[str, Sequence[int]]:
         """The layout, as a file records it."""

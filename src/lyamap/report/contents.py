@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
 from lyamap.core.errors import InputError
+from lyamap.core.fields import NUMBER
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
-from lyamap.core.sky import blinding_of
 from lyamap.report.panels import WAVENUMBER, Slice, colours, figure_of, mark_blinding
 from lyamap.report.strips import show_spheres, strips
 
@@ -37,39 +37,57 @@ def plot(
     A long map, or one on the sky, is shown as several strips of one field, by default with its voids.
     """
     if isinstance(item, Grid):
-        return mark_blinding(_slices(item, field, axis, position, catalogue), blinding_of(item.attributes))
+        return mark_blinding(_slices(item, field, axis, position, catalogue), item.blinding)
     if not hasattr(item, "source"):
-        raise InputError("A catalogue is drawn on its map. Plot the map, and add --catalogue.")
+        raise InputError(
+            "Only grids, sightlines and models have figures. For a catalogue, plot the map, and add `catalogue`."
+        )
     if field or catalogue is not None:
-        raise InputError(f"{item.source} is not a grid. Leave out --field and --catalogue.")
+        raise InputError(f"{item.source} is not a grid. Leave out `field` and `catalogue`.")
     if isinstance(item, Sightlines):
         return mark_blinding(
-            _survey(item, Slice(Box(item.box_size, (1001,) * 3), axis, position)), blinding_of(item.attributes)
+            _survey(item, Slice(Box(item.box_size, (1001,) * 3), axis, position)), item.blinding
         )
     return _model(item)
 
 
-def _slices(grid: Grid, field: str | None, axis: str, position: float | None, catalogue: "Table | None") -> Figure:
+def _slices(
+    grid: Grid, field: str | None, axis: str, position: float | None, catalogue: "Table | None"
+) -> Figure:
     plane, names = Slice(grid.box, axis, position), [field] if field else list(grid.fields)
     stretch = grid.box.size[plane.horizontal] / grid.box.size[plane.vertical]
     if "delta_flux" in grid and (grid.frame or stretch > 3):
         from lyamap.structure.catalogues import find_voids
 
-        quick = catalogue is None and grid.box.cells <= MOST_VOID_CELLS and np.ptp(grid["delta_flux"]) > 0
-        return strips(grid, field or "delta_flux", axis, position, find_voids(grid) if quick else catalogue)
+        quick = (
+            catalogue is None
+            and grid.box.cells <= MOST_VOID_CELLS
+            and np.ptp(grid["delta_flux"]) > 0
+        )
+        return strips(
+            grid, field or "delta_flux", axis, position, find_voids(grid) if quick else catalogue
+        )
     if len(names) > MOST_PANELS:
-        raise InputError(f"{grid.source} has {len(names)} fields, too many for one figure. Choose a --field.")
-    figure, panels = figure_of(len(names), 1, (13, 1.4 + 10 / stretch)) if stretch > 3 else figure_of(len(names))
+        raise InputError(
+            f"{grid.source} has {len(names)} fields, too many for one figure. Choose a `field`."
+        )
+    figure, panels = (
+        figure_of(len(names), 1, (13, 1.4 + 10 / stretch)) if stretch > 3 else figure_of(len(names))
+    )
     for axes, name in zip(panels, names, strict=True):
-        plane.show(axes, grid[name], name, colours(name, plane.of(grid[name])))
+        plane.show(axes, grid[name], name, colours(grid.kind(name), plane.of(grid[name])))
         show_spheres(axes, catalogue, plane)
     figure.suptitle(f"Redshift {grid.redshift:g}, {plane}")
     return figure
 
 
-def show_pixels(axes: Axes, sightlines: Sightlines, plane: Slice, title: str, style: dict[str, Any]) -> None:
+def show_pixels(
+    axes: Axes, sightlines: Sightlines, plane: Slice, title: str, style: dict[str, Any]
+) -> None:
     """Draw the pixels within half a sightline spacing of a plane, coloured by delta."""
-    near = np.flatnonzero(abs(sightlines.position[:, plane.normal] - plane.position) <= sightlines.spacing / 2)
+    near = np.flatnonzero(
+        abs(sightlines.position[:, plane.normal] - plane.position) <= sightlines.spacing / 2
+    )
     near = near[:: len(near) // MOST_POINTS + 1]
     x, y = (sightlines.position[near, axis] for axis in (plane.horizontal, plane.vertical))
     points = axes.scatter(x, y, c=sightlines.delta[near], s=9, marker="s", linewidths=0, **style)
@@ -84,9 +102,11 @@ def _survey(sightlines: Sightlines, plane: Slice) -> Figure:
     noise = np.bincount(line_of, sightlines.sigma) / np.bincount(line_of)
     x, y, _ = sightlines.position[first].T
     points = sky.scatter(x, y, c=noise, s=min(20, 8000 / len(lines)))
-    sky.set(title=f"{len(lines)} sightlines", xlabel="x [Mpc/h]", ylabel="y [Mpc/h]", aspect="equal")
+    sky.set(
+        title=f"{len(lines)} sightlines", xlabel="x [Mpc/h]", ylabel="y [Mpc/h]", aspect="equal"
+    )
     figure.colorbar(points, ax=sky, label="mean sigma")
-    show_pixels(side, sightlines, plane, f"delta near {plane}", colours("delta_flux", sightlines.delta))
+    show_pixels(side, sightlines, plane, f"delta near {plane}", colours(NUMBER, sightlines.delta))
     for axes, rank, title in ((best, 0, "Least noisy"), (typical, len(lines) // 2, "Median")):
         own = np.flatnonzero(line_of == np.argsort(noise)[rank])
         own = own[np.argsort(sightlines.position[own, 2])]
@@ -99,16 +119,17 @@ def _survey(sightlines: Sightlines, plane: Slice) -> Figure:
 
 
 def _model(model: "Model") -> Figure:
-    from lyamap.mock.bias import BiasStep
+    from lyamap.mock.bias import BiasStep, Convolved
     from lyamap.mock.fgpa import FgpaStep, transmission
-    from lyamap.mock.properties import Convolved
 
     steps = [step for step in model.steps if isinstance(step, BiasStep)]
     if isinstance(formula := model.steps[0], FgpaStep):
         figure, (axes,) = figure_of(1, size=(6, 4.5))
         density = np.geomspace(0.05, 100, 200)
         axes.semilogx(density, transmission(density[:, None], formula.optical_depth))
-        axes.set(title="Flux in each web class", xlabel="dark matter density", ylabel=formula.target)
+        axes.set(
+            title="Flux in each web class", xlabel="dark matter density", ylabel=formula.target
+        )
         return figure
 
     figure, (first, transfer, convergence) = figure_of(3)
@@ -116,12 +137,30 @@ def _model(model: "Model") -> Figure:
         if isinstance(step.properties, Convolved):
             _show_gain(first, step.properties.kernel.gain, model, number, step.target, "Kernel")
         elif step.correlation:
-            _show_gain(first, step.correlation.gain, model, number, step.target, "Filter of the random draws")
-        _show_gain(transfer, step.finish.transfer.gain, model, number, step.target, "Final transfer")
+            _show_gain(
+                first,
+                step.correlation.gain,
+                model,
+                number,
+                step.target,
+                "Filter of the random draws",
+            )
+        _show_gain(
+            transfer,
+            step.final_transfer.transfer.gain,
+            model,
+            number,
+            step.target,
+            "Final transfer",
+        )
         convergence.semilogy(100 * step.errors[:-1], ".-", color=f"C{number}")
-        convergence.semilogy(len(step.errors) - 1, 100 * step.errors[-1], "*", color=f"C{number}", markersize=12)
+        convergence.semilogy(
+            len(step.errors) - 1, 100 * step.errors[-1], "*", color=f"C{number}", markersize=12
+        )
     convergence.set(
-        title="Convergence (star: after the transfer)", xlabel="kernel iteration", ylabel="rms monopole error [%]"
+        title="Convergence (star: after the transfer)",
+        xlabel="kernel iteration",
+        ylabel="rms monopole error [%]",
     )
     convergence.set_xticks(range(0, max(len(step.errors) for step in steps), 2))
     for text in first.legend().get_texts():
@@ -130,7 +169,9 @@ def _model(model: "Model") -> Figure:
     return figure
 
 
-def _show_gain(axes: Axes, gain: FloatArray, model: "Model", number: int, label: str, title: str) -> None:
+def _show_gain(
+    axes: Axes, gain: FloatArray, model: "Model", number: int, label: str, title: str
+) -> None:
     radians = np.linspace(0, np.pi, len(gain))
     axes.plot(radians / model.cell_size[0], gain[:, 0, 0], f"C{number}-", label=label)
     axes.plot(radians / model.cell_size[2], gain[0, 0], f"C{number}--")

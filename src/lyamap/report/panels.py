@@ -14,15 +14,16 @@ from matplotlib.image import AxesImage
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
 from lyamap.core.errors import InputError, choose
-from lyamap.core.fields import FLUX, quantity
+from lyamap.core.fields import FLUX, FieldKind
 from lyamap.io.output import staged_file
-from lyamap.stats.distribution import is_logarithmic
 
 AXES = ("x", "y", "z")
 WAVENUMBER = "k [h/Mpc]"
 
 
-def figure_of(panels: int, columns: int = 3, size: tuple[float, float] = (4.4, 3.6)) -> tuple[Figure, list[Axes]]:
+def figure_of(
+    panels: int, columns: int = 3, size: tuple[float, float] = (4.4, 3.6)
+) -> tuple[Figure, list[Axes]]:
     """A figure with this many panels, each of `size` inches."""
     columns = min(columns, panels)
     rows = -(-panels // columns)
@@ -49,16 +50,19 @@ def mark_blinding(figure: Figure, blinding: str | None) -> Figure:
     return figure
 
 
-def colours(name: str, values: FloatArray) -> dict[str, Any]:
-    """A colour map and range for the named field."""
-    if quantity(name) is FLUX:
+def colours(kind: FieldKind, values: FloatArray) -> dict[str, Any]:
+    """A colour map and range for a field of this kind."""
+    if kind is FLUX:
         return {"cmap": "magma", "norm": Normalize(0, 1)}
-    if is_logarithmic(name) and np.any(values > 0):
+    if kind.spans_decades and np.any(values > 0):
         lowest, highest = np.quantile(values[values > 0], [0.001, 0.9995])
         return {"cmap": "viridis", "norm": LogNorm(lowest, highest, clip=True)}
     if values.min() >= 0:
         return {"cmap": "viridis", "norm": Normalize(values.min(), values.max())}
-    return {"cmap": "RdBu", "norm": CenteredNorm(halfrange=float(np.quantile(abs(values), 0.995)) or 1)}
+    return {
+        "cmap": "RdBu",
+        "norm": CenteredNorm(halfrange=float(np.quantile(abs(values), 0.995)) or 1),
+    }
 
 
 class Slice:
@@ -68,9 +72,12 @@ class Slice:
         self.box, self.normal = box, AXES.index(choose("axis", axis, AXES))
         side = box.size[self.normal]
         if position is not None and not 0 <= position <= side:
-            raise InputError(f"The slice at {axis} = {position:g} is outside the box. Give 0 to {side:g} Mpc/h.")
+            raise InputError(
+                f"The slice at {axis} = {position:g} is outside the box. Give 0 to {side:g} Mpc/h."
+            )
         self.index = min(
-            int((0.5 if position is None else position / side) * box.shape[self.normal]), box.shape[self.normal] - 1
+            int((0.5 if position is None else position / side) * box.shape[self.normal]),
+            box.shape[self.normal] - 1,
         )
         self.position = float(box.centres(self.normal)[self.index])
         self.vertical, self.horizontal = (other for other in range(3) if other != self.normal)
@@ -84,13 +91,19 @@ class Slice:
 
     def label(self, axes: Axes, title: str) -> None:
         """Give a panel this plane's limits and labels."""
-        axes.set(xlabel=f"{AXES[self.horizontal]} [Mpc/h]", ylabel=f"{AXES[self.vertical]} [Mpc/h]", aspect="equal")
+        axes.set(
+            xlabel=f"{AXES[self.horizontal]} [Mpc/h]",
+            ylabel=f"{AXES[self.vertical]} [Mpc/h]",
+            aspect="equal",
+        )
         axes.set(xlim=(0, self.box.size[self.horizontal]), ylim=(0, self.box.size[self.vertical]))
         axes.set_title(title, parse_math=False)
 
     def show(self, axes: Axes, field: FloatArray, title: str, style: dict[str, Any]) -> Colorbar:
         """Draw this plane of a field, with a colour bar."""
-        return axes.figure.colorbar(self.draw(axes, self.of(field), title, style), ax=axes, shrink=0.85)
+        return axes.figure.colorbar(
+            self.draw(axes, self.of(field), title, style), ax=axes, shrink=0.85
+        )
 
     def draw(self, axes: Axes, values: FloatArray, title: str, style: dict[str, Any]) -> AxesImage:
         """Draw values on this plane."""

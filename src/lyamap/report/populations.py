@@ -15,7 +15,12 @@ REPORT = Report("population", FILES)
 
 
 def write_population(
-    radii: RadiusFunction, profile: Profile, folder: str | Path, *, blinding: str | None = None, overwrite: bool = False
+    radii: RadiusFunction,
+    profile: Profile,
+    folder: str | Path,
+    *,
+    blinding: str | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Write `radius_function.csv`, `profile.csv` and a figure of both, marked with the name of any `blinding`."""
     figure, (left, right) = figure_of(2)
@@ -32,7 +37,11 @@ def show_radius_function(axes: Axes, radii: RadiusFunction, label: str | None) -
     """Draw the bins that hold any object."""
     filled = radii.count > 0
     axes.errorbar(
-        (radii.lower + radii.upper)[filled] / 2, radii.density[filled], radii.error[filled], fmt=".-", label=label
+        (radii.lower + radii.upper)[filled] / 2,
+        radii.density[filled],
+        radii.error[filled],
+        fmt=".-",
+        label=label,
     )
     axes.set(title="Radius function", xlabel="radius [Mpc/h]", ylabel="dn/dr [(h/Mpc)$^4$]")
     if filled.any():
@@ -41,5 +50,7 @@ def show_radius_function(axes: Axes, radii: RadiusFunction, label: str | None) -
 
 def show_profile(axes: Axes, profile: Profile, label: str | None) -> None:
     """Draw a stacked profile with its error."""
-    axes.errorbar(profile.distance, profile.contrast, np.nan_to_num(profile.error), fmt=".-", label=label)
+    axes.errorbar(
+        profile.distance, profile.contrast, np.nan_to_num(profile.error), fmt=".-", label=label
+    )
     axes.set(title="Stacked profile", xlabel="distance / radius", ylabel="contrast", xlim=(0, 3))

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from lyamap.core.sky import blinding_of
 from lyamap.io.output import Report
 from lyamap.report.panels import Slice, figure_of, mark_blinding, save
 from lyamap.report.populations import show_profile, show_radius_function
@@ -24,13 +23,22 @@ FLUX_EDGES = 60
 
 def write_score(score: Score, folder: str | Path, *, overwrite: bool = False) -> None:
     """Write `report.md` with its three figures, and `score.json`."""
-    names = ("smoothing_sigma", *SINGLE, "confusion", "eigenvalue_correlation", "alignment", "alignment_pdf")
-    content, blinding = {name: getattr(score, name) for name in names}, blinding_of(score.webs[1].attributes)
+    names = (
+        "smoothing_sigma",
+        *SINGLE,
+        "confusion",
+        "eigenvalue_correlation",
+        "alignment",
+        "alignment_pdf",
+    )
+    content, blinding = {name: getattr(score, name) for name in names}, score.webs[1].blinding
     for kind, population in score.populations.items():
         content[kind] = {
             "count": dict(zip(LABELS, map(len, population.catalogues), strict=True)),
             "overlap": asdict(population.overlap),
-            "radius_function": dict(zip(LABELS, map(asdict, population.radius_functions), strict=True)),
+            "radius_function": dict(
+                zip(LABELS, map(asdict, population.radius_functions), strict=True)
+            ),
             "profile": dict(zip(LABELS, map(asdict, population.profiles), strict=True)),
         }
     with REPORT.staged(Path(folder), overwrite) as scratch:
@@ -48,7 +56,10 @@ def score_table(score: Score) -> str:
         (name, ", ".join(f"{value:.3f}" for value in getattr(score, name)))
         for name in ("eigenvalue_correlation", "alignment")
     ]
-    confusion = [(name, *(f"{share:.1%}" for share in row)) for name, row in zip(CLASSES, score.confusion, strict=True)]
+    confusion = [
+        (name, *(f"{share:.1%}" for share in row))
+        for name, row in zip(CLASSES, score.confusion, strict=True)
+    ]
     objects = [
         (
             kind,
@@ -69,7 +80,9 @@ def score_table(score: Score) -> str:
 
 def _flux(score: Score) -> Figure:
     figure, (*slices, distribution, scatter) = figure_of(4, 2, (5, 4.1))
-    known = np.ones(score.flux[0].shape, bool) if score.webs[0].known is None else score.webs[0].known
+    known = (
+        np.ones(score.flux[0].shape, bool) if score.webs[0].known is None else score.webs[0].known
+    )
     values = [flux[known] for flux in score.flux]
     edges = np.linspace(min(map(np.min, values)), max(map(np.max, values)), FLUX_EDGES)
     plane = Slice(score.webs[0].box)
@@ -84,28 +97,46 @@ def _flux(score: Score) -> Figure:
     distribution.set(xlabel="smoothed flux", ylabel="PDF")
     distribution.legend()
     true, found = (flux.ravel()[:: flux.size // 2**20 | 1] for flux in values)
-    scatter.pcolormesh(edges, edges, np.histogram2d(found, true, [edges, edges])[0], norm=LogNorm(1))
+    scatter.pcolormesh(
+        edges, edges, np.histogram2d(found, true, [edges, edges])[0], norm=LogNorm(1)
+    )
     scatter.plot(edges, edges, "k:")
     scatter.plot(edges, found.mean() + score.slope * (edges - true.mean()), "C3")
     scatter.set(
-        title=f"slope {score.slope:.3f}, Pearson r {score.pearson:.3f}", xlabel="true flux", ylabel="map's flux"
+        title=f"slope {score.slope:.3f}, Pearson r {score.pearson:.3f}",
+        xlabel="true flux",
+        ylabel="map's flux",
     )
     return figure
 
 
 def _web(score: Score) -> Figure:
     figure, (*slices, confusion, alignment) = figure_of(4, 2, (5, 4.1))
-    style = {"cmap": ListedColormap(["#f7f7f7", "#a6bddb", "#2b6cb0", "#d7301f"]), "norm": Normalize(-0.5, 3.5)}
+    style = {
+        "cmap": ListedColormap(["#f7f7f7", "#a6bddb", "#2b6cb0", "#d7301f"]),
+        "norm": Normalize(-0.5, 3.5),
+    }
     for axes, web, label in zip(slices, score.webs, LABELS, strict=True):
-        Slice(web.box).show(axes, web["web_class"], f"Web: {label}", style).set_ticks(range(4), labels=CLASSES)
+        Slice(web.box).show(axes, web["web_class"], f"Web: {label}", style).set_ticks(
+            range(4), labels=CLASSES
+        )
     confusion.imshow(score.confusion, cmap="Blues", vmin=0, vmax=1.4, aspect="auto")
     for (row, column), share in np.ndenumerate(score.confusion):
         confusion.text(column, row, f"{share:.0%}", ha="center", va="center")
     confusion.set(
-        xticks=range(4), yticks=range(4), xticklabels=CLASSES, yticklabels=CLASSES, xlabel="map", ylabel="truth"
+        xticks=range(4),
+        yticks=range(4),
+        xticklabels=CLASSES,
+        yticklabels=CLASSES,
+        xlabel="map",
+        ylabel="truth",
     )
-    for rank, (density, correlation) in enumerate(zip(score.alignment_pdf, score.eigenvalue_correlation, strict=True)):
-        alignment.stairs(density, COSINE_EDGES, label=f"eigenvector {rank + 1}; eigenvalue r = {correlation:.2f}")
+    for rank, (density, correlation) in enumerate(
+        zip(score.alignment_pdf, score.eigenvalue_correlation, strict=True)
+    ):
+        alignment.stairs(
+            density, COSINE_EDGES, label=f"eigenvector {rank + 1}; eigenvalue r = {correlation:.2f}"
+        )
     alignment.set(title="Alignment with the truth", xlabel="|cosine|", ylabel="PDF")
     alignment.legend(loc="upper left")
     return figure
@@ -118,8 +149,15 @@ def _objects(score: Score) -> Figure:
         overlap = population.overlap
         for name in ("completeness", "purity"):
             left.plot((overlap.lower + overlap.upper) / 2, getattr(overlap, name), ".-", label=name)
-        left.set(title=kind.capitalize(), xlabel="radius [Mpc/h]", ylabel="share of volume", ylim=(0, 1.02))
-        for radii, profile, label in zip(population.radius_functions, population.profiles, LABELS, strict=True):
+        left.set(
+            title=kind.capitalize(),
+            xlabel="radius [Mpc/h]",
+            ylabel="share of volume",
+            ylim=(0, 1.02),
+        )
+        for radii, profile, label in zip(
+            population.radius_functions, population.profiles, LABELS, strict=True
+        ):
             show_radius_function(middle, radii, label)
             show_profile(right, profile, label)
         left.legend()

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lyamap.core.fields import NUMBER
 from lyamap.io.output import Report
 from lyamap.report.panels import WAVENUMBER, colours, figure_of, mark_blinding, save
 from lyamap.report.tables import write_blinding, write_csv
-from lyamap.stats.distribution import is_logarithmic
 from lyamap.stats.power import Multipoles
 from lyamap.stats.summary import Summary
 
@@ -28,7 +28,9 @@ def write_summary(summary: Summary, folder: str | Path, *, overwrite: bool = Fal
 
 
 def _figure(summary: Summary) -> Figure:
-    figure, (poles, wedges, line, distribution, correlation, triangles, *cross) = figure_of(6 + bool(summary.cross))
+    figure, (poles, wedges, line, distribution, correlation, triangles, *cross) = figure_of(
+        6 + bool(summary.cross)
+    )
     figure.suptitle(summary.field, parse_math=False)
     _show_multipoles(poles, summary.multipoles, "Multipoles")
     if summary.cross:
@@ -37,7 +39,9 @@ def _figure(summary: Summary) -> Figure:
     count = summary.wedges.k.shape[1]
     for n, (k, power) in enumerate(zip(summary.wedges.k.T, summary.wedges.power.T, strict=True)):
         filled = np.isfinite(k)
-        wedges.plot(k[filled], (k * power)[filled], label=f"mu from {n / count:g} to {(n + 1) / count:g}")
+        wedges.plot(
+            k[filled], (k * power)[filled], label=f"mu from {n / count:g} to {(n + 1) / count:g}"
+        )
     wedges.set(title="P(k, mu)", xlabel=WAVENUMBER, ylabel="k P [(Mpc/h)$^2$]")
     wedges.legend()
 
@@ -45,15 +49,24 @@ def _figure(summary: Summary) -> Figure:
     line.set(title="1D power", xlabel=WAVENUMBER, ylabel=r"k P / $\pi$")
     distribution.stairs(summary.pdf.density, np.append(summary.pdf.lower, summary.pdf.upper[-1]))
     distribution.set(
-        title="PDF", xlabel="value", yscale="log", xscale="log" if is_logarithmic(summary.field) else "linear"
+        title="PDF",
+        xlabel="value",
+        yscale="log",
+        xscale="log" if summary.kind.spans_decades else "linear",
     )
 
     xi = summary.correlation
     scaled = xi.xi * np.hypot(xi.r_par, xi.r_perp) ** 2
     image = correlation.pcolormesh(
-        xi.r_perp[0], xi.r_par[:, 0], scaled, shading="nearest", **colours("xi", np.nan_to_num(scaled))
+        xi.r_perp[0],
+        xi.r_par[:, 0],
+        scaled,
+        shading="nearest",
+        **colours(NUMBER, np.nan_to_num(scaled)),
     )
-    correlation.set(title=r"$r^2 \xi$ [(Mpc/h)$^2$]", xlabel="r_perp [Mpc/h]", ylabel="r_par [Mpc/h]")
+    correlation.set(
+        title=r"$r^2 \xi$ [(Mpc/h)$^2$]", xlabel="r_perp [Mpc/h]", ylabel="r_par [Mpc/h]"
+    )
     figure.colorbar(image, ax=correlation)
 
     shapes = summary.bispectrum

@@ -11,28 +11,40 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.sky import blinding_of
+from lyamap.core.grid import Grid
 from lyamap.io.output import Report
 from lyamap.report.panels import WAVENUMBER, Slice, colours, figure_of, mark_blinding, save
 from lyamap.report.tables import markdown, write_blinding, write_json, write_report
-from lyamap.stats.distribution import is_logarithmic, value_edges
+from lyamap.stats.distribution import value_edges
 from lyamap.stats.validation import POLES, Comparison, Validation
 
-FILES = ("report.md", "validation.json", "fields.png", "phases.png", "distributions.png", "spectra.png")
+FILES = (
+    "report.md",
+    "validation.json",
+    "fields.png",
+    "phases.png",
+    "distributions.png",
+    "spectra.png",
+)
 REPORT = Report("validation", FILES)
-TRAINING_BOX = "The truth is the training box, so these errors are smaller than those on a new box will be."
+TRAINING_BOX = (
+    "The truth is the training box, so these errors are smaller than those on a new box will be."
+)
 
 
-def write_validation(validation: Validation, folder: str | Path, *, overwrite: bool = False) -> None:
+def write_validation(
+    validation: Validation, folder: str | Path, *, overwrite: bool = False
+) -> None:
     """Write `report.md` with its four figures, and `validation.json`."""
     content = {
-        name: getattr(validation, name) for name in ("field", "mocks", "truth_is_training_box", "band_edges", "scores")
+        name: getattr(validation, name)
+        for name in ("field", "mocks", "truth_is_training_box", "band_edges", "scores")
     }
     content |= {
         "truth": validation.truth.source,
         "curves": {name: asdict(curve) for name, curve in validation.curves.items()},
     }
-    blinding = blinding_of(validation.example.attributes) or blinding_of(validation.truth.attributes)
+    blinding = validation.example.blinding or validation.truth.blinding
     with REPORT.staged(Path(folder), overwrite) as scratch:
         write_report("Validation", validation_table(validation), FILES[2:], scratch / FILES[0])
         write_json(content, scratch / FILES[1])
@@ -53,7 +65,11 @@ def validation_table(validation: Validation) -> str:
             else f"{value:.4f}"
         )
 
-    single = [(name, text(name, value)) for name, value in validation.scores.items() if isinstance(value, float)]
+    single = [
+        (name, text(name, value))
+        for name, value in validation.scores.items()
+        if isinstance(value, float)
+    ]
     banded = [
         (name, *(text(name, one) for one in value))
         for name, value in validation.scores.items()
@@ -74,7 +90,12 @@ def validation_table(validation: Validation) -> str:
 def _shared(validation: Validation) -> list[str]:
     """The fields in both mock and truth, the scored one first."""
     return list(
-        dict.fromkeys([validation.field, *(name for name in validation.example.fields if name in validation.truth)])
+        dict.fromkeys(
+            [
+                validation.field,
+                *(name for name in validation.example.fields if name in validation.truth),
+            ]
+        )
     )
 
 
@@ -83,13 +104,15 @@ def _fields(validation: Validation) -> Figure:
     truth, mock, names = validation.truth, validation.example, _shared(validation)
     figure, panels = figure_of(3 * len(names))
     plane, row = Slice(truth.box), truth.box.shape[1] // 2
-    for name, left, middle, right in zip(names, panels[::3], panels[1::3], panels[2::3], strict=True):
-        style = colours(name, plane.of(truth[name]))
+    for name, left, middle, right in zip(
+        names, panels[::3], panels[1::3], panels[2::3], strict=True
+    ):
+        style = colours(truth.kind(name), plane.of(truth[name]))
         plane.show(left, truth[name], f"True {name}", style)
         plane.show(middle, mock[name], f"Mock {name}", style)
         right.plot(truth.box.centres(2), plane.of(truth[name])[row], "k", label="truth")
         right.plot(truth.box.centres(2), plane.of(mock[name])[row], "C1", label="mock")
-        right.set(title="Skewer through the middle", xlabel="z [Mpc/h]", yscale=_scale(name))
+        right.set(title="Skewer through the middle", xlabel="z [Mpc/h]", yscale=_scale(truth, name))
         right.legend()
     return figure
 
@@ -97,21 +120,29 @@ def _fields(validation: Validation) -> Figure:
 def _phases(validation: Validation) -> Figure:
     """Joint distributions of each field with the one before it, and of the flux with each; truth above mock."""
     truth, field = validation.truth, validation.field
-    gas = [name for name in ("dm_density", "hii_density", "hi_density") if name in truth and name != field]
+    gas = [
+        name
+        for name in ("dm_density", "hii_density", "hi_density")
+        if name in truth and name != field
+    ]
     gas = [name for name in gas if name == "dm_density" or name in validation.example]
     pairs = [*pairwise(gas), *((name, field) for name in gas)]
     if "temperature" in _shared(validation) and gas:
         pairs.append((gas[-1], "temperature"))
     figure, panels = figure_of(2 * len(pairs or [field]), len(pairs or [field]), (3.4, 3.1))
     grids = [("Truth", truth.fields), ("Mock", {**truth.fields, **validation.example.fields})]
-    for axes, ((title, fields), (x, y)) in zip(panels, product(grids, pairs or [(field, field)]), strict=True):
-        edges = [value_edges(name, truth[name]) for name in (x, y)]
+    for axes, ((title, fields), (x, y)) in zip(
+        panels, product(grids, pairs or [(field, field)]), strict=True
+    ):
+        edges = [value_edges(truth.kind(name), truth[name]) for name in (x, y)]
         stride = truth.box.cells // 2**21 | 1
         cells = np.histogram2d(
-            truth[x].ravel()[::stride] if x == y else fields[x].ravel()[::stride], fields[y].ravel()[::stride], edges
+            truth[x].ravel()[::stride] if x == y else fields[x].ravel()[::stride],
+            fields[y].ravel()[::stride],
+            edges,
         )[0]
         axes.pcolormesh(*edges, cells.T, norm=LogNorm(1, max(2, cells.sum() / 20)))
-        axes.set(title=title, xscale=_scale(x), yscale=_scale(y))
+        axes.set(title=title, xscale=_scale(truth, x), yscale=_scale(truth, y))
         axes.set_xlabel(x, parse_math=False)
         axes.set_ylabel(y, parse_math=False)
     return figure
@@ -124,7 +155,7 @@ def _distributions(validation: Validation) -> Figure:
         curve = validation.curves[f"pdf {name}"]
         axes.stairs(curve.truth, curve.x, color="k", label="truth")
         axes.stairs(curve.mocks.mean(axis=0), curve.x, color="C1", label="mocks")
-        axes.set(xscale=_scale(name), yscale="log", ylabel="PDF")
+        axes.set(xscale=_scale(validation.truth, name), yscale="log", ylabel="PDF")
         axes.set_xlabel(name, parse_math=False)
         axes.legend()
     return figure
@@ -148,7 +179,11 @@ def _spectra(validation: Validation) -> Figure:
     shapes = {name: curve for name, curve in curves.items() if name.startswith("bispectrum")}
     for axes, (name, curve) in zip(panels[8:], shapes.items(), strict=False):
         _show(axes, curve)
-        axes.set(title=name.removeprefix("bispectrum "), xlabel="angle [degrees]", ylabel="reduced bispectrum")
+        axes.set(
+            title=name.removeprefix("bispectrum "),
+            xlabel="angle [degrees]",
+            ylabel="reduced bispectrum",
+        )
     monopole = curves["monopole"]
     correlation = _ratio(curves["cross"].mocks, np.sqrt(monopole.mocks * monopole.truth))
     _show(panels[-1], Comparison(monopole.x, 0 * monopole.truth + 1, correlation))
@@ -160,7 +195,11 @@ def _spectra(validation: Validation) -> Figure:
 
 def _show(axes: Axes, curve: Comparison) -> None:
     filled = np.isfinite(curve.x) & np.isfinite(curve.truth)
-    x, mean, spread = curve.x[filled], curve.mocks.mean(axis=0)[filled], curve.mocks.std(axis=0)[filled]
+    x, mean, spread = (
+        curve.x[filled],
+        curve.mocks.mean(axis=0)[filled],
+        curve.mocks.std(axis=0)[filled],
+    )
     axes.plot(x, curve.truth[filled], "k", linewidth=1, label="truth")
     axes.plot(x, mean, "C1", label="mocks: mean and scatter")
     axes.fill_between(x, mean - spread, mean + spread, color="C1", alpha=0.3, linewidth=0)
@@ -171,5 +210,5 @@ def _ratio(top: FloatArray, bottom: FloatArray) -> FloatArray:
     return top / bottom
 
 
-def _scale(name: str) -> Literal["log", "linear"]:
-    return "log" if is_logarithmic(name) else "linear"
+def _scale(truth: Grid, name: str) -> Literal["log", "linear"]:
+    return "log" if truth.kind(name).spans_decades else "linear"

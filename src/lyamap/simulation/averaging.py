@@ -22,9 +22,14 @@ class Averages(dict[str, FloatArray]):
     def add(self, start: int, slabs: Mapping[str, FloatArray]) -> None:
         """Add slabs of one shape, which begin at plane `start` of a fine mesh's `planes`."""
         fine = next(iter(slabs.values())).shape
-        rows = range(start * self.shape[0] // self.planes, -(-(start + fine[0]) * self.shape[0] // self.planes))
+        rows = range(
+            start * self.shape[0] // self.planes,
+            -(-(start + fine[0]) * self.shape[0] // self.planes),
+        )
         bands = [_overlaps(rows, self.planes / self.shape[0], start, fine[0])]
-        bands += [_overlaps(range(n), m / n, 0, m) for n, m in zip(self.shape[1:], fine[1:], strict=True)]
+        bands += [
+            _overlaps(range(n), m / n, 0, m) for n, m in zip(self.shape[1:], fine[1:], strict=True)
+        ]
         average = Separable(bands)
         for name, slab in slabs.items():
             if name not in self:
@@ -34,7 +39,9 @@ class Averages(dict[str, FloatArray]):
     def add_flux(self, start: int, real: FloatArray, moved: FloatArray, scale: float) -> None:
         """Add exp(-scale tau), for slabs of optical depth in real and in redshift space."""
         for name, depth in (("flux_real", real), ("flux_redshift", moved)):
-            self.add(start, {name: by_planes(lambda tau: np.exp(-np.minimum(scale * tau, 60)), depth)})
+            self.add(
+                start, {name: by_planes(lambda tau: np.exp(-np.minimum(scale * tau, 60)), depth)}
+            )
 
 
 def _overlaps(rows: range, width: float, start: int, count: int) -> Band:
@@ -42,7 +49,9 @@ def _overlaps(rows: range, width: float, start: int, count: int) -> Band:
     low = np.array(rows)[:, None] * width - start
     columns = np.floor(low).astype(int) + np.arange(math.ceil(width) + 1)
     overlap = np.clip(np.minimum(columns + 1, low + width) - np.maximum(columns, low), 0, None)
-    return Band(np.clip(columns, 0, count - 1), overlap * ((columns >= 0) & (columns < count)) / width)
+    return Band(
+        np.clip(columns, 0, count - 1), overlap * ((columns >= 0) & (columns < count)) / width
+    )
 
 
 class DepthHistogram:
@@ -71,6 +80,8 @@ class DepthHistogram:
         if not flux(LARGEST_SCALE) < mean_flux < flux(1 / LARGEST_SCALE):
             raise InputError(
                 f"The mean flux is {flux(1):.6g}, and no factor within {LARGEST_SCALE:g} on the optical depth makes "
-                f"it {mean_flux:g}.\nCheck --mean-flux and the snapshot's HI, or add --hi equilibrium."
+                f"it {mean_flux:g}.\nCheck `mean_flux` and the snapshot's HI, or add `hi=equilibrium`."
             )
-        return float(brentq(lambda scale: flux(scale) - mean_flux, 1 / LARGEST_SCALE, LARGEST_SCALE))
+        return float(
+            brentq(lambda scale: flux(scale) - mean_flux, 1 / LARGEST_SCALE, LARGEST_SCALE)
+        )

@@ -9,28 +9,40 @@ import numpy as np
 
 from lyamap.core import progress
 from lyamap.core.arrays import FloatArray
-from lyamap.core.box import Box, by
+from lyamap.core.box import Box, dimensions
 from lyamap.core.errors import InputError
-from lyamap.core.fields import Quantity, checked
+from lyamap.core.fields import FieldKind, checked
 from lyamap.core.machine import require_memory
 from lyamap.numerics.threads import by_planes
 from lyamap.simulation.averaging import Averages, DepthHistogram
 from lyamap.simulation.hydrogen import hydrogen_at_critical, neutral_fraction
 from lyamap.simulation.optical_depth import Line, optical_depth
-from lyamap.simulation.snapshot import AXES, SPEED, TEMPERATURE, MeshSnapshot, Settings, Speeds, require_warm
+from lyamap.simulation.snapshot import (
+    AXES,
+    SPEED,
+    TEMPERATURE,
+    MeshSnapshot,
+    Settings,
+    Speeds,
+    require_warm,
+)
 
 SLAB_CELLS = 2**21
 BYTES_PER_SLAB_CELL, BYTES_PER_CELL = 64, 64
-DENSITY = Quantity("mean", 0, 1e9, "Store rho over its mean; add 1 to an overdensity.")
+DENSITY = FieldKind("mean", 0, 1e9, "Store rho over its mean; add 1 to an overdensity.")
 KINDS = {
     **dict.fromkeys(("dm_density", "matter_density", "gas_density"), DENSITY),
     **{f"{kind}_velocity_{axis}": SPEED for kind in ("dm", "gas") for axis in AXES},
     "temperature": TEMPERATURE,
-    "hi_number_density": Quantity("1/cm^3", 0, 1e9, "Store HI atoms per proper cm^3, or add --hi equilibrium."),
+    "hi_number_density": FieldKind(
+        "1/cm^3", 0, 1e9, "Store HI atoms per proper cm^3, or add `hi=equilibrium`."
+    ),
 }
 
 
-def mesh_sums(snapshot: MeshSnapshot, settings: Settings) -> tuple[Box, dict[str, FloatArray], dict[str, Any]]:
+def mesh_sums(
+    snapshot: MeshSnapshot, settings: Settings
+) -> tuple[Box, dict[str, FloatArray], dict[str, Any]]:
     """The grid's box; its densities, density-weighted sums and flux; and notes on how they were made.
 
     A mean flux takes two passes, since the factor on optical depth is known only after the first.
@@ -42,9 +54,17 @@ def mesh_sums(snapshot: MeshSnapshot, settings: Settings) -> tuple[Box, dict[str
             sums.add(span.start, mesh.dark_slab(span))
         if mesh.gas:
             density, hi, temperature, velocity = mesh.gas_slab(span)
-            sums.add(span.start, {"gas": density, "hi": hi / mesh.hydrogen, "heat": density * temperature})
+            sums.add(
+                span.start,
+                {"gas": density, "hi": hi / mesh.hydrogen, "heat": density * temperature},
+            )
             if settings.mean_flux is None:
-                sums.add_flux(span.start, mesh.depth(hi, temperature), mesh.depth(hi, temperature, velocity), scale)
+                sums.add_flux(
+                    span.start,
+                    mesh.depth(hi, temperature),
+                    mesh.depth(hi, temperature, velocity),
+                    scale,
+                )
             else:
                 histogram.add(np.array_split(mesh.depth(hi, temperature, velocity), len(hi)))
     mesh.require_plausible(sums)
@@ -52,7 +72,12 @@ def mesh_sums(snapshot: MeshSnapshot, settings: Settings) -> tuple[Box, dict[str
         scale = histogram.scale_for(settings.mean_flux)
         for span in mesh.slabs("Averaging the flux"):
             _, hi, temperature, velocity = mesh.gas_slab(span)
-            sums.add_flux(span.start, mesh.depth(hi, temperature), mesh.depth(hi, temperature, velocity), scale)
+            sums.add_flux(
+                span.start,
+                mesh.depth(hi, temperature),
+                mesh.depth(hi, temperature, velocity),
+                scale,
+            )
     return mesh.box, sums, mesh.notes(scale)
 
 
@@ -71,14 +96,16 @@ class _Mesh:
         cosmology, redshift = snapshot.cosmology, snapshot.redshift
         self.stored_hi = self.gas and settings.stored_hi("hi_number_density" in self.arrays)
         self.hydrogen = (cosmology.omega_b or 0) * hydrogen_at_critical(cosmology, redshift)
-        self.pixels = settings.pixels(self.box, self.shape[2], cosmology.length_per_velocity(redshift))
+        self.pixels = settings.pixels(
+            self.box, self.shape[2], cosmology.length_per_velocity(redshift)
+        )
         self.line = Line.of(self.box.size[2] / self.pixels, cosmology, redshift)
         plane = self.shape[1] * (self.pixels if self.gas else self.shape[2])
         self.thickness = max(1, SLAB_CELLS // plane)
         require_memory(
-            f"A grid of {by(self.box.shape)} cells, from planes of {plane:.3g} pixels,",
+            f"A grid of {dimensions(self.box.shape)} cells, from planes of {plane:.3g} pixels,",
             BYTES_PER_CELL * self.box.cells + BYTES_PER_SLAB_CELL * plane,
-            "Use fewer --cells or a smaller snapshot.",
+            "Use fewer `cells` or a smaller snapshot.",
         )
 
     def _require_fields(self) -> None:
@@ -92,24 +119,27 @@ class _Mesh:
                 )
         if self.settings.cells > max(self.shape):
             raise InputError(
-                f"The snapshot has {by(self.snapshot.box.shape)} cells, fewer than the {self.settings.cells} asked "
-                f"for.\nGive --cells {max(self.shape)} or fewer."
+                f"The snapshot has {dimensions(self.snapshot.box.shape)} cells, fewer than the {self.settings.cells} asked "
+                f"for.\nGive `cells` {max(self.shape)} or fewer."
             )
         needed = ("temperature", f"gas_velocity_{self.settings.axis}") if self.gas else ()
         if missing := [name for name in needed if name not in self.arrays]:
             raise InputError(
                 f"The gas has no {' or '.join(missing)}; there are {', '.join(self.arrays)}.\n"
-                "Add what is missing, choose another --axis, or leave the gas out with --no-gas."
+                "Add what is missing, choose another `axis`, or leave the gas out with `gas=False`."
             )
         if (self.gas or self._subtracts_gas) and not 0 < self._baryon_fraction < 1:
             raise InputError(
                 f"omega_b is {self.snapshot.cosmology.omega_b}. Gas needs a value between 0 and omega_m; "
-                "for a raw grid, give --omega-b."
+                "for a raw grid, give `omega_b`."
             )
 
     @property
     def _subtracts_gas(self) -> bool:
-        return {"matter_density", "gas_density"} <= self.arrays.keys() and "dm_density" not in self.arrays
+        return {
+            "matter_density",
+            "gas_density",
+        } <= self.arrays.keys() and "dm_density" not in self.arrays
 
     @property
     def _baryon_fraction(self) -> float:
@@ -128,7 +158,11 @@ class _Mesh:
 
     def read(self, name: str, span: slice) -> FloatArray:
         index = (slice(None),) * self.settings.order[0] + (span,)
-        label = name if self.thickness >= self.shape[0] else f"{name}, in the slab from plane {span.start},"
+        label = (
+            name
+            if self.thickness >= self.shape[0]
+            else f"{name}, in the slab from plane {span.start},"
+        )
         values = checked(label, self.arrays[name][index], KINDS[name])
         if name in self.speeds:
             self.speeds[name].add(values)
@@ -139,8 +173,13 @@ class _Mesh:
         if self._subtracts_gas:
             gas = self._baryon_fraction * self.read("gas_density", span)
             density = np.maximum(density - gas, 0) / (1 - self._baryon_fraction)
-        names = {axis: self._dark_velocity(stored) for axis, stored in zip(AXES, self.settings.order, strict=True)}
-        return {"dm": density} | {axis: density * self.read(name, span) for axis, name in names.items() if name}
+        names = {
+            axis: self._dark_velocity(stored)
+            for axis, stored in zip(AXES, self.settings.order, strict=True)
+        }
+        return {"dm": density} | {
+            axis: density * self.read(name, span) for axis, name in names.items() if name
+        }
 
     def gas_slab(self, span: slice) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
         """Density over the mean, HI per cm^3, temperature and line-of-sight velocity."""
@@ -149,20 +188,32 @@ class _Mesh:
             hi = self.read("hi_number_density", span)
         else:
             hydrogen, rate = self.hydrogen * density, self.settings.photoionisation
-            hi = hydrogen * by_planes(partial(neutral_fraction, photoionisation=rate), hydrogen, temperature)
+            hi = hydrogen * by_planes(
+                partial(neutral_fraction, photoionisation=rate), hydrogen, temperature
+            )
         return density, hi, temperature, self.read(f"gas_velocity_{self.settings.axis}", span)
 
-    def depth(self, hi: FloatArray, temperature: FloatArray, velocity: FloatArray | None = None) -> FloatArray:
+    def depth(
+        self, hi: FloatArray, temperature: FloatArray, velocity: FloatArray | None = None
+    ) -> FloatArray:
         def split(cells: FloatArray) -> FloatArray:
-            return cells if self.pixels == self.shape[2] else np.repeat(cells, self.pixels // self.shape[2], axis=2)
+            return (
+                cells
+                if self.pixels == self.shape[2]
+                else np.repeat(cells, self.pixels // self.shape[2], axis=2)
+            )
 
-        return optical_depth(split(hi), split(temperature), None if velocity is None else split(velocity), self.line)
+        return optical_depth(
+            split(hi), split(temperature), None if velocity is None else split(velocity), self.line
+        )
 
     def require_plausible(self, sums: Averages) -> None:
         means = {name: float(values.mean(dtype=np.float64)) for name, values in sums.items()}
         for name in sorted(means.keys() & {"dm", "gas"}):
             if not 0.1 < means[name] < 10:
-                raise InputError(f"{name}_density has a mean of {means[name]:.3g}, not about 1.\n{DENSITY.remedy}")
+                raise InputError(
+                    f"{name}_density has a mean of {means[name]:.3g}, not about 1.\n{DENSITY.remedy}"
+                )
         for speeds in self.speeds.values():
             speeds.finish()
         if self.gas:
@@ -173,6 +224,9 @@ class _Mesh:
         if self.dark_matter and str(self._dark_velocity(self.settings.order[2])).startswith("gas"):
             notes["dm_velocity_source"] = "gas"
         if self.gas:
-            notes |= {"optical_depth_scale": scale, "optical_depth_shape": (*self.shape[:2], self.pixels)}
+            notes |= {
+                "optical_depth_scale": scale,
+                "optical_depth_shape": (*self.shape[:2], self.pixels),
+            }
             notes["hi_source"] = "snapshot" if self.stored_hi else "equilibrium"
         return notes

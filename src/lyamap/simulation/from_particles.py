@@ -8,9 +8,9 @@ import numpy as np
 
 from lyamap.core import progress
 from lyamap.core.arrays import FloatArray
-from lyamap.core.box import Box, by
+from lyamap.core.box import Box, dimensions
 from lyamap.core.errors import InputError
-from lyamap.core.fields import Quantity, checked
+from lyamap.core.fields import FieldKind, checked
 from lyamap.core.machine import require_memory
 from lyamap.numerics.assignment import deposit
 from lyamap.numerics.threads import by_planes
@@ -32,26 +32,35 @@ from lyamap.simulation.snapshot import (
 WIDEST_PIXEL = 20.0  # km/s, about the narrowest lines' full width
 BYTES_PER_CELL = 100
 SLAB_PLANES = 8
-UNITS = "Check the file's units, or give --length-unit (kpc/h, Mpc/h, kpc or Mpc)."
+UNITS = "Check the file's units, or give `length_unit` (kpc/h, Mpc/h, kpc or Mpc)."
 KINDS = {
     "velocity": SPEED,
-    "mass": Quantity("critical (Mpc/h)^3", 0, 1e13, UNITS),
+    "mass": FieldKind("critical (Mpc/h)^3", 0, 1e13, UNITS),
     "temperature": TEMPERATURE,
-    "neutral": Quantity("1", -1e-6, 1.02, "Store the neutral fraction of hydrogen, or add --hi equilibrium."),
-    "density": Quantity("critical", 1e-20, 1e18, UNITS),
+    "neutral": FieldKind(
+        "1", -1e-6, 1.02, "Store the neutral fraction of hydrogen, or add `hi=equilibrium`."
+    ),
+    "density": FieldKind("critical", 1e-20, 1e18, UNITS),
 }
 MASS_RANGES = {"dark matter": (0.5, 1.5), "gas": (0.01, 1.5)}  # as parts of Omega_m
 
 
-def particle_sums(snapshot: ParticleSnapshot, settings: Settings) -> tuple[Box, dict[str, FloatArray], dict[str, Any]]:
+def particle_sums(
+    snapshot: ParticleSnapshot, settings: Settings
+) -> tuple[Box, dict[str, FloatArray], dict[str, Any]]:
     """The grid's box; its masses, mass-weighted sums and flux; and notes on how they were made."""
     box, gas = settings.box(snapshot.size), snapshot.gas if settings.gas else None
-    pixels = settings.pixels(box, box.shape[2], snapshot.cosmology.length_per_velocity(snapshot.redshift), WIDEST_PIXEL)
-    skewers = Box(box.size, (settings.refine * box.shape[0], settings.refine * box.shape[1], pixels))
+    pixels = settings.pixels(
+        box, box.shape[2], snapshot.cosmology.length_per_velocity(snapshot.redshift), WIDEST_PIXEL
+    )
+    skewers = Box(
+        box.size, (settings.refine * box.shape[0], settings.refine * box.shape[1], pixels)
+    )
     require_memory(
-        f"A grid of {by(box.shape)} cells" + (f", with {by(skewers.shape)} pixels of optical depth," if gas else ""),
+        f"A grid of {dimensions(box.shape)} cells"
+        + (f", with {dimensions(skewers.shape)} pixels of optical depth," if gas else ""),
         BYTES_PER_CELL * box.cells + (8 * skewers.cells if gas else 0),
-        "Use fewer --cells, a lower --refine or a wider --pixel.",
+        "Use fewer `cells`, a lower `refine` or a wider `pixel`.",
     )
     sums: dict[str, FloatArray] = {}
     notes: dict[str, Any] = {}
@@ -74,13 +83,19 @@ def particle_sums(snapshot: ParticleSnapshot, settings: Settings) -> tuple[Box, 
 def _dark_matter(pieces: Iterable[Particles], box: Box, window: str) -> dict[str, FloatArray]:
     sums: dict[str, FloatArray] = {name: np.zeros(box.shape) for name in ("dm", *AXES)}
     for piece in pieces:
-        for mesh, weights in zip(sums.values(), (piece.mass, *(piece.mass * v for v in piece.velocity.T)), strict=True):
+        for mesh, weights in zip(
+            sums.values(), (piece.mass, *(piece.mass * v for v in piece.velocity.T)), strict=True
+        ):
             deposit(mesh, box, piece.position, weights, window)
     return sums
 
 
 def _gas(
-    pieces: Iterable[Particles], box: Box, skewers: Box, snapshot: ParticleSnapshot, settings: Settings
+    pieces: Iterable[Particles],
+    box: Box,
+    skewers: Box,
+    snapshot: ParticleSnapshot,
+    settings: Settings,
 ) -> tuple[dict[str, FloatArray], FloatArray, str]:
     """Sums of mass, of neutral mass and of mass times temperature; optical depths; and where HI came from."""
     sums, depths = np.zeros((3, *box.shape)), np.zeros((2, *skewers.shape), np.float32)
@@ -88,14 +103,21 @@ def _gas(
     hydrogen, source = hydrogen_at_critical(snapshot.cosmology, snapshot.redshift), "snapshot"
     for piece in pieces:
         if piece.support is None or piece.temperature is None:
-            raise InputError("The gas has no smoothing lengths or no temperatures. Add them, or add --no-gas.")
+            raise InputError(
+                "The gas has no smoothing lengths or no temperatures. Add them, or add `gas=False`."
+            )
         if settings.stored_hi(piece.neutral is not None) and piece.neutral is not None:
             neutral = np.clip(piece.neutral, 0, 1)
         elif piece.density is not None:
             balance = partial(neutral_fraction, photoionisation=settings.photoionisation)
-            neutral, source = by_planes(balance, hydrogen * piece.density, piece.temperature), "equilibrium"
+            neutral, source = (
+                by_planes(balance, hydrogen * piece.density, piece.temperature),
+                "equilibrium",
+            )
         else:
-            raise InputError("The gas has no densities, which equilibrium needs. Add them, or add --no-gas.")
+            raise InputError(
+                "The gas has no densities, which equilibrium needs. Add them, or add `gas=False`."
+            )
         weights = np.stack([piece.mass, piece.mass * neutral, piece.mass * piece.temperature])
         if settings.gas_window == "sph":
             sph.spread(sums, box, piece.position, piece.support, weights)
@@ -142,19 +164,25 @@ def _checked(
     if not least <= share <= most:
         raise InputError(
             f"The {kind} weighs {'over ' * (share > most)}{share:.3g} times all the matter that Omega_m = "
-            f"{cosmology.omega_m:g} puts in {by(box.size)} Mpc/h.\nUse a whole periodic box. {UNITS}"
+            f"{cosmology.omega_m:g} puts in {dimensions(box.size)} Mpc/h.\nUse a whole periodic box. {UNITS}"
         )
     if extent < 0.01 * max(box.size):
-        raise InputError(f"The {kind} ends at {extent:.3g} Mpc/h in a box of {by(box.size)}.\nStore both in one unit.")
+        raise InputError(
+            f"The {kind} ends at {extent:.3g} Mpc/h in a box of {dimensions(box.size)}.\nStore both in one unit."
+        )
     if volume and not 0.01 < volume < 100:
-        raise InputError(f"By its mass over its density, the {kind} fills the box {volume:.3g} times.\n{UNITS}")
+        raise InputError(
+            f"By its mass over its density, the {kind} fills the box {volume:.3g} times.\n{UNITS}"
+        )
     speeds.finish()
 
 
 def _checked_piece(piece: Particles, kind: str, side: float, settings: Settings) -> Particles:
     kinds = KINDS | {
-        "position": Quantity("Mpc/h", -side, 2 * side, f"The box is {side:.4g} Mpc/h. Store both in one unit."),
-        "support": Quantity(
+        "position": FieldKind(
+            "Mpc/h", -side, 2 * side, f"The box is {side:.4g} Mpc/h. Store both in one unit."
+        ),
+        "support": FieldKind(
             "Mpc/h",
             1e-12,
             side / settings.kernel_scale,
@@ -165,10 +193,23 @@ def _checked_piece(piece: Particles, kind: str, side: float, settings: Settings)
     for name, values in vars(piece).items():
         if values is None or (name == "neutral" and settings.hi == "equilibrium"):
             continue
-        if np.shape(values) != (shape := (len(piece.position), *[3] * (name in ("position", "velocity")))):
-            raise InputError(f"The {kind} {name} has the shape {np.shape(values)}. Give it the shape {shape}.")
-        array = checked(f"The {kind} {name}", values, kinds[name], np.float64 if name == "position" else np.float32)
-        arrays[name] = array.take(settings.order, axis=1) if array.ndim == 2 and settings.axis != "z" else array
+        if np.shape(values) != (
+            shape := (len(piece.position), *[3] * (name in ("position", "velocity")))
+        ):
+            raise InputError(
+                f"The {kind} {name} has the shape {np.shape(values)}. Give it the shape {shape}."
+            )
+        array = checked(
+            f"The {kind} {name}",
+            values,
+            kinds[name],
+            np.float64 if name == "position" else np.float32,
+        )
+        arrays[name] = (
+            array.take(settings.order, axis=1)
+            if array.ndim == 2 and settings.axis != "z"
+            else array
+        )
     if "support" in arrays:
         arrays["support"] = arrays["support"] * settings.kernel_scale
     return Particles(**arrays)

@@ -20,17 +20,29 @@ HIGHEST_REDSHIFT = 1000
 def grid_from(snapshot: MeshSnapshot | ParticleSnapshot, settings: Settings) -> Grid:
     """The snapshot's dark matter, gas and flux on a grid whose last axis is the line of sight."""
     if not -1e-5 < snapshot.redshift < HIGHEST_REDSHIFT:
-        raise InputError(f"The redshift is {snapshot.redshift:g}. Give one from 0 to {HIGHEST_REDSHIFT}.")
-    has_gas = "gas_density" in snapshot.arrays if isinstance(snapshot, MeshSnapshot) else snapshot.gas is not None
+        raise InputError(
+            f"The redshift is {snapshot.redshift:g}. Give one from 0 to {HIGHEST_REDSHIFT}."
+        )
+    has_gas = (
+        "gas_density" in snapshot.arrays
+        if isinstance(snapshot, MeshSnapshot)
+        else snapshot.gas is not None
+    )
     if settings.mean_flux is not None and not (has_gas and settings.gas):
-        raise InputError(f"There is no gas to give a mean flux of {settings.mean_flux:g}. Leave out --mean-flux.")
+        raise InputError(
+            f"There is no gas to give a mean flux of {settings.mean_flux:g}. Leave out `mean_flux`."
+        )
     if isinstance(snapshot, MeshSnapshot):
         box, sums, notes = mesh_sums(snapshot, settings)
     else:
         box, sums, notes = particle_sums(snapshot, settings)
     if not sums:
-        raise InputError("There is neither dark matter nor gas to put on a grid. Use a snapshot with a density.")
-    redshift = abs(round(snapshot.redshift, 5))  # codes stop just short of the redshift that was asked for
+        raise InputError(
+            "There is neither dark matter nor gas to put on a grid. Use a snapshot with a density."
+        )
+    redshift = abs(
+        round(snapshot.redshift, 5)
+    )  # codes stop just short of the redshift that was asked for
     attributes = {**notes, "settings": asdict(settings)}
     return Grid(box, _fields(sums), redshift, snapshot.cosmology, attributes, snapshot.source)
 
@@ -38,16 +50,24 @@ def grid_from(snapshot: MeshSnapshot | ParticleSnapshot, settings: Settings) -> 
 def _fields(sums: dict[str, FloatArray]) -> dict[str, FloatArray]:
     """Densities over their means, and mass-weighted means. Each sum is dropped once it is used."""
     fields: dict[str, FloatArray] = {}
-    fields |= {name: np.minimum(sums.pop(name), 1) for name in ("flux_redshift", "flux_real") if name in sums}
+    fields |= {
+        name: np.minimum(sums.pop(name), 1)
+        for name in ("flux_redshift", "flux_real")
+        if name in sums
+    }
     if "dm" in sums:
-        fields |= {f"dm_velocity_{axis}": mass_weighted(sums.pop(axis), sums["dm"]) for axis in AXES if axis in sums}
+        fields |= {
+            f"dm_velocity_{axis}": mass_weighted(sums.pop(axis), sums["dm"])
+            for axis in AXES
+            if axis in sums
+        }
         fields["dm_density"] = _over_mean(sums.pop("dm"))
     if "gas" in sums:
         gas, hi = sums.pop("gas"), sums.pop("hi")
         if not 0 < (neutral := hi.sum(dtype=np.float64) / gas.sum(dtype=np.float64)) < 0.999:
             raise InputError(
                 f"The neutral fraction of all hydrogen is {neutral:.3g}, but a forest needs both HI and HII.\n"
-                "Add --hi equilibrium, or leave the gas out with --no-gas."
+                "Add `hi=equilibrium`, or leave the gas out with `gas=False`."
             )
         fields["temperature"] = mass_weighted(sums.pop("heat"), gas)
         fields |= {"hii_density": _over_mean(np.maximum(gas - hi, 0)), "hi_density": _over_mean(hi)}

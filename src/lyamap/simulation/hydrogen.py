@@ -6,7 +6,9 @@ from lyamap.core.arrays import FloatArray
 from lyamap.core.cosmology import Cosmology
 
 HYDROGEN_FRACTION = 0.76  # of the gas, by mass
-ELECTRONS = 1 + (1 - HYDROGEN_FRACTION) / (2 * HYDROGEN_FRACTION)  # per hydrogen nucleus, when all is ionised
+ELECTRONS = 1 + (1 - HYDROGEN_FRACTION) / (
+    2 * HYDROGEN_FRACTION
+)  # per hydrogen nucleus, when all is ionised
 HYDROGEN_MASS = 1.6735e-24  # g
 BOLTZMANN = 1.380649e-16  # erg/K
 MEGAPARSEC = 3.0856776e24  # cm
@@ -16,7 +18,13 @@ IONISATION_TEMPERATURE = 157821.0  # K, 13.6 eV
 
 def hydrogen_at_critical(cosmology: Cosmology, redshift: float) -> float:
     """Hydrogen nuclei per proper cm^3 in gas whose comoving density is today's critical density."""
-    return HYDROGEN_FRACTION * CRITICAL_DENSITY * cosmology.hubble**2 * (1 + redshift) ** 3 / HYDROGEN_MASS
+    return (
+        HYDROGEN_FRACTION
+        * CRITICAL_DENSITY
+        * cosmology.hubble**2
+        * (1 + redshift) ** 3
+        / HYDROGEN_MASS
+    )
 
 
 def temperature_of(energy: FloatArray, electrons: FloatArray | float = ELECTRONS) -> FloatArray:
@@ -25,7 +33,9 @@ def temperature_of(energy: FloatArray, electrons: FloatArray | float = ELECTRONS
     return energy * (molecular_weight * (2 / 3 * 1e10 * HYDROGEN_MASS / BOLTZMANN))
 
 
-def neutral_fraction(hydrogen: FloatArray, temperature: FloatArray, photoionisation: float) -> FloatArray:
+def neutral_fraction(
+    hydrogen: FloatArray, temperature: FloatArray, photoionisation: float
+) -> FloatArray:
     """n_HI / n_H in ionisation equilibrium, for n_H in 1/cm^3, temperature in K and a rate in 1/s.
 
     The gas is optically thin, and its helium is fully ionised.

@@ -12,7 +12,9 @@ from lyamap.numerics.threads import compiled, over_range
 from lyamap.simulation.hydrogen import BOLTZMANN, HYDROGEN_MASS, MEGAPARSEC
 
 CROSS_SECTION = 0.026540 * 0.4164 * LYMAN_ALPHA * 1e-8  # (pi e^2 / m_e c) f lambda, in cm^3/s
-NATURAL_WIDTH = 6.265e8 * LYMAN_ALPHA * 1e-13 / (4 * math.pi)  # the Lorentzian's half width, in km/s
+NATURAL_WIDTH = (
+    6.265e8 * LYMAN_ALPHA * 1e-13 / (4 * math.pi)
+)  # the Lorentzian's half width, in km/s
 FAINTEST = 1e-5  # the optical depth at which a damping wing is cut
 TABLE_END, TABLE_STEPS = 8, 1024  # Doppler widths, and entries in each
 
@@ -32,10 +34,14 @@ class Line(NamedTuple):
         expansion = cosmology.hubble_rate(redshift) * cosmology.hubble * 1e5 / MEGAPARSEC
         per_velocity = cosmology.length_per_velocity(redshift) / pixel
         thermal = 2 * BOLTZMANN / HYDROGEN_MASS * 1e-10 * per_velocity**2
-        return cls(CROSS_SECTION / expansion, per_velocity, thermal, NATURAL_WIDTH * per_velocity, _table())
+        return cls(
+            CROSS_SECTION / expansion, per_velocity, thermal, NATURAL_WIDTH * per_velocity, _table()
+        )
 
 
-def optical_depth(hi: FloatArray, temperature: FloatArray, velocity: FloatArray | None, line: Line) -> FloatArray:
+def optical_depth(
+    hi: FloatArray, temperature: FloatArray, velocity: FloatArray | None, line: Line
+) -> FloatArray:
     """Optical depth along the last axis, for uniform cells that are each one pixel long.
 
     `hi` is in atoms per proper cm^3, `temperature` in K and `velocity` in km/s, or None for real space.
@@ -58,7 +64,9 @@ def _table() -> FloatArray:
 
     u = np.arange(TABLE_END * TABLE_STEPS + 1) / TABLE_STEPS
     core = np.exp(-(u**2)) / (2 * math.sqrt(math.pi)) - u * erfc(u) / 2
-    return np.column_stack([core, np.append(0, np.cumsum(dawsn(u[1:] - 0.5 / TABLE_STEPS))) / TABLE_STEPS])
+    return np.column_stack(
+        [core, np.append(0, np.cumsum(dawsn(u[1:] - 0.5 / TABLE_STEPS))) / TABLE_STEPS]
+    )
 
 
 @compiled
@@ -82,7 +90,9 @@ def line_profile(
     Pixel i is centred on i. The two top-hats make the share a second difference of the profile's second integral.
     `strength`, the optical depth summed over pixels, sets how far the wings are followed.
     """
-    width = min(math.sqrt(max(width_squared, (20 * line.natural) ** 2)), pixels)  # any wider is flat
+    width = min(
+        math.sqrt(max(width_squared, (20 * line.natural) ** 2)), pixels
+    )  # any wider is flat
     wings = min(math.sqrt(strength * line.natural / (math.pi * FAINTEST)), pixels / 2)
     reach = max((3.0 if strength < width else 4.5) * width + 1, wings)
     first = math.ceil(centre - reach)
@@ -98,7 +108,10 @@ def line_profile(
             core = table[low, 0] + part * (table[high, 0] - table[low, 0])
             wing = table[low, 1] + part * (table[high, 1] - table[low, 1])
         else:
-            core, wing = 0.0, table[-1, 1] + _far_wing(at / TABLE_STEPS) - _far_wing(float(TABLE_END))
+            core, wing = (
+                0.0,
+                table[-1, 1] + _far_wing(at / TABLE_STEPS) - _far_wing(float(TABLE_END)),
+            )
         after = distance / 2 + width * core - damping * wing
         out[np.uint32(max(step, 0))] = max(before - 2 * middle + after, 0.0)
         before, middle = middle, after
@@ -106,7 +119,9 @@ def line_profile(
 
 
 @compiled
-def add_profile(depth: FloatArray, row: int, first: int, count: int, profile: FloatArray, strength: float) -> None:
+def add_profile(
+    depth: FloatArray, row: int, first: int, count: int, profile: FloatArray, strength: float
+) -> None:
     """Add `strength` times a profile to one row of skewers, wrapping at its ends."""
     pixels, weight, done = depth.shape[1], np.float32(strength), 0
     at = first if 0 <= first < pixels else first % pixels
@@ -119,12 +134,23 @@ def add_profile(depth: FloatArray, row: int, first: int, count: int, profile: Fl
 
 @compiled
 def _absorb_cells(
-    start: int, stop: int, line: Line, hi: FloatArray, temperature: FloatArray, velocity: FloatArray, depth: FloatArray
+    start: int,
+    stop: int,
+    line: Line,
+    hi: FloatArray,
+    temperature: FloatArray,
+    velocity: FloatArray,
+    depth: FloatArray,
 ) -> None:
     pixels = depth.shape[1]
     profile = profile_buffer(pixels)
     for row in range(start, stop):
         for cell in range(pixels):
-            strength, centre = line.depth * hi[row, cell], cell + line.per_velocity * velocity[row, cell]
-            first, count = line_profile(profile, line, pixels, centre, line.thermal * temperature[row, cell], strength)
+            strength, centre = (
+                line.depth * hi[row, cell],
+                cell + line.per_velocity * velocity[row, cell],
+            )
+            first, count = line_profile(
+                profile, line, pixels, centre, line.thermal * temperature[row, cell], strength
+            )
             add_profile(depth, row, first, count, profile, strength)

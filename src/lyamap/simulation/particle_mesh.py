@@ -12,7 +12,6 @@ from lyamap.core import progress
 from lyamap.core.arrays import ComplexArray, FloatArray, IntArray
 from lyamap.core.box import Box
 from lyamap.core.cosmology import Cosmology
-from lyamap.core.linear_theory import growth_factor, second_order_growth
 from lyamap.numerics import fourier
 from lyamap.numerics.assignment import deposit, locate
 from lyamap.numerics.threads import compiled, over_range
@@ -21,13 +20,15 @@ from lyamap.simulation.lagrangian import Flow, displaced, gradient, potential_mo
 BLOCK = 512  # particles
 
 
-def particle_mesh(lattice: Box, modes: ComplexArray, cosmology: Cosmology, redshift: float, steps: int) -> Flow:
+def particle_mesh(
+    lattice: Box, modes: ComplexArray, cosmology: Cosmology, redshift: float, steps: int
+) -> Flow:
     """Evolve the modes of today's linear overdensity, which are overwritten, on a force mesh as fine as the lattice."""
     motion = gradient(lattice, potential_modes(lattice, modes))
     del modes
     middles, kept = schedule(cosmology, redshift, steps)
     position = displaced(lattice, motion, middles[0], np.empty_like(motion))
-    green, drifts = _green_function(lattice), np.diff([*middles, growth_factor(cosmology, redshift)])
+    green, drifts = _green_function(lattice), np.diff([*middles, cosmology.growth_factor(redshift)])
     for step, (middle, keep, drift) in enumerate(zip(middles, kept, drifts, strict=True)):
         progress.report("Evolving", step / steps)
         factors = tuple(np.float32(value) for value in (keep, (1 - keep) / middle, drift))
@@ -40,11 +41,16 @@ def particle_mesh(lattice: Box, modes: ComplexArray, cosmology: Cosmology, redsh
 def schedule(cosmology: Cosmology, redshift: float, steps: int) -> tuple[list[float], list[float]]:
     """For steps that are equal in the scale factor: D at each kick, and the share of the motion that it keeps."""
     ends = [(1 + redshift) * steps / step - 1 for step in range(1, steps + 1)]
-    growths = [(0.0, 0.0, 0.0), *((growth_factor(cosmology, z), *second_order_growth(cosmology, z)) for z in ends)]
+    growths = [
+        (0.0, 0.0, 0.0),
+        *((cosmology.growth_factor(z), *cosmology.second_order_growth(z)) for z in ends),
+    ]
     middles, kept = [], []
     for (growth, second, slope), (next_growth, _, next_slope) in pairwise(growths):
         middle = (growth + next_growth) / 2
-        force = (second + slope * (middle - growth)) / middle - middle  # its part along psi_2, over D
+        force = (
+            second + slope * (middle - growth)
+        ) / middle - middle  # its part along psi_2, over D
         middles.append(middle)
         kept.append((next_slope - force) / (slope - force))
     return middles, kept
@@ -53,7 +59,12 @@ def schedule(cosmology: Cosmology, redshift: float, steps: int) -> tuple[list[fl
 def _green_function(lattice: Box) -> FloatArray:
     """The inverse of the mesh's Laplacian, sharpened to undo the two cloud-in-cell windows to order (k x cell)^2."""
     sides = lattice.cell_size
-    along = np.ix_(*((2 * np.sin(lattice.wavenumbers(a) * sides[a] / 2)).astype(np.float32) ** 2 for a in range(3)))
+    along = np.ix_(
+        *(
+            (2 * np.sin(lattice.wavenumbers(a) * sides[a] / 2)).astype(np.float32) ** 2
+            for a in range(3)
+        )
+    )
     laplacian = along[0] / sides[0] ** 2 + along[1] / sides[1] ** 2 + along[2] / sides[2] ** 2
     laplacian[0, 0, 0] = np.inf
     return (1 + sum(along) / 4) / laplacian
@@ -81,11 +92,23 @@ def _kick_and_drift(
     keep, pull, drift = factors
     first, offset = np.empty((3, BLOCK), np.uint32), np.empty((3, BLOCK), np.float32)
     force = np.empty(3 * BLOCK, np.float32)
-    per_length = (np.float32(0.5 / spacing[0]), np.float32(0.5 / spacing[1]), np.float32(0.5 / spacing[2]))
+    per_length = (
+        np.float32(0.5 / spacing[0]),
+        np.float32(0.5 / spacing[1]),
+        np.float32(0.5 / spacing[2]),
+    )
     for block in range(start, stop):
         x, v = position[3 * BLOCK * block : 3 * BLOCK * (block + 1)], motion[3 * BLOCK * block :]
         for axis in range(3):
-            locate(x[axis:], len(x) // 3, 1 / spacing[axis], potential.shape[axis], 2, first[axis], offset[axis])
+            locate(
+                x[axis:],
+                len(x) // 3,
+                1 / spacing[axis],
+                potential.shape[axis],
+                2,
+                first[axis],
+                offset[axis],
+            )
         _forces(potential, first, offset, len(x) // 3, per_length, force)
         for n in range(len(x)):
             v[n] = keep * v[n] + pull * force[n]
@@ -98,7 +121,12 @@ def _around(index: np.uint32, cells: int, stride: int) -> tuple[np.uint64, ...]:
     before = index - 1 if index else cells - 1
     after = index + 1 if index + 1 < cells else 0
     last = after + 1 if after + 1 < cells else 0
-    return np.uint64(before * stride), np.uint64(index * stride), np.uint64(after * stride), np.uint64(last * stride)
+    return (
+        np.uint64(before * stride),
+        np.uint64(index * stride),
+        np.uint64(after * stride),
+        np.uint64(last * stride),
+    )
 
 
 @compiled
@@ -114,7 +142,11 @@ def _forces(
     nx, ny, nz = potential.shape
     flat, one = potential.reshape(-1), np.float32(1)
     for n in range(count):
-        i, j, k = _around(first[0, n], nx, ny * nz), _around(first[1, n], ny, nz), _around(first[2, n], nz, 1)
+        i, j, k = (
+            _around(first[0, n], nx, ny * nz),
+            _around(first[1, n], ny, nz),
+            _around(first[2, n], nz, 1),
+        )
         u, v, w = (
             (one - offset[0, n], offset[0, n]),
             (one - offset[1, n], offset[1, n]),
@@ -125,7 +157,17 @@ def _forces(
             for b in range(2):
                 for c in range(2):
                     share = u[a] * v[b] * w[c]
-                    x += share * (flat[i[a + 2] + j[b + 1] + k[c + 1]] - flat[i[a] + j[b + 1] + k[c + 1]])
-                    y += share * (flat[i[a + 1] + j[b + 2] + k[c + 1]] - flat[i[a + 1] + j[b] + k[c + 1]])
-                    z += share * (flat[i[a + 1] + j[b + 1] + k[c + 2]] - flat[i[a + 1] + j[b + 1] + k[c]])
-        out[3 * n], out[3 * n + 1], out[3 * n + 2] = x * per_length[0], y * per_length[1], z * per_length[2]
+                    x += share * (
+                        flat[i[a + 2] + j[b + 1] + k[c + 1]] - flat[i[a] + j[b + 1] + k[c + 1]]
+                    )
+                    y += share * (
+                        flat[i[a + 1] + j[b + 2] + k[c + 1]] - flat[i[a + 1] + j[b] + k[c + 1]]
+                    )
+                    z += share * (
+                        flat[i[a + 1] + j[b + 1] + k[c + 2]] - flat[i[a + 1] + j[b + 1] + k[c]]
+                    )
+        out[3 * n], out[3 * n + 1], out[3 * n + 2] = (
+            x * per_length[0],
+            y * per_length[1],
+            z * per_length[2],
+        )

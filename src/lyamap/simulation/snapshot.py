@@ -8,18 +8,20 @@ from typing import Any, Protocol
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.box import Box, by, side_lengths
+from lyamap.core.box import Box, dimensions, side_lengths
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, choose, require_positive
-from lyamap.core.fields import Quantity
+from lyamap.core.fields import FieldKind
 from lyamap.numerics.assignment import WINDOWS
 
 AXES = ("x", "y", "z")
 PHOTOIONISATION = 1.2e-12  # 1/s, as in the Nyx boxes behind the package's data, at z = 2
 MOST_PIXELS = 2**17  # in a skewer
-UNIT_REMEDY = "Give the stored unit with --velocity-unit: km/s, m/s or cm/s."
-SPEED = Quantity("km/s", -3e5, 3e5, f"That is faster than light, in km/s. {UNIT_REMEDY}")
-TEMPERATURE = Quantity("K", 0, 1e12, "Store temperatures in K, or internal energies in the file's own units.")
+UNIT_REMEDY = "Give the stored unit with `velocity_unit`: km/s, m/s or cm/s."
+SPEED = FieldKind("km/s", -3e5, 3e5, f"That is faster than light, in km/s. {UNIT_REMEDY}")
+TEMPERATURE = FieldKind(
+    "K", 0, 1e12, "Store temperatures in K, or internal energies in the file's own units."
+)
 
 
 class Sliceable(Protocol):
@@ -93,10 +95,17 @@ class Settings:
     pixel: float | None = None
 
     def __post_init__(self) -> None:
-        choices = {"axis": AXES, "window": WINDOWS, "gas_window": ("sph", *WINDOWS), "hi": ("snapshot", "equilibrium")}
+        choices = {
+            "axis": AXES,
+            "window": WINDOWS,
+            "gas_window": ("sph", *WINDOWS),
+            "hi": ("snapshot", "equilibrium"),
+        }
         for name, options in choices.items():
             if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, choose(f"{name.replace('_', ' ')} choice", value, options))
+                object.__setattr__(
+                    self, name, choose(f"{name.replace('_', ' ')} choice", value, options)
+                )
         for name, most in (("cells", 10**6), ("refine", 32)):
             if not (1 <= (value := getattr(self, name)) <= most and value == int(value)):
                 raise InputError(f"{name} is {value}. Give a whole number from 1 to {most}.")
@@ -104,7 +113,9 @@ class Settings:
         if self.mean_flux is not None and not 0 < self.mean_flux < 1:
             raise InputError(f"mean_flux is {self.mean_flux:g}. Give a value between 0 and 1.")
         if not 1e-18 <= self.photoionisation <= 1e-8:
-            raise InputError(f"photoionisation is {self.photoionisation:g}. Give a rate in 1/s, such as 1e-12.")
+            raise InputError(
+                f"photoionisation is {self.photoionisation:g}. Give a rate in 1/s, such as 1e-12."
+            )
         if self.pixel is not None and not 0.1 <= self.pixel < math.inf:
             raise InputError(f"pixel is {self.pixel:g}. Give a width of 0.1 km/s or more.")
         require_positive("kernel_scale", self.kernel_scale)
@@ -119,25 +130,31 @@ class Settings:
         sides = [side_lengths(size)[axis] for axis in self.order]
         if not 0.5 <= max(sides) <= 2e4:
             raise InputError(
-                f"The box is {by(sides)} Mpc/h, outside 0.5 to 20,000, so its unit is probably another.\n"
-                "Give a particle snapshot's with --length-unit (kpc/h, Mpc/h, kpc or Mpc), and a mesh's size in Mpc/h."
+                f"The box is {dimensions(sides)} Mpc/h, outside 0.5 to 20,000, so its unit is probably another.\n"
+                "Give a particle snapshot's with `length_unit` (kpc/h, Mpc/h, kpc or Mpc), and a mesh's size in Mpc/h."
             )
-        return Box(tuple(sides), tuple(max(1, round(self.cells * side / max(sides))) for side in sides))
+        return Box(
+            tuple(sides), tuple(max(1, round(self.cells * side / max(sides))) for side in sides)
+        )
 
     def pixels(self, box: Box, step: int, per_velocity: float, widest: float = math.inf) -> int:
         """The pixels in a skewer, a multiple of `step`, given Mpc/h per km/s and the default pixel in km/s."""
-        fewest = max(self.refine * box.shape[2], box.size[2] / (per_velocity * (self.pixel or widest)))
+        fewest = max(
+            self.refine * box.shape[2], box.size[2] / (per_velocity * (self.pixel or widest))
+        )
         if fewest > MOST_PIXELS:
             raise InputError(
                 f"A skewer would have {fewest:.3g} pixels, over the limit of {MOST_PIXELS}.\n"
-                "Use fewer --cells, a lower --refine or a wider --pixel."
+                "Use fewer `cells`, a lower `refine` or a wider `pixel`."
             )
         return step * math.ceil(fewest / step)
 
     def stored_hi(self, present: bool) -> bool:
         """Whether to take HI from a snapshot in which it is or is not `present`."""
         if self.hi == "snapshot" and not present:
-            raise InputError("There is no neutral hydrogen field. Leave out --hi, to solve for equilibrium.")
+            raise InputError(
+                "There is no neutral hydrogen field. Leave out `hi`, to solve for equilibrium."
+            )
         return present and self.hi != "equilibrium"
 
 
@@ -160,10 +177,14 @@ class Speeds:
     def _require(self, plausible: bool) -> None:
         if not plausible:
             rms = math.sqrt(self.squares / self.count)
-            raise InputError(f"{self.name} has an rms of {rms:.3g} km/s, where about 100 is usual.\n{UNIT_REMEDY}")
+            raise InputError(
+                f"{self.name} has an rms of {rms:.3g} km/s, where about 100 is usual.\n{UNIT_REMEDY}"
+            )
 
 
 def require_warm(temperature: float) -> None:
     """Refuse gas whose mean temperature, in K, shows a wrong unit."""
     if not 10 <= temperature <= 1e9:
-        raise InputError(f"The gas has a mean temperature of {temperature:.3g} K.\n{TEMPERATURE.remedy}")
+        raise InputError(
+            f"The gas has a mean temperature of {temperature:.3g} K.\n{TEMPERATURE.remedy}"
+        )

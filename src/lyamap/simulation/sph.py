@@ -20,13 +20,23 @@ STEPS = 1024  # table entries
 VARIANCE = 0.075  # of the kernel along one axis, over its support squared
 
 
-def spread(meshes: FloatArray, box: Box, position: FloatArray, support: FloatArray, weights: FloatArray) -> None:
+def spread(
+    meshes: FloatArray, box: Box, position: FloatArray, support: FloatArray, weights: FloatArray
+) -> None:
     """Add `weights` (n, particles) to `meshes` (n, *box.shape), conserving their sums. Lengths are in Mpc/h.
 
     `support` is the radius at which the kernel ends. A cell's share is the product of the kernel's exact shares
     along the three axes, which holds for particles both smaller and larger than a cell.
     """
-    _in_stripes(_spread, box, position, support, _tables()[0], np.ascontiguousarray(weights, np.float32), meshes)
+    _in_stripes(
+        _spread,
+        box,
+        position,
+        support,
+        _tables()[0],
+        np.ascontiguousarray(weights, np.float32),
+        meshes,
+    )
 
 
 def absorb(
@@ -50,12 +60,19 @@ def absorb(
     _in_stripes(_absorb, box, position, support, _tables()[1], *gas, line, real, moved)
 
 
-def _in_stripes(kernel: Callable[..., None], box: Box, position: FloatArray, support: FloatArray, *rest: Any) -> None:
+def _in_stripes(
+    kernel: Callable[..., None], box: Box, position: FloatArray, support: FloatArray, *rest: Any
+) -> None:
     """There are more stripes than threads, since a piece of a snapshot often fills only part of the box."""
     stripes = max(1, min(box.shape[0] // 16, 4 * thread_count()))
     bounds = [box.shape[0] * stripe // stripes for stripe in range(stripes + 1)]
-    particles = np.ascontiguousarray(position, np.float64), np.ascontiguousarray(support, np.float32)
-    in_threads(lambda span: kernel(*span, box.shape, box.cell_size, *particles, *rest), pairwise(bounds))
+    particles = (
+        np.ascontiguousarray(position, np.float64),
+        np.ascontiguousarray(support, np.float32),
+    )
+    in_threads(
+        lambda span: kernel(*span, box.shape, box.cell_size, *particles, *rest), pairwise(bounds)
+    )
 
 
 @functools.cache
@@ -122,7 +139,10 @@ def _spread(
             below = 0.0
             for step in range(counts[axis]):
                 above = _look_up(mass_below, 0.5 + (first + step + 1 - centre) / (2 * radius))
-                shares[axis, step], index[axis, step] = above - below, _wrapped(first + step, shape[axis])
+                shares[axis, step], index[axis, step] = (
+                    above - below,
+                    _wrapped(first + step, shape[axis]),
+                )
                 below = above
         for i in range(counts[0]):
             if start <= index[0, i] < stop:
@@ -131,7 +151,9 @@ def _spread(
                     for field in range(len(weights)):
                         weight = across * weights[field, particle]
                         for k in range(counts[2]):
-                            meshes[field, index[0, i], index[1, j], index[2, k]] += weight * shares[2, k]
+                            meshes[field, index[0, i], index[1, j], index[2, k]] += (
+                                weight * shares[2, k]
+                            )
 
 
 @compiled
@@ -160,9 +182,14 @@ def _absorb(
         rows = range(math.ceil(y - radius / cell[1]), math.floor(y + radius / cell[1]) + 1)
         if len(rows) == 0:
             continue
-        strength, z = line.depth * hi[particle] / (radius**2 * cell[2]), position[particle, 2] / cell[2] - 0.5
+        strength, z = (
+            line.depth * hi[particle] / (radius**2 * cell[2]),
+            position[particle, 2] / cell[2] - 0.5,
+        )
         # The profile's own top-hat, one pixel long, already supplies 1/6 of the width squared.
-        width_squared = line.thermal * temperature[particle] + 2 * VARIANCE * (radius / cell[2]) ** 2 - 1 / 6
+        width_squared = (
+            line.thermal * temperature[particle] + 2 * VARIANCE * (radius / cell[2]) ** 2 - 1 / 6
+        )
         peak, shifted = strength * column[0], z + line.per_velocity * velocity[particle]
         rest_first, rest_count = line_profile(at_rest, line, shape[2], z, width_squared, peak)
         first, count = line_profile(in_motion, line, shape[2], shifted, width_squared, peak)

@@ -46,7 +46,9 @@ def linear_bias(
     low = tuple(slice(np.searchsorted(k, k_max)) for k in axes)
     x, y, z = np.ix_(*(k[span] for k, span in zip(axes, low, strict=True)))
     k2 = x**2 + y**2 + z**2
-    repeats = (fourier.multiplicity(cells)[span] for cells, span in zip(grid.box.shape, low, strict=True))
+    repeats = (
+        fourier.multiplicity(cells)[span] for cells, span in zip(grid.box.shape, low, strict=True)
+    )
     count = math.prod(np.ix_(*repeats)) * ((k2 > 0) & (k2 < k_max**2))
     if (modes := int(count.sum())) < FEWEST_MODES:
         raise InputError(f"{grid.source} has {modes} modes below k = {k_max:g} h/Mpc. Raise k_max.")

@@ -58,9 +58,12 @@ def bispectrum(
         )
     window = Window.of(grid)
     shells = _Shells(
-        box, fourier.forward(window(grid[field]) if window else grid[field]), k.max(axis=0) + half_width, half_width
+        box,
+        fourier.forward(window(grid[field]) if window else grid[field]),
+        k.max(axis=0) + half_width,
+        half_width,
     )
-    shells.modes /= grid.unit(field) * box.cells
+    shells.modes /= grid.normalisation(field) * box.cells
     sums = np.empty((len(k), 5))
     for pair in np.unique(k[:, :2], axis=0):
         rows = np.flatnonzero(np.all(k[:, :2] == pair, axis=1))
@@ -72,44 +75,93 @@ def bispectrum(
     with np.errstate(divide="ignore", invalid="ignore"):
         mean = np.where(count > 0.5, total / count, np.nan)
         angle = np.degrees(
-            np.arccos(np.clip((k[:, 2] ** 2 - k[:, 0] ** 2 - k[:, 1] ** 2) / (2 * k[:, 0] * k[:, 1]), -1, 1))
+            np.arccos(
+                np.clip(
+                    (k[:, 2] ** 2 - k[:, 0] ** 2 - k[:, 1] ** 2) / (2 * k[:, 0] * k[:, 1]), -1, 1
+                )
+            )
         )
         reduced = mean / (p1 * p2 + p2 * p3 + p3 * p1)
-    return Bispectrum(k[:, 0], k[:, 1], k[:, 2], angle, np.rint(count).astype(np.int64), mean * box.volume**2, reduced)
+    return Bispectrum(
+        k[:, 0],
+        k[:, 1],
+        k[:, 2],
+        angle,
+        np.rint(count).astype(np.int64),
+        mean * box.volume**2,
+        reduced,
+    )
 
 
 class _Shells:
     """The modes up to the longest side, on a mesh where no three of them close by wrapping round."""
 
-    def __init__(self, box: Box, modes: ComplexArray, longest: FloatArray, half_width: float) -> None:
+    def __init__(
+        self, box: Box, modes: ComplexArray, longest: FloatArray, half_width: float
+    ) -> None:
         self.half_width = half_width
         fundamental = 2 * np.pi / np.array(box.size)
-        reach = np.minimum(np.floor(longest[:, None] / fundamental).astype(int), (np.array(box.shape) - 1) // 2)
+        reach = np.minimum(
+            np.floor(longest[:, None] / fundamental).astype(int), (np.array(box.shape) - 1) // 2
+        )
         kept = reach.max(axis=0)
-        self.shape = tuple(next_fast_len(int(n), real=True) for n in np.maximum(reach.sum(axis=0), 2 * kept) + 1)
-        require_memory("The bispectrum", 60 * np.prod(self.shape, dtype=float), "Use triangles with shorter sides.")
-        x, y, z = np.arange(-kept[0], kept[0] + 1), np.arange(-kept[1], kept[1] + 1), np.arange(kept[2] + 1)
-        k = np.sqrt(sum((index * step) ** 2 for index, step in zip(np.ix_(x, y, z), fundamental, strict=True)))
-        i, j, n = np.unravel_index(np.argsort(k, axis=None)[1:], k.shape)  # by wavenumber, without k = 0
+        self.shape = tuple(
+            next_fast_len(int(n), real=True) for n in np.maximum(reach.sum(axis=0), 2 * kept) + 1
+        )
+        require_memory(
+            "The bispectrum",
+            60 * np.prod(self.shape, dtype=float),
+            "Use triangles with shorter sides.",
+        )
+        x, y, z = (
+            np.arange(-kept[0], kept[0] + 1),
+            np.arange(-kept[1], kept[1] + 1),
+            np.arange(kept[2] + 1),
+        )
+        k = np.sqrt(
+            sum(
+                (index * step) ** 2
+                for index, step in zip(np.ix_(x, y, z), fundamental, strict=True)
+            )
+        )
+        i, j, n = np.unravel_index(
+            np.argsort(k, axis=None)[1:], k.shape
+        )  # by wavenumber, without k = 0
         self.k, self.index = k[i, j, n], (x[i], y[j], z[n])
         self.modes, self.multiplicity = modes[self.index].astype(complex), np.where(n > 0, 2.0, 1.0)
 
     def closed_triples(self, k1: float, k2: float, k3: FloatArray) -> FloatArray:
         """For each third side: the count of triples, the sum of their products, and each side's mean |mode|^2."""
-        pairs = [self._convolution(values, k1, k2) for values in (np.ones_like(self.modes), self.modes)]
-        count, total = self.multiplicity * pairs[0].real, self.multiplicity * (pairs[1] * self.modes.conj()).real
+        pairs = [
+            self._convolution(values, k1, k2) for values in (np.ones_like(self.modes), self.modes)
+        ]
+        count, total = (
+            self.multiplicity * pairs[0].real,
+            self.multiplicity * (pairs[1] * self.modes.conj()).real,
+        )
         p1, p2 = self._power(k1), self._power(k2)
         return np.array(
-            [(count[self._shell(k)].sum(), total[self._shell(k)].sum(), p1, p2, self._power(k)) for k in k3]
+            [
+                (count[self._shell(k)].sum(), total[self._shell(k)].sum(), p1, p2, self._power(k))
+                for k in k3
+            ]
         )
 
     def _shell(self, k: float) -> slice:
-        return slice(*np.searchsorted(self.k, np.array([k - self.half_width, k + self.half_width]) * (1 - ROUNDING)))
+        return slice(
+            *np.searchsorted(
+                self.k, np.array([k - self.half_width, k + self.half_width]) * (1 - ROUNDING)
+            )
+        )
 
     def _power(self, k: float) -> float:
         shell = self._shell(k)
         weights = self.multiplicity[shell]
-        return float(np.sum(weights * abs(self.modes[shell]) ** 2) / weights.sum()) if len(weights) else np.nan
+        return (
+            float(np.sum(weights * abs(self.modes[shell]) ** 2) / weights.sum())
+            if len(weights)
+            else np.nan
+        )
 
     def _convolution(self, values: ComplexArray, k1: float, k2: float) -> ComplexArray:
         """For each mode k, the sum of values[a] values[b] over a + b = k, with a and b in their shells."""

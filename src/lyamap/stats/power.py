@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lyamap.core.arrays import FloatArray, IntArray
-from lyamap.core.box import Box, by
+from lyamap.core.box import Box, dimensions
 from lyamap.core.errors import InputError, choose, require_positive
 from lyamap.core.grid import Grid, main_field, on_common_volume
 from lyamap.numerics import fourier
@@ -97,7 +97,10 @@ class PowerSpectrum:
     def multipoles(self, edges: ArrayLike | None = None) -> Multipoles:
         """The monopole, quadrupole and hexadecapole between `edges` in h/Mpc."""
         modes, (k, _, power, mu2, mu4) = self._means(edges, 1)
-        quadrupole, hexadecapole = 5 * (3 * mu2 - power) / 2, 9 * (35 * mu4 - 30 * mu2 + 3 * power) / 8
+        quadrupole, hexadecapole = (
+            5 * (3 * mu2 - power) / 2,
+            9 * (35 * mu4 - 30 * mu2 + 3 * power) / 8,
+        )
         return Multipoles(k[:, 0], modes[:, 0], power[:, 0], quadrupole[:, 0], hexadecapole[:, 0])
 
     def wedges(self, edges: ArrayLike | None = None, mu_bins: int = 4) -> Wedges:
@@ -109,11 +112,14 @@ class PowerSpectrum:
     def power_1d(self, edges: ArrayLike | None = None) -> Power1D:
         """The 1D power at each wavenumber of the mesh, or between `edges` in h/Mpc."""
         x, y, z = (fourier.multiplicity(cells) for cells in self.box.shape)
-        power = np.einsum("ijk,i,j->k", self.power, x, y)[1:] / (self.box.size[0] * self.box.size[1])
+        power = np.einsum("ijk,i,j->k", self.power, x, y)[1:] / (
+            self.box.size[0] * self.box.size[1]
+        )
         k, modes = self.box.wavenumbers(2)[1:], z[1:] * self.box.shape[0] * self.box.shape[1]
         if edges is not None:
             modes, *sums = (
-                np.histogram(k, _checked(edges) * (1 - ROUNDING), weights=modes * value)[0] for value in (1, k, power)
+                np.histogram(k, _checked(edges) * (1 - ROUNDING), weights=modes * value)[0]
+                for value in (1, k, power)
             )
             k, power = _ratio(np.array(sums), modes)
         return Power1D(k, modes.astype(np.int64), power)
@@ -121,9 +127,15 @@ class PowerSpectrum:
     def _means(self, edges: ArrayLike | None, mu_bins: int) -> tuple[IntArray, FloatArray]:
         """Each bin's count of modes, and its means of k, mu, P, P mu^2 and P mu^4."""
         limits = (default_edges(self.box) if edges is None else _checked(edges)) * (1 - ROUNDING)
-        x, y, z = [np.stack([self.box.wavenumbers(a), fourier.multiplicity(self.box.shape[a])]) for a in range(3)]
+        x, y, z = [
+            np.stack([self.box.wavenumbers(a), fourier.multiplicity(self.box.shape[a])])
+            for a in range(3)
+        ]
         bounds = np.linspace(0, len(self.power), PARTS + 1).astype(int)
-        parts = in_threads(lambda span: _bin(span[0], span[1], self.power, x, y, z, limits, mu_bins), pairwise(bounds))
+        parts = in_threads(
+            lambda span: _bin(span[0], span[1], self.power, x, y, z, limits, mu_bins),
+            pairwise(bounds),
+        )
         modes, *sums = np.moveaxis(np.sum(parts, axis=0), -1, 0)
         return modes.astype(np.int64), _ratio(np.array(sums), modes)
 
@@ -147,13 +159,17 @@ def power_spectrum(
     require_positive("shot_noise", shot_noise, or_zero=True)
     field = field or main_field(grid.fields)
     if other is None and other_field is None:
-        spectrum = PowerSpectrum.of(grid.box, grid[field], unit=grid.unit(field) ** 2, window=Window.of(grid))
+        spectrum = PowerSpectrum.of(
+            grid.box, grid[field], unit=grid.normalisation(field) ** 2, window=Window.of(grid)
+        )
     else:
         other, other_field = other or grid, other_field or field
         require_same_mesh(grid, other)
         grid, other = on_common_volume(grid, other)
-        unit = grid.unit(field) * other.unit(other_field)
-        spectrum = PowerSpectrum.of(grid.box, grid[field], other[other_field], unit, Window.of(grid))
+        unit = grid.normalisation(field) * other.normalisation(other_field)
+        spectrum = PowerSpectrum.of(
+            grid.box, grid[field], other[other_field], unit, Window.of(grid)
+        )
     spectrum = replace(spectrum, assignment=order, shot_noise=shot_noise)
     spectrum.correct(spectrum.power, grid.box.shape, shot_noise)
     return spectrum
@@ -161,8 +177,13 @@ def power_spectrum(
 
 def require_same_mesh(grid: Grid, other: Grid) -> None:
     """Refuse two grids whose cells cannot be compared one by one."""
-    if grid.box.shape != other.box.shape or not np.allclose(grid.box.size, other.box.size, rtol=1e-4):
-        one, two = (f"{g.source} has {by(g.box.shape)} cells over {by(g.box.size)} Mpc/h" for g in (grid, other))
+    if grid.box.shape != other.box.shape or not np.allclose(
+        grid.box.size, other.box.size, rtol=1e-4
+    ):
+        one, two = (
+            f"{g.source} has {dimensions(g.box.shape)} cells over {dimensions(g.box.size)} Mpc/h"
+            for g in (grid, other)
+        )
         raise InputError(f"{one}, but {two}.\nUse grids with the same box and cells.")
 
 
@@ -180,7 +201,9 @@ def _aliased_noise(sine2: FloatArray, order: int) -> FloatArray:
 def _checked(edges: ArrayLike) -> FloatArray:
     limits = np.array(edges, float)
     if limits.ndim != 1 or len(limits) < 2 or not (limits[0] >= 0 and np.all(np.diff(limits) > 0)):
-        raise InputError(f"The bin edges are {limits.tolist()}. Give two or more rising wavenumbers, from 0 up.")
+        raise InputError(
+            f"The bin edges are {limits.tolist()}. Give two or more rising wavenumbers, from 0 up."
+        )
     return limits
 
 

@@ -17,17 +17,24 @@ KNOTS = SHELLS[:-3]  # out to the corner of the cube of modes
 MU_BINS, ORDERS = 6, 3
 
 
-def pooled_power(fields: Iterable[FloatArray], edges: FloatArray = EDGES, mu_bins: int = MU_BINS) -> Wedges:
+def pooled_power(
+    fields: Iterable[FloatArray], edges: FloatArray = EDGES, mu_bins: int = MU_BINS
+) -> Wedges:
     """The power of several fields together, in units of their cells."""
-    return pooled_wedges((PowerSpectrum.of(Box(field.shape, field.shape), field) for field in fields), edges, mu_bins)
+    return pooled_wedges(
+        (PowerSpectrum.of(Box(field.shape, field.shape), field) for field in fields), edges, mu_bins
+    )
 
 
-def pooled_wedges(spectra: Iterable[PowerSpectrum], edges: FloatArray, mu_bins: int = MU_BINS) -> Wedges:
+def pooled_wedges(
+    spectra: Iterable[PowerSpectrum], edges: FloatArray, mu_bins: int = MU_BINS
+) -> Wedges:
     """The mean of several spectra, as flat arrays over the bins that have modes."""
     parts = [spectrum.wedges(edges, mu_bins) for spectrum in spectra]
     modes = np.sum([part.modes for part in parts], axis=0)
     k, mu, power = (
-        np.nansum([part.modes * getattr(part, name) for part in parts], axis=0)[modes > 0] / modes[modes > 0]
+        np.nansum([part.modes * getattr(part, name) for part in parts], axis=0)[modes > 0]
+        / modes[modes > 0]
         for name in ("k", "mu", "power")
     )
     return Wedges(k, mu, -(-modes[modes > 0] // len(parts)), np.maximum(power, 1e-30))
@@ -35,7 +42,10 @@ def pooled_wedges(spectra: Iterable[PowerSpectrum], edges: FloatArray, mu_bins: 
 
 def monopole_error(mock: Wedges, truth: Wedges) -> float:
     """The rms fractional error of the monopole, over equal shells up to the Nyquist wavenumber."""
-    found, true = (np.histogram(truth.k, SHELLS[: REACH + 1], weights=p.modes * p.power)[0] for p in (mock, truth))
+    found, true = (
+        np.histogram(truth.k, SHELLS[: REACH + 1], weights=p.modes * p.power)[0]
+        for p in (mock, truth)
+    )
     return float(np.sqrt(np.mean((found[true > 0] / true[true > 0] - 1) ** 2)))
 
 
@@ -51,7 +61,12 @@ class Response:
         return cls(np.zeros(len(KNOTS) * ORDERS))
 
     def improved(
-        self, mock: Wedges, truth: Wedges, stiffness: float, weights: FloatArray | IntArray, span: float = 0
+        self,
+        mock: Wedges,
+        truth: Wedges,
+        stiffness: float,
+        weights: FloatArray | IntArray,
+        span: float = 0,
     ) -> "Response":
         """The response that would have given the true power, where this one gave the mock's.
 
@@ -60,7 +75,9 @@ class Response:
         irons out wiggles of about that many knots, however many modes they have.
         """
         basis = _basis(truth.k, truth.mu)
-        slope, curvature = (np.kron(np.diff(np.eye(len(KNOTS)), order, axis=0), np.eye(ORDERS)) for order in (1, 2))
+        slope, curvature = (
+            np.kron(np.diff(np.eye(len(KNOTS)), order, axis=0), np.eye(ORDERS)) for order in (1, 2)
+        )
         information = basis.T @ (weights[:, None] * basis)
         firmness = span**4 * np.diag(information)[ORDERS:-ORDERS, None]
         normal = (
@@ -82,7 +99,11 @@ class Response:
         """The logarithm of the gain."""
         columns = self.coefficients.reshape(-1, ORDERS).T
         return np.sum(
-            [np.interp(k, KNOTS, column) * eval_legendre(2 * n, mu) for n, column in enumerate(columns)], axis=0
+            [
+                np.interp(k, KNOTS, column) * eval_legendre(2 * n, mu)
+                for n, column in enumerate(columns)
+            ],
+            axis=0,
         )
 
     def filter(self) -> CompactFilter:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lyamap.core.fields import FieldKind
 from lyamap.core.grid import Grid, main_field
-from lyamap.core.sky import blinding_of
 from lyamap.numerics.threads import serial_blas
 from lyamap.stats.bias import MATTER, LinearBias, linear_bias
 from lyamap.stats.bispectrum import Bispectrum, bispectrum, triangles_by_angle
@@ -20,6 +20,7 @@ class Summary:
     """The statistics of `field`. `cross` needs a second field, and `bias` needs dark matter."""
 
     field: str
+    kind: FieldKind
     multipoles: Multipoles
     wedges: Wedges
     power_1d: Power1D
@@ -52,18 +53,30 @@ def summarise(
     spectrum = power_spectrum(grid, field, window=window, shot_noise=shot_noise)
     cross = None
     if other is not None or other_field is not None:
-        cross = power_spectrum(grid, field, other=other, other_field=other_field, window=window).multipoles(edges)
+        cross = power_spectrum(
+            grid, field, other=other, other_field=other_field, window=window
+        ).multipoles(edges)
     matter = next((one for one in (grid, other) if one is not None and MATTER in one), None)
-    has_bias = matter is not None and field != MATTER and min(grid.box.shape) >= 4 and np.ptp(matter[MATTER]) > 0
+    has_bias = (
+        matter is not None
+        and field != MATTER
+        and min(grid.box.shape) >= 4
+        and np.ptp(matter[MATTER]) > 0
+    )
     return Summary(
         field,
+        grid.kind(field),
         spectrum.multipoles(edges),
         spectrum.wedges(edges),
         spectrum.power_1d(),
         correlation_function(spectrum),
         pdf(grid, field),
-        bispectrum(grid, triangles_by_angle(*(sides or (0.1 * grid.box.nyquist, 0.2 * grid.box.nyquist))), field),
+        bispectrum(
+            grid,
+            triangles_by_angle(*(sides or (0.1 * grid.box.nyquist, 0.2 * grid.box.nyquist))),
+            field,
+        ),
         cross,
         linear_bias(grid, field, matter=matter) if has_bias else None,
-        blinding_of(grid.attributes) or blinding_of((other or grid).attributes),
+        grid.blinding or (other or grid).blinding,
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
-from lyamap.core.fields import quantity
+from lyamap.core.fields import FieldKind
 from lyamap.core.grid import Grid, main_field, on_common_volume, require_same_redshift
 from lyamap.core.machine import require_memory
 from lyamap.numerics.threads import serial_blas
@@ -64,7 +64,9 @@ def validate(mocks: Grid | Iterable[Grid], truth: Grid, field: str | None = None
     if (example := next(remaining, None)) is None:
         raise InputError("There are no mocks. Give at least one.")
     field = field or main_field(example.fields)
-    require_memory(f"Validating against {truth.source}", BYTES_PER_CELL * truth.box.cells, "Use a smaller box.")
+    require_memory(
+        f"Validating against {truth.source}", BYTES_PER_CELL * truth.box.cells, "Use a smaller box."
+    )
     require_same_mesh(example, truth)
     example, truth = on_common_volume(example, truth)
     measure = _Measure(truth, field, [name for name in example.fields if name in truth])
@@ -75,14 +77,28 @@ def validate(mocks: Grid | Iterable[Grid], truth: Grid, field: str | None = None
         mock = on_common_volume(mock, truth)[0]
         found.append(measure(mock))
         total += mock.contrast(field)
-        trained |= any(truth.fingerprint(name) in str(mock.attributes.get("trained_on")) for name in truth.fields)
-    stats = {name: Comparison(*true[name], np.array([one[name][1] for one in found])) for name in true}
+        trained |= any(
+            truth.fingerprint(name) in str(mock.attributes.get("trained_on"))
+            for name in truth.fields
+        )
+    stats = {
+        name: Comparison(*true[name], np.array([one[name][1] for one in found])) for name in true
+    }
     mean_power = (
-        PowerSpectrum.of(truth.box, total / len(found), window=Window.of(truth)).multipoles(measure.bands).monopole
+        PowerSpectrum.of(truth.box, total / len(found), window=Window.of(truth))
+        .multipoles(measure.bands)
+        .monopole
     )
     curves = {name: stat for name, stat in stats.items() if not name.startswith(("band ", "cdf "))}
     return Validation(
-        field, truth, example, len(found), trained, measure.bands, _scores(field, stats, mean_power), curves
+        field,
+        truth,
+        example,
+        len(found),
+        trained,
+        measure.bands,
+        _scores(truth.kind(field), stats, mean_power),
+        curves,
     )
 
 
@@ -92,19 +108,26 @@ class _Measure:
     def __init__(self, truth: Grid, field: str, shared: list[str]) -> None:
         self.truth, self.field = truth, field
         if np.ptp(truth[field]) == 0:
-            raise InputError(f"{truth.source}: {field} is the same everywhere. Use a truth that varies.")
+            raise InputError(
+                f"{truth.source}: {field} is the same everywhere. Use a truth that varies."
+            )
         self.scale = 2.0 ** math.floor(math.log2(truth.box.nyquist / BAND_EDGES[-1]))
         self.bands = self.scale * BAND_EDGES
         sides = combinations_with_replacement(self.scale * np.array(TRIANGLE_SIDES), 3)
         self.triangles = np.array([(a, b, c) for a, b, c in sides if c <= a + b])
-        self.edges = {name: value_edges(name, truth.known_values(name)) for name in shared}
+        self.edges = {
+            name: value_edges(truth.kind(name), truth.known_values(name)) for name in shared
+        }
         self.ranks = {}
         for name in shared:
             ordered = np.sort(truth.known_values(name), axis=None)
             self.ranks[name] = ordered[:: max(1, len(ordered) // CDF_POINTS)].copy()
 
     def __call__(self, grid: Grid) -> dict[str, tuple[FloatArray, FloatArray]]:
-        own, cross = power_spectrum(grid, self.field), power_spectrum(grid, self.field, other=self.truth)
+        own, cross = (
+            power_spectrum(grid, self.field),
+            power_spectrum(grid, self.field, other=self.truth),
+        )
         stats = dict[str, tuple[FloatArray, FloatArray]]()
         stats["band mean"] = np.zeros(1), np.array([grid.mean(self.field)])
         for prefix, edges in (("", None), ("band ", self.bands)):
@@ -112,7 +135,10 @@ class _Measure:
             stats |= {prefix + name: (poles.k, getattr(poles, name)) for name in POLES}
             stats[prefix + "power_1d"] = line.k, line.power
             stats[prefix + "cross"] = poles.k, cross.multipoles(edges).monopole
-        stats["band bispectrum"] = self.triangles, bispectrum(grid, self.triangles, self.field).reduced
+        stats["band bispectrum"] = (
+            self.triangles,
+            bispectrum(grid, self.triangles, self.field).reduced,
+        )
         for k1, k2 in self.scale * np.array(ANGLE_SIDES):
             result = bispectrum(grid, triangles_by_angle(k1, k2), self.field)
             stats[f"bispectrum k1 = {k1:g}, k2 = {k2:g} h/Mpc"] = result.angle, result.reduced
@@ -125,15 +151,21 @@ class _Measure:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _scores(field: str, stats: dict[str, Comparison], mean_power: FloatArray) -> dict[str, float | FloatArray]:
+def _scores(
+    kind: FieldKind, stats: dict[str, Comparison], mean_power: FloatArray
+) -> dict[str, float | FloatArray]:
     mean, monopole, shapes = stats["band mean"], stats["band monopole"], stats["band bispectrum"]
     count, scores = len(mean.mocks), dict[str, float | FloatArray]()
-    if quantity(field).relative:
+    if kind.relative:
         scores["mean_error"] = float(mean.mocks.mean() / mean.truth[0] - 1)
     for name, stat in stats.items():
         if name.startswith("cdf "):
-            scores[f"cdf_distance_{name[4:]}"] = float(abs(stat.mocks.mean(axis=0) - stat.truth).max())
-    errors = np.nan_to_num(shapes.mocks - shapes.truth) / np.linalg.norm(np.nan_to_num(shapes.truth))
+            scores[f"cdf_distance_{name[4:]}"] = float(
+                abs(stat.mocks.mean(axis=0) - stat.truth).max()
+            )
+    errors = np.nan_to_num(shapes.mocks - shapes.truth) / np.linalg.norm(
+        np.nan_to_num(shapes.truth)
+    )
     scores["bispectrum_error"] = float(np.linalg.norm(errors.mean(axis=0)))
     if count > 1:
         scores["bispectrum_scatter"] = float(np.linalg.norm(errors.std(axis=0, ddof=1)))

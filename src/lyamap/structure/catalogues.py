@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
 from lyamap.core.errors import InputError, require_positive
-from lyamap.core.fields import DENSITY, FLUX, quantity
+from lyamap.core.fields import DENSITY, FLUX
 from lyamap.core.grid import Grid, main_field
-from lyamap.core.sky import blinding_of, inherited
 from lyamap.core.version import __version__
 from lyamap.numerics.threads import serial_blas
 from lyamap.structure.fields import filled_contrast, is_flux, smallest_scale, smoothed
@@ -49,16 +48,18 @@ def find_voids(
     """
     field = field or main_field(grid.fields)
     if thresholds is None and volume_fraction is None:
-        if quantity(field) is FLUX:
+        if grid.kind(field) is FLUX:
             # The same optical depths relative to the mean, which for another mean flux is a power of the flux.
-            power = math.log(grid.unit(field)) / math.log(PAPER_MEAN_FLUX)
+            power = math.log(grid.normalisation(field)) / math.log(PAPER_MEAN_FLUX)
             thresholds = (1 + FLUX_VOIDS[0]) ** power - 1, (1 + FLUX_VOIDS[1]) ** power - 1
-        elif quantity(field) is DENSITY:
+        elif grid.kind(field) is DENSITY:
             thresholds = DENSITY_VOIDS
         else:
             volume_fraction = VOID_FRACTION
     min_radius = smallest_scale(grid.box) if min_radius is None else min_radius
-    return _catalogue(grid, field, "voids", thresholds, volume_fraction, smoothing_sigma, min_radius)
+    return _catalogue(
+        grid, field, "voids", thresholds, volume_fraction, smoothing_sigma, min_radius
+    )
 
 
 def find_clusters(
@@ -77,9 +78,17 @@ def find_clusters(
     """
     smoothing_sigma = smallest_scale(grid.box) if smoothing_sigma is None else smoothing_sigma
     min_radius = smallest_scale(grid.box) / 2 if min_radius is None else min_radius
-    fraction = CLUSTER_FRACTION if thresholds is None and volume_fraction is None else volume_fraction
+    fraction = (
+        CLUSTER_FRACTION if thresholds is None and volume_fraction is None else volume_fraction
+    )
     return _catalogue(
-        grid, field or main_field(grid.fields), "clusters", thresholds, fraction, smoothing_sigma, min_radius
+        grid,
+        field or main_field(grid.fields),
+        "clusters",
+        thresholds,
+        fraction,
+        smoothing_sigma,
+        min_radius,
     )
 
 
@@ -121,19 +130,28 @@ def touches_edge(
     if known is None:
         return outside
     spheres = zip(position, radius, strict=True)
-    return outside | np.array([not neighbourhood(known, box, *one)[1].all() for one in spheres], bool)
+    return outside | np.array(
+        [not neighbourhood(known, box, *one)[1].all() for one in spheres], bool
+    )
 
 
 @serial_blas()
 def _catalogue(
-    grid: Grid, field: str, kind: str, thresholds: tuple[float, float] | None, fraction: float | None, sigma: float,
+    grid: Grid,
+    field: str,
+    kind: str,
+    thresholds: tuple[float, float] | None,
+    fraction: float | None,
+    sigma: float,
     min_radius: float,
-) -> "Table":  # fmt: skip
+) -> "Table":
     from astropy.table import Table
 
     require_positive("min_radius", min_radius, or_zero=True)
     box, sign = grid.box, 1 if is_flux(grid, field) == (kind == "voids") else -1
-    zero = 1 if quantity(field) is DENSITY else 0  # thresholds and means of a density are not contrasts
+    zero = (
+        1 if grid.kind(field) is DENSITY else 0
+    )  # thresholds and means of a density are not contrasts
     height = sign * smoothed(filled_contrast(grid, field), box, sigma)
     known = grid.known
     usable = height if known is None else height[known]
@@ -152,7 +170,9 @@ def _catalogue(
     else:
         levels = (sign * (thresholds[0] - zero), sign * (thresholds[1] - zero))
         if fraction is not None:
-            raise InputError("Both thresholds and a volume fraction are given. Give one or the other.")
+            raise InputError(
+                "Both thresholds and a volume fraction are given. Give one or the other."
+            )
         if not (math.isfinite(levels[0]) and base < levels[1] < math.inf):
             raise InputError(
                 f"The thresholds are {thresholds[0]:g} and {thresholds[1]:g}, so {kind} in {grid.source} would grow "
@@ -162,13 +182,21 @@ def _catalogue(
 
     columns = _measured(grid, field, height, spheres, sigma)
     columns["mean"] = zero + sign * columns["mean"]
-    meta = {"kind": kind, "field": field, "volume_fraction": filled, "smoothing_sigma": sigma, "min_radius": min_radius}
+    meta = {
+        "kind": kind,
+        "field": field,
+        "volume_fraction": filled,
+        "smoothing_sigma": sigma,
+        "min_radius": min_radius,
+    }
     meta |= {"seed_threshold": zero + sign * levels[0], "mean_threshold": zero + sign * levels[1]}
-    meta |= {name: np.asarray(value).tolist() for name, value in inherited(grid.attributes).items()}
+    meta |= {name: np.asarray(value).tolist() for name, value in grid.sky_attributes().items()}
     return Table(columns, meta=meta | {"lengths": "comoving Mpc/h", "lyamap_version": __version__})
 
 
-def _measured(grid: Grid, field: str, height: FloatArray, spheres: Spheres, sigma: float) -> dict[str, Any]:
+def _measured(
+    grid: Grid, field: str, height: FloatArray, spheres: Spheres, sigma: float
+) -> dict[str, Any]:
     """A catalogue's columns."""
     position, radius = (spheres.cells + 0.5) * grid.box.cell_size, spheres.radius
 
@@ -186,20 +214,25 @@ def _measured(grid: Grid, field: str, height: FloatArray, spheres: Spheres, sigm
         columns["fitting_volume"] = fitting_volume(grid.box, grid.known, radius)
     if field == "delta_flux" and "delta_flux_sigma" in grid:
         columns["significance"] = columns["mean"] / _error_of_mean(grid, spheres, sigma)
-    if blinding := blinding_of(grid.attributes):
+    if blinding := grid.blinding:
         columns["blinding"] = np.full(len(radius), blinding)  # CSV has no other place for it
     return columns
 
 
 def _calibrate(
-    height: FloatArray, base: float, fraction: float, find: Callable[[float, float], tuple[Spheres, float]]
+    height: FloatArray,
+    base: float,
+    fraction: float,
+    find: Callable[[float, float], tuple[Spheres, float]],
 ) -> tuple[tuple[float, float], Spheres, float]:
     """The levels, in the paper's ratio, for which the spheres come nearest to filling `fraction` of the box.
 
     The unknown is the share of cells above the mean's level, to which the filled volume is nearly proportional.
     """
     if not 0 < fraction <= 0.4:
-        raise InputError(f"volume_fraction is {fraction:g}. Spheres that do not overlap can fill 0 to about 0.4.")
+        raise InputError(
+            f"volume_fraction is {fraction:g}. Spheres that do not overlap can fill 0 to about 0.4."
+        )
     sample = np.sort(height.ravel()[:: height.size // 500_000 | 1])
     low, high, share, tries = 0.0, float(np.mean(sample > base)), fraction / 1.5, []
     for _ in range(MOST_TRIES):
@@ -223,8 +256,12 @@ def _error_of_mean(grid: Grid, spheres: Spheres, sigma: float) -> FloatArray:
     smoothing gets those of single cells, which is the cautious choice.
     """
     centres = tuple(spheres.cells.T)
-    if "delta_flux_smoothed_sigma" not in grid or np.shape(grid.attributes.get("error_falloff", ()))[1:] != (2,):
+    if "delta_flux_smoothed_sigma" not in grid or np.shape(
+        grid.attributes.get("error_falloff", ())
+    )[1:] != (2,):
         return np.maximum(grid["delta_flux_sigma"][centres], 1e-12)
     widths, ratios = np.asarray(grid.attributes["error_falloff"]).T
     width = np.sqrt(spheres.radius**2 / 5 + sigma**2)
-    return grid["delta_flux_smoothed_sigma"][centres] * np.exp(np.interp(width, widths, np.log(ratios)))
+    return grid["delta_flux_smoothed_sigma"][centres] * np.exp(
+        np.interp(width, widths, np.log(ratios))
+    )

@@ -13,7 +13,9 @@ Matrix = tuple[float, float, float, float, float, float]
 COMPONENTS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
 
 
-def diagonalise(components: Sequence[FloatArray], vectors: bool = False) -> tuple[list[FloatArray], FloatArray | None]:
+def diagonalise(
+    components: Sequence[FloatArray], vectors: bool = False
+) -> tuple[list[FloatArray], FloatArray | None]:
     """Three fields of falling eigenvalues and, if asked, unit eigenvectors indexed [eigenvalue, axis, x, y, z].
 
     `components` are in the order of `COMPONENTS`, and the first three are overwritten with the eigenvalues.
@@ -42,7 +44,9 @@ def _diagonalise(start: int, stop: int, t: tuple[FloatArray, ...], axes: FloatAr
             top = high - middle > middle - low
             apart = _null_vector(m, high if top else low)
             larger, smaller = _principal_axes_across(m, apart)
-            for rank, vector in enumerate((apart, larger, smaller) if top else (larger, smaller, apart)):
+            for rank, vector in enumerate(
+                (apart, larger, smaller) if top else (larger, smaller, apart)
+            ):
                 axes[rank, 0, n], axes[rank, 1, n], axes[rank, 2, n] = vector
 
 
@@ -55,7 +59,11 @@ def _eigenvalues(m: Matrix) -> Vector:
     determinant = a * (b * c - yz * yz) - xy * (xy * c - yz * xz) + xz * (xy * yz - b * xz)
     cosine = math.cos(math.acos(min(max(determinant / (2 * spread**3 + 1e-300), -1.0), 1.0)) / 3)
     sine = math.sqrt(3 * (1 - cosine * cosine))
-    return mean + 2 * spread * cosine, mean + spread * (sine - cosine), mean - spread * (sine + cosine)
+    return (
+        mean + 2 * spread * cosine,
+        mean + spread * (sine - cosine),
+        mean - spread * (sine + cosine),
+    )
 
 
 @compiled
@@ -82,7 +90,9 @@ def _principal_axes_across(m: Matrix, normal: Vector) -> tuple[Vector, Vector]:
 
 @compiled
 def _form(m: Matrix, a: Vector, b: Vector) -> float:
-    return _dot(a, (_dot((m[0], m[3], m[4]), b), _dot((m[3], m[1], m[5]), b), _dot((m[4], m[5], m[2]), b)))
+    return _dot(
+        a, (_dot((m[0], m[3], m[4]), b), _dot((m[3], m[1], m[5]), b), _dot((m[4], m[5], m[2]), b))
+    )
 
 
 @compiled

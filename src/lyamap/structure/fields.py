@@ -5,8 +5,7 @@ import numpy as np
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
 from lyamap.core.errors import InputError
-from lyamap.core.fields import CONTRAST, DENSITY, FLUX, quantity
-from lyamap.core.grid import Grid, require_fields
+from lyamap.core.grid import Grid
 from lyamap.numerics import fourier
 from lyamap.numerics.separable import gaussian_smoothing
 
@@ -28,18 +27,19 @@ def filled_contrast(grid: Grid, name: str) -> FloatArray:
 
 def is_flux(grid: Grid, name: str) -> bool:
     """Whether high values of a field mean emptiness, as in flux, or matter, as in a density."""
-    require_fields(grid.source, grid.fields, [name])
-    if quantity(name) is FLUX or (name.startswith("delta_flux") and quantity(name) is CONTRAST):
-        return True
-    if quantity(name) is DENSITY or name == "linear_overdensity":
-        return False
-    raise InputError(f"{name} in {grid.source} is neither a flux nor a density. Choose another --field.")
+    if traces := grid.kind(name).traces:
+        return traces < 0
+    raise InputError(
+        f"{name} in {grid.source} is neither a flux nor a density. Choose another `field`."
+    )
 
 
 def require_smoothing(sigma: float, box: Box) -> None:
     """Refuse a smoothing that would leave nothing."""
     if not 0 <= sigma <= max(*box.size, smallest_scale(box)):
-        raise InputError(f"smoothing_sigma is {sigma:g}. Give from 0 to the box's {max(box.size):g} Mpc/h.")
+        raise InputError(
+            f"smoothing_sigma is {sigma:g}. Give from 0 to the box's {max(box.size):g} Mpc/h."
+        )
 
 
 def smoothed(field: FloatArray, box: Box, sigma: float) -> FloatArray:
@@ -49,6 +49,11 @@ def smoothed(field: FloatArray, box: Box, sigma: float) -> FloatArray:
         return field
     if not box.periodic:
         return gaussian_smoothing(box, sigma)(field)
-    x, y, z = np.ix_(*(np.exp(-0.5 * (sigma * box.wavenumbers(axis)) ** 2).astype(np.float32) for axis in range(3)))
+    x, y, z = np.ix_(
+        *(
+            np.exp(-0.5 * (sigma * box.wavenumbers(axis)) ** 2).astype(np.float32)
+            for axis in range(3)
+        )
+    )
     modes = fourier.forward(field)
     return fourier.inverse(fourier.multiply(modes, x * y * z, modes), box.shape)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.box import by
+from lyamap.core.box import dimensions
 from lyamap.core.errors import InputError
-from lyamap.core.fields import FLUX, quantity
+from lyamap.core.fields import FLUX
 from lyamap.core.grid import Grid, main_field, on_common_volume, require_same_redshift
 from lyamap.core.machine import require_memory
 from lyamap.numerics.separable import resampling
@@ -82,16 +82,18 @@ def score(
     (found, true), are compared in place of the voids that are otherwise found in each with the default settings.
     """
     field, truth_field = field or main_field(grid.fields), truth_field or main_field(truth.fields)
-    require_memory(f"Scoring against {truth.source}", BYTES_PER_CELL * truth.box.cells, "Use a smaller box.")
+    require_memory(
+        f"Scoring against {truth.source}", BYTES_PER_CELL * truth.box.cells, "Use a smaller box."
+    )
     true, found = _on_one_mesh(truth, truth_field, grid, field)
     mean_flux = _mean_flux(truth, truth_field)
     known = ... if true.known is None else true.known
     # A map's contrast is about the mean flux of the whole truth, wherever the map is constrained.
-    shift = true.unit(truth_field) / truth.unit(truth_field)
+    shift = true.normalisation(truth_field) / truth.normalisation(truth_field)
     a = shift * (1 + _smoothed_contrast(true, truth_field, smoothing_sigma)) - 1
     b = _smoothed_contrast(found, field, smoothing_sigma)
-    if quantity(field) is FLUX:
-        b = found.unit(field) / grid.unit(field) * (1 + b) - 1
+    if grid.kind(field) is FLUX:
+        b = found.normalisation(field) / grid.normalisation(field) * (1 + b) - 1
     flux = (mean_flux * (1 + a), _mean_flux(grid, field, mean_flux) * (1 + b))
     a, b = a[known], b[known]
     webs = [
@@ -103,7 +105,9 @@ def score(
         return [web.known_values(name) for web in webs]
 
     true_class, found_class = pair("web_class")
-    counts = np.bincount((4 * true_class + found_class).astype(np.uint8).ravel(), minlength=16).reshape(4, 4)
+    counts = np.bincount(
+        (4 * true_class + found_class).astype(np.uint8).ravel(), minlength=16
+    ).reshape(4, 4)
     cosines = []
     for rank in "123":
         products = (np.multiply(*pair(f"web_eigenvector_{rank}_{axis}")) for axis in "xyz")
@@ -120,10 +124,17 @@ def score(
         webs=(webs[0], webs[1]),
         web_agreement=float(np.trace(counts) / counts.sum()),
         confusion=counts / np.maximum(counts.sum(axis=1, keepdims=True), 1),
-        eigenvalue_correlation=np.array([_pearson(*pair(f"web_eigenvalue_{rank}")) for rank in "123"]),
+        eigenvalue_correlation=np.array(
+            [_pearson(*pair(f"web_eigenvalue_{rank}")) for rank in "123"]
+        ),
         alignment=np.array([cosine.mean(dtype=float) for cosine in cosines]),
-        alignment_pdf=np.array([np.histogram(cosine, COSINE_EDGES, density=True)[0] for cosine in cosines]),
-        populations={kind: _population(*pair, true, found, PROFILE_RADIUS[kind]) for kind, pair in pairs.items()},
+        alignment_pdf=np.array(
+            [np.histogram(cosine, COSINE_EDGES, density=True)[0] for cosine in cosines]
+        ),
+        populations={
+            kind: _population(*pair, true, found, PROFILE_RADIUS[kind])
+            for kind, pair in pairs.items()
+        },
     )
 
 
@@ -139,10 +150,12 @@ def _smoothed_contrast(grid: Grid, name: str, sigma: float) -> FloatArray:
 def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple[Grid, Grid]:
     for one, name in ((grid, field), (truth, truth_field)):
         if not is_flux(one, name) or np.ptp(one[name]) == 0:
-            raise InputError(f"{name} in {one.source} is not a flux that varies. Score a map against true flux.")
+            raise InputError(
+                f"{name} in {one.source} is not a flux that varies. Score a map against true flux."
+            )
     if not np.allclose(grid.box.size, truth.box.size, rtol=1e-4):
         raise InputError(
-            f"{grid.source} covers {by(grid.box.size)} Mpc/h, but {truth.source} covers {by(truth.box.size)}.\n"
+            f"{grid.source} covers {dimensions(grid.box.size)} Mpc/h, but {truth.source} covers {dimensions(truth.box.size)}.\n"
             "Use the truth for the box that was observed."
         )
     require_same_redshift(grid, truth)
@@ -156,23 +169,33 @@ def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple
             values = resample(grid[field] * grid.known) / np.maximum(share, 1e-6)
             fields = {field: values, "constrained": (share > 0.5).astype(np.float32)}
     true_fields = {name: truth[name] for name in (truth_field, "constrained") if name in truth}
-    return on_common_volume(replace(truth, box=box, fields=true_fields), replace(grid, box=box, fields=fields))
+    return on_common_volume(
+        replace(truth, box=box, fields=true_fields), replace(grid, box=box, fields=fields)
+    )
 
 
 def _mean_flux(grid: Grid, field: str, otherwise: float = 1.0) -> float:
-    return grid.mean(field) if quantity(field) is FLUX else float(grid.attributes.get("mean_flux", otherwise))
+    return (
+        grid.mean(field)
+        if grid.kind(field) is FLUX
+        else float(grid.attributes.get("mean_flux", otherwise))
+    )
 
 
 def _pearson(a: FloatArray, b: FloatArray) -> float:
     return float(np.corrcoef(a.ravel(), b.ravel())[0, 1])
 
 
-def _population(true: "Table", found: "Table", truth: Grid, grid: Grid, min_radius: float) -> Population:
+def _population(
+    true: "Table", found: "Table", truth: Grid, grid: Grid, min_radius: float
+) -> Population:
     for name, catalogue in (("true", true), ("found", found)):
         position, box = positions(catalogue), truth.box
-        if np.any((position < 0) | (position > box.size)) or np.any(catalogue["radius"] > max(box.size)):
+        if np.any((position < 0) | (position > box.size)) or np.any(
+            catalogue["radius"] > max(box.size)
+        ):
             raise InputError(
-                f"The {name} catalogue does not fit in the box of {by(box.size)} Mpc/h. Give it in Mpc/h, for this box."
+                f"The {name} catalogue does not fit in the box of {dimensions(box.size)} Mpc/h. Give it in Mpc/h, for this box."
             )
     overlap = compare_catalogues(found, true, truth)
     edges = np.append(overlap.lower, overlap.upper[-1])
@@ -180,5 +203,8 @@ def _population(true: "Table", found: "Table", truth: Grid, grid: Grid, min_radi
         (true, found),
         overlap,
         (radius_function(true, truth, edges), radius_function(found, truth, edges)),
-        (stacked_profile(true, truth, min_radius=min_radius), stacked_profile(found, grid, min_radius=min_radius)),
+        (
+            stacked_profile(true, truth, min_radius=min_radius),
+            stacked_profile(found, grid, min_radius=min_radius),
+        ),
     )

@@ -12,8 +12,15 @@ from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
 from lyamap.numerics.threads import compiled, in_threads
 
-REACHES = (16, 32, 64)  # cells; the few spheres that outgrow one reach are grown again with the next
-RUN, LANES = 256, 8  # the most neighbouring seeds that grow together, and the multiple to which they are rounded
+REACHES = (
+    16,
+    32,
+    64,
+)  # cells; the few spheres that outgrow one reach are grown again with the next
+RUN, LANES = (
+    256,
+    8,
+)  # the most neighbouring seeds that grow together, and the multiple to which they are rounded
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +44,16 @@ class Shells:
 def shells(cell_size: tuple[float, ...], radius: float) -> Shells:
     """The shells of a mesh out to `radius` Mpc/h."""
     axes = np.ix_(*(np.arange(-int(radius / cell), int(radius / cell) + 1) for cell in cell_size))
-    distance = np.sqrt(sum((axis * cell) ** 2 for axis, cell in zip(axes, cell_size, strict=True))).round(9)
+    distance = np.sqrt(
+        sum((axis * cell) ** 2 for axis, cell in zip(axes, cell_size, strict=True))
+    ).round(9)
     inside = np.argwhere(distance <= radius)
     order = np.argsort(distance[tuple(inside.T)], kind="stable")
     radii, starts = np.unique(distance[tuple(inside[order].T)], return_index=True)
     return Shells(
-        (inside[order] - np.array(distance.shape) // 2).astype(np.int32), np.append(starts, len(order)), radii
+        (inside[order] - np.array(distance.shape) // 2).astype(np.int32),
+        np.append(starts, len(order)),
+        radii,
     )
 
 
@@ -52,7 +63,9 @@ def largest_radius(box: Box) -> float:
     return min(half, REACHES[-1] * math.prod(box.cell_size) ** (1 / 3))
 
 
-def find_spheres(field: FloatArray, box: Box, seed_level: float, mean_level: float, min_radius: float) -> Spheres:
+def find_spheres(
+    field: FloatArray, box: Box, seed_level: float, mean_level: float, min_radius: float
+) -> Spheres:
     """Spheres about cells above `seed_level`, out to the last shell before the enclosed mean drops below `mean_level`.
 
     Means are over the cells inside the box. Among equal radii, the higher seed wins.
@@ -70,35 +83,59 @@ def find_spheres(field: FloatArray, box: Box, seed_level: float, mean_level: flo
     seeds, radius = seeds[radius >= min_radius], radius[radius >= min_radius]
     order = np.lexsort((-field.ravel()[seeds], -radius))
     cells, radius = np.column_stack(np.unravel_index(seeds[order], box.shape)), radius[order]
-    kept = _keep_apart(cells, radius, np.full(box.shape, np.inf, np.float32), np.array(box.cell_size), box.periodic)
+    kept = _keep_apart(
+        cells, radius, np.full(box.shape, np.inf, np.float32), np.array(box.cell_size), box.periodic
+    )
     return Spheres(cells[kept], radius[kept])
 
 
-def _grow_all(field: FloatArray, box: Box, seeds: IntArray, level: float, table: Shells) -> IntArray:
+def _grow_all(
+    field: FloatArray, box: Box, seeds: IntArray, level: float, table: Shells
+) -> IntArray:
     """The count of shells that each seed passes."""
     margin = table.offsets.max(axis=0)
     padding = np.column_stack([margin, margin + np.array([0, 0, LANES])])
     # With the level subtracted a mean passes if the sum is not negative, so cells outside an open box can hold 0.
     excess = np.pad(field - np.float32(level), padding, "wrap" if box.periodic else "constant")
-    corners = np.ravel_multi_index(np.unravel_index(seeds, box.shape), excess.shape).astype(np.uint64)
-    offsets = np.ravel_multi_index(tuple((table.offsets + margin).T), excess.shape).astype(np.uint64)
-    first = np.flatnonzero((np.diff(corners.astype(np.int64), prepend=-2) > 1) | (corners % RUN == 0))
-    runs, passed = np.column_stack([first, np.append(first, len(seeds))[1:]]), np.zeros(len(seeds), np.int64)
+    corners = np.ravel_multi_index(np.unravel_index(seeds, box.shape), excess.shape).astype(
+        np.uint64
+    )
+    offsets = np.ravel_multi_index(tuple((table.offsets + margin).T), excess.shape).astype(
+        np.uint64
+    )
+    first = np.flatnonzero(
+        (np.diff(corners.astype(np.int64), prepend=-2) > 1) | (corners % RUN == 0)
+    )
+    runs, passed = (
+        np.column_stack([first, np.append(first, len(seeds))[1:]]),
+        np.zeros(len(seeds), np.int64),
+    )
     starts = table.starts.astype(np.uint64)
-    in_threads(lambda part: _grow(part, corners, excess.ravel(), offsets, starts, passed), np.array_split(runs, 32))
+    in_threads(
+        lambda part: _grow(part, corners, excess.ravel(), offsets, starts, passed),
+        np.array_split(runs, 32),
+    )
     return passed
 
 
 @compiled
 def _grow(
-    runs: IntArray, corners: IntArray, excess: FloatArray, offsets: IntArray, starts: IntArray, passed: IntArray
+    runs: IntArray,
+    corners: IntArray,
+    excess: FloatArray,
+    offsets: IntArray,
+    starts: IntArray,
+    passed: IntArray,
 ) -> None:
     """Grow each run of seeds along z together, so that one cell offset is one vector sum."""
     total, shell_sum = np.empty(RUN), np.empty(RUN + LANES, np.float32)
     for first, last in runs:
         total[:], low, high = 0, 0, last - first
         for shell in range(len(starts) - 1):
-            width, corner = np.uint64((high - low + LANES - 1) // LANES * LANES), corners[first + low]
+            width, corner = (
+                np.uint64((high - low + LANES - 1) // LANES * LANES),
+                corners[first + low],
+            )
             for n in range(width):
                 shell_sum[n] = excess[corner + offsets[0] + n] if shell == 0 else 0
             # Every later shell is made of opposite pairs.
@@ -118,7 +155,9 @@ def _grow(
 
 
 @compiled
-def _keep_apart(cells: IntArray, radius: FloatArray, room: FloatArray, cell: FloatArray, periodic: bool) -> IntArray:
+def _keep_apart(
+    cells: IntArray, radius: FloatArray, room: FloatArray, cell: FloatArray, periodic: bool
+) -> IntArray:
     """The spheres that overlap no earlier kept one. `room` tracks each cell's distance to the nearest kept surface."""
     kept = np.zeros(len(radius), np.bool_)
     for n in range(len(radius)):
@@ -131,7 +170,12 @@ def _keep_apart(cells: IntArray, radius: FloatArray, room: FloatArray, cell: Flo
 
 @compiled
 def _lower_to_distance(
-    room: FloatArray, centre: FloatArray, radius: float, reach: float, cell: FloatArray, periodic: bool
+    room: FloatArray,
+    centre: FloatArray,
+    radius: float,
+    reach: float,
+    cell: FloatArray,
+    periodic: bool,
 ) -> None:
     """Within `reach` of a sphere's centre, which is in cells, lower `room` to the distance from its surface."""
     nx, ny, nz = room.shape
@@ -144,22 +188,33 @@ def _lower_to_distance(
         low, high = np.maximum(low, 0), np.minimum(high, shape)
     for i in range(low[0], high[0]):
         for j in range(low[1], high[1]):
-            across, column = ((i - centre[0]) * cell[0]) ** 2 + ((j - centre[1]) * cell[1]) ** 2, room[i % nx, j % ny]
+            across, column = (
+                ((i - centre[0]) * cell[0]) ** 2 + ((j - centre[1]) * cell[1]) ** 2,
+                room[i % nx, j % ny],
+            )
             for k in range(low[2], high[2]):
                 at = k if 0 <= k < nz else k % nz
-                column[at] = min(column[at], math.sqrt(across + ((k - centre[2]) * cell[2]) ** 2) - radius)
+                column[at] = min(
+                    column[at], math.sqrt(across + ((k - centre[2]) * cell[2]) ** 2) - radius
+                )
 
 
 def covered(box: Box, position: FloatArray, radius: FloatArray) -> NDArray[np.bool_]:
     """The cells whose centres lie in any of the spheres, given in Mpc/h."""
     room = np.full(box.shape, np.inf, np.float32)
     for centre, size in zip(position / box.cell_size - 0.5, radius, strict=True):
-        _lower_to_distance(room, centre, float(size), float(size), np.array(box.cell_size), box.periodic)
+        _lower_to_distance(
+            room, centre, float(size), float(size), np.array(box.cell_size), box.periodic
+        )
     return room <= 1e-6
 
 
 def neighbourhood(
-    field: NDArray[Any], box: Box, position: FloatArray, reach: float, known: NDArray[np.bool_] | None = None
+    field: NDArray[Any],
+    box: Box,
+    position: FloatArray,
+    reach: float,
+    known: NDArray[np.bool_] | None = None,
 ) -> tuple[FloatArray, NDArray[Any]]:
     """The distances and values of the box's `known` cells, or of all, within `reach` Mpc/h of a position."""
     indices, squares = [], []

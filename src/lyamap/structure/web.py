@@ -11,7 +11,6 @@ from lyamap.core.box import Box
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid, main_field
 from lyamap.core.machine import require_memory
-from lyamap.core.sky import inherited
 from lyamap.numerics import fourier
 from lyamap.numerics.threads import by_planes, thread_count
 from lyamap.structure.eigen import COMPONENTS, diagonalise
@@ -45,11 +44,15 @@ def find_web(
     smoothing_sigma = smallest_scale(box) if smoothing_sigma is None else smoothing_sigma
     require_smoothing(smoothing_sigma, box)
     if threshold is not None and (void_fraction is not None or not math.isfinite(threshold)):
-        raise InputError(f"The threshold is {threshold:g}. Give either a finite --threshold or a --void-fraction.")
+        raise InputError(
+            f"The threshold is {threshold:g}. Give either a finite `threshold` or a `void_fraction`."
+        )
     fraction = VOID_FRACTION if void_fraction is None else void_fraction
     if not 0 < fraction < 1:
         raise InputError(f"void_fraction is {fraction:g}. Give a fraction between 0 and 1.")
-    require_memory(f"The web of {grid.source}", (76 if eigenvectors else 44) * box.cells, "Use larger cells.")
+    require_memory(
+        f"The web of {grid.source}", (76 if eigenvectors else 44) * box.cells, "Use larger cells."
+    )
 
     tensor = (_periodic_tensor if box.periodic else _mirrored_tensor)(
         filled_contrast(grid, field), box, smoothing_sigma
@@ -63,7 +66,9 @@ def find_web(
 
     def classify(*eigenvalues: FloatArray) -> FloatArray:
         return np.sum(
-            [(one <= threshold) if reverse else (one > threshold) for one in eigenvalues], axis=0, dtype=np.uint8
+            [(one <= threshold) if reverse else (one > threshold) for one in eigenvalues],
+            axis=0,
+            dtype=np.uint8,
         )
 
     fields = {"web_class": by_planes(classify, *values)}
@@ -71,11 +76,13 @@ def find_web(
     if eigenvalues:
         fields |= {f"web_eigenvalue_{rank + 1}": one for rank, one in enumerate(values)}
     if vectors is not None:
-        fields |= {f"web_eigenvector_{rank + 1}_{'xyz'[axis]}": vectors[rank, axis] for rank, axis in np.ndindex(3, 3)}
+        fields |= {
+            f"web_eigenvector_{rank + 1}_{'xyz'[axis]}": vectors[rank, axis]
+            for rank, axis in np.ndindex(3, 3)
+        }
     settings = {"field": field, "smoothing_sigma": smoothing_sigma, "threshold": threshold}
-    return Grid(
-        box, fields, grid.redshift, grid.cosmology, {**inherited(grid.attributes), "settings": settings}, "The web"
-    )
+    kinds = {name: "number" for name in fields if name not in ("web_class", "constrained")}
+    return Grid.made_from(grid, box, fields, {"settings": settings}, "The web", kinds)
 
 
 def _green(k: tuple[FloatArray, ...], sigma: float) -> FloatArray:
@@ -87,7 +94,12 @@ def _green(k: tuple[FloatArray, ...], sigma: float) -> FloatArray:
 
 def _periodic_tensor(contrast: FloatArray, box: Box, sigma: float) -> Iterator[FloatArray]:
     frequencies = [fft.fftfreq(box.shape[0]), fft.fftfreq(box.shape[1]), fft.rfftfreq(box.shape[2])]
-    k = np.ix_(*((2 * np.pi * f / cell).astype(np.float32) for f, cell in zip(frequencies, box.cell_size, strict=True)))
+    k = np.ix_(
+        *(
+            (2 * np.pi * f / cell).astype(np.float32)
+            for f, cell in zip(frequencies, box.cell_size, strict=True)
+        )
+    )
     kept = slice(int(np.sum(k[2] * sigma < CUT)))
     k = (k[0], k[1], k[2][..., kept])
     potential = fourier.forward(contrast)[..., kept] * _green(k, sigma)
@@ -97,7 +109,9 @@ def _periodic_tensor(contrast: FloatArray, box: Box, sigma: float) -> Iterator[F
         for f, axis in zip(frequencies, k, strict=True)
     ]
     for i, j in COMPONENTS:
-        yield fourier.inverse(potential * (k[i] ** 2 if i == j else odd[i] * odd[j]).astype(np.float32), box.shape)
+        yield fourier.inverse(
+            potential * (k[i] ** 2 if i == j else odd[i] * odd[j]).astype(np.float32), box.shape
+        )
 
 
 def _mirrored_tensor(contrast: FloatArray, box: Box, sigma: float) -> Iterator[FloatArray]:
@@ -106,7 +120,9 @@ def _mirrored_tensor(contrast: FloatArray, box: Box, sigma: float) -> Iterator[F
     for axis in (2, 1, 0):
         wavenumbers = (np.arange(box.shape[axis]) * np.pi / box.size[axis]).astype(np.float32)
         k.insert(0, wavenumbers[wavenumbers * sigma < CUT])
-        potential = fft.dct(potential, axis=axis, workers=thread_count()).take(np.arange(len(k[0])), axis)
+        potential = fft.dct(potential, axis=axis, workers=thread_count()).take(
+            np.arange(len(k[0])), axis
+        )
     mesh = np.ix_(*k)
     potential *= _green(mesh, sigma)
     for i, j in COMPONENTS:

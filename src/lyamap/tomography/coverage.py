@@ -17,11 +17,18 @@ def sightline_distance(position: FloatArray, box: Box) -> FloatArray:
     at = box.in_cells(position)
     cells = np.rint(at).clip(0, np.array(box.shape) - 1).astype(int)
     pixel, order = np.full(box.shape, -1, np.int32), np.argsort(-np.sum((at - cells) ** 2, axis=1))
-    pixel[tuple(cells[order].T)] = order  # the last assignment stands, which is the pixel nearest the centre
-    nearest = distance_transform_edt(pixel < 0, box.cell_size, return_distances=False, return_indices=True)
+    pixel[tuple(cells[order].T)] = (
+        order  # the last assignment stands, which is the pixel nearest the centre
+    )
+    nearest = distance_transform_edt(
+        pixel < 0, box.cell_size, return_distances=False, return_indices=True
+    )
     nearest = pixel[tuple(nearest)]
     centres = np.ix_(*(box.centres(axis).astype(np.float32) for axis in range(3)))
-    offsets = (axis.astype(np.float32)[nearest] - centre for axis, centre in zip(position.T, centres, strict=True))
+    offsets = (
+        axis.astype(np.float32)[nearest] - centre
+        for axis, centre in zip(position.T, centres, strict=True)
+    )
     return np.sqrt(sum(offset**2 for offset in offsets))
 
 
@@ -38,4 +45,9 @@ def has_holes(sightlines: Sightlines) -> bool:
         return True
     stride = max(1, int(sightlines.spacing / sightlines.pixel_length / 2))
     coarse = Box.covering(sightlines.box_size, sightlines.spacing)
-    return bool(np.mean(sightline_distance(sightlines.position[::stride], coarse) > REACH * sightlines.spacing) > 0.01)
+    return bool(
+        np.mean(
+            sightline_distance(sightlines.position[::stride], coarse) > REACH * sightlines.spacing
+        )
+        > 0.01
+    )

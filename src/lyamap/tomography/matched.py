@@ -1,16 +1,16 @@
 """The matched filter: the posterior mean for the forest's real spectrum, the resolution and continuum errors."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
-from lyamap.tomography.forest import ForestModel
+from lyamap.tomography.gaussian_model import ForestModel
 from lyamap.tomography.method import Estimator, Method
+from lyamap.tomography.prior import ForestSpectrum
 from lyamap.tomography.solvers import solve_with_noise
-from lyamap.tomography.spectrum import ForestSpectrum
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +27,17 @@ class Matched(Method):
     max_iterations: int = 10_000
 
     TUNED: ClassVar = ("amplitude",)
+    IS_POSTERIOR_MEAN: ClassVar = True
+
+    def recorded(self) -> dict[str, Any]:
+        return self.numbers() | ({"prior": self.prior.source} if self.prior else {})
+
+    def bounded(self, delta: FloatArray, ceiling: FloatArray) -> FloatArray:
+        return delta.clip(-1, ceiling)
 
     def spectrum(self, sightlines: Sightlines) -> ForestSpectrum:
         """The prior at the survey's redshift and mean flux."""
-        spectrum = ForestSpectrum(sightlines.redshift, sightlines.mean_flux)
+        spectrum = super().spectrum(sightlines)
         spectrum = spectrum.measured_on(self.prior) if self.prior else spectrum
         return replace(spectrum, bias=spectrum.bias * self.amplitude**0.5)
 
@@ -42,7 +49,12 @@ class Matched(Method):
 
         def estimate(delta: FloatArray) -> tuple[Array, int]:
             weights, iterations = solve_with_noise(
-                model.covariance, model.noise, delta, "The matched filter", self.tolerance, self.max_iterations
+                model.covariance,
+                model.noise,
+                delta,
+                "The matched filter",
+                self.tolerance,
+                self.max_iterations,
             )
             return model.on_map(weights), iterations
 

@@ -10,6 +10,7 @@ from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.sightlines import Sightlines
+from lyamap.tomography.prior import ForestSpectrum
 
 Estimator: TypeAlias = Callable[[FloatArray], tuple[Array, int]]
 """From one delta for each pixel to the map and the solver's iterations."""
@@ -23,18 +24,33 @@ class Method(ABC):
     max_iterations: int
 
     TUNED: ClassVar[tuple[str, ...]]
+    IS_POSTERIOR_MEAN: ClassVar[bool] = False  # for a Gaussian field with its `spectrum`
     MAY_BE_ZERO: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         for name, value in self.numbers().items():
             require_positive(name, value, or_zero=name in self.MAY_BE_ZERO)
         if self.tolerance > 0.1:
-            raise InputError(f"tolerance is {self.tolerance:g}, at which a map means nothing. Give at most 0.1.")
+            raise InputError(
+                f"tolerance is {self.tolerance:g}, at which a map means nothing. Give at most 0.1."
+            )
 
     def numbers(self) -> dict[str, Any]:
         """The settings that have a number."""
         values = {setting.name: getattr(self, setting.name) for setting in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Real)}
+
+    def recorded(self) -> dict[str, Any]:
+        """The settings that a map's file keeps."""
+        return self.numbers()
+
+    def spectrum(self, sightlines: Sightlines) -> ForestSpectrum:
+        """The flux power with which surveys are simulated, to find the map's errors."""
+        return ForestSpectrum(sightlines.redshift, sightlines.mean_flux)
+
+    def bounded(self, delta: FloatArray, ceiling: FloatArray) -> FloatArray:
+        """The finished map, given the delta at which the flux is 1. The papers leave theirs as it is."""
+        return delta
 
     def settled(self, sightlines: Sightlines) -> Self:
         """These settings, with the survey's defaults for those not given."""

@@ -20,11 +20,16 @@ from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.separable import gaussian_smoothing, resampling
 from lyamap.numerics.threads import by_planes
 from lyamap.tomography.method import Estimator, Method
-from lyamap.tomography.noise import Noise
 from lyamap.tomography.pixels import pixel_operator
-from lyamap.tomography.solvers import accelerated_descent, dot
+from lyamap.tomography.solvers import Noise, accelerated_descent, dot
 
-STAGES = ((2.5, 2.5), (2.0, 2.0), (1.5, 2.0), (1.0, 2.0), (1.0, 1.0))  # smoothing and cell, over the final smoothing
+STAGES = (
+    (2.5, 2.5),
+    (2.0, 2.0),
+    (1.5, 2.0),
+    (1.0, 2.0),
+    (1.0, 1.0),
+)  # smoothing and cell, over the final smoothing
 PAPER_SMOOTHING = 0.5  # Mpc/h
 DEFAULT_ALPHA = 0.375  # times the mean flux
 
@@ -72,21 +77,33 @@ class Orca(Method):
                 f"Give an alpha below the mean flux, such as {DEFAULT_ALPHA * sightlines.mean_flux:.2g}."
             )
         # With this k0, the pull to the mean beats the k3 term's pull to 0 at every flux below alpha.
-        k0 = max(0.025, self.k3 / (2 * (sightlines.mean_flux - alpha))) if self.k0 is None else self.k0
+        k0 = (
+            max(0.025, self.k3 / (2 * (sightlines.mean_flux - alpha)))
+            if self.k0 is None
+            else self.k0
+        )
         return replace(self, k0=k0, alpha=alpha, smoothing_sigma=sigma)
 
-    def minimise(self, sightlines: Sightlines, box: Box, xp: Namespace = np) -> tuple[Array, "OrcaLoss", int]:
+    def minimise(
+        self, sightlines: Sightlines, box: Box, xp: Namespace = np
+    ) -> tuple[Array, "OrcaLoss", int]:
         """The flux on the last stage's mesh, that stage's loss, and the iterations of all stages."""
         settings = self.settled(sightlines)
         assert settings.smoothing_sigma is not None
-        meshes = [_mesh(sightlines.box_size, box, cell * settings.smoothing_sigma) for _, cell in STAGES]
+        meshes = [
+            _mesh(sightlines.box_size, box, cell * settings.smoothing_sigma) for _, cell in STAGES
+        ]
         flux, total = xp.full(meshes[0].shape, sightlines.mean_flux, dtype=xp.float32), 0
         for number, ((stage, _), mesh) in enumerate(zip(STAGES, meshes, strict=True)):
             flux = resampling(meshes[max(0, number - 1)], mesh, xp)(flux)
             loss = OrcaLoss(sightlines, mesh, settings, stage, xp)
             task = f"ORCA stage {number + 1} of {len(STAGES)}"
-            tolerance = self.tolerance * (1 if stage == 1 else 5)  # wider smoothings only lead the way
-            flux, iterations = accelerated_descent(loss.descend, flux, xp, task, tolerance, self.max_iterations)
+            tolerance = self.tolerance * (
+                1 if stage == 1 else 5
+            )  # wider smoothings only lead the way
+            flux, iterations = accelerated_descent(
+                loss.descend, flux, xp, task, tolerance, self.max_iterations
+            )
             total += iterations
         return flux, loss, total
 
@@ -102,18 +119,35 @@ class OrcaLoss:
     """The loss on one mesh, for a smoothing of `stage` times the final one."""
 
     def __init__(
-        self, sightlines: Sightlines, box: Box, settings: Orca, stage: float = 1.0, xp: Namespace = np,
+        self,
+        sightlines: Sightlines,
+        box: Box,
+        settings: Orca,
+        stage: float = 1.0,
+        xp: Namespace = np,
         dtype: str = "float32",
-    ) -> None:  # fmt: skip
+    ) -> None:
         settings = settings.settled(sightlines)
-        assert settings.k0 is not None and settings.alpha is not None and settings.smoothing_sigma is not None
-        self.box, self.xp, self.alpha, self.mean_flux = box, xp, settings.alpha, sightlines.mean_flux
+        assert (
+            settings.k0 is not None
+            and settings.alpha is not None
+            and settings.smoothing_sigma is not None
+        )
+        self.box, self.xp, self.alpha, self.mean_flux = (
+            box,
+            xp,
+            settings.alpha,
+            sightlines.mean_flux,
+        )
         volume = math.prod(box.cell_size) / settings.smoothing_sigma**3
-        self.k0, self.k1, self.k2, self.k3 = (k * volume for k in (settings.k0, settings.k1, settings.k2, settings.k3))
+        self.k0, self.k1, self.k2, self.k3 = (
+            k * volume for k in (settings.k0, settings.k1, settings.k2, settings.k3)
+        )
         self.smooth = gaussian_smoothing(box, stage * settings.smoothing_sigma, xp, dtype)
         self.pixels = pixel_operator(box.in_cells(sightlines.position), box.shape, 2, xp, dtype)
         self.observed = xp.asarray(sightlines.mean_flux * (1 + sightlines.delta.astype(dtype)))
         self.noise = Noise(sightlines, sightlines.mean_flux * sightlines.sigma.astype(dtype), xp)
+        self._buffers = [xp.empty(box.shape, dtype=self.observed.dtype) for _ in range(3)]
         # Each row's sum bounds the curvature, so this step cannot overshoot, and it is short only on the sightlines.
         self.step = 0.5 / (self.k0 + self.k1 + self.pixels.scatter(self.noise.weight**2))
 
@@ -123,14 +157,18 @@ class OrcaLoss:
         rough, misfit = flux - self.smooth(flux), self._misfit(flux)
         clips = self.k2 * xp.clip(flux - 1, 0.0, None) + self.k3 * xp.clip(flux, 0.0, self.alpha)
         squares = self.k1 * dot(rough, rough, xp) + dot(misfit, misfit, xp)
-        return squares + float(xp.sum(clips + self.k0 * (flux - self.mean_flux) ** 2, dtype=xp.float64))
+        return squares + float(
+            xp.sum(clips + self.k0 * (flux - self.mean_flux) ** 2, dtype=xp.float64)
+        )
 
     def gradient(self, flux: Array) -> Array:
         """The derivative of the loss by the flux in each cell."""
         above_one, above_zero = (self.xp.astype(flux > kink, flux.dtype) for kink in (1, 0))
-        return self._slope(flux, *self._couplings(flux)) + self.k2 * above_one + self.k3 * above_zero
+        return (
+            self._slope(flux, *self._couplings(flux)) + self.k2 * above_one + self.k3 * above_zero
+        )
 
-    def descend(self, flux: Array) -> Array:
+    def descend(self, flux: Array, out: Array | None = None) -> Array:
         """One gradient step, in which a cell that would cross the corner at 0 or at 1 stops on it."""
         xp = self.xp
 
@@ -139,12 +177,14 @@ class OrcaLoss:
             flux = xp.maximum(flux - self.k3 * step, xp.minimum(flux, xp.zeros_like(flux)))
             return xp.maximum(flux - self.k2 * step, xp.minimum(flux, xp.ones_like(flux)))
 
-        return by_planes(move, self.step, flux, *self._couplings(flux))
+        return by_planes(move, self.step, flux, *self._couplings(flux), out=out)
 
     def _couplings(self, flux: Array) -> tuple[Array, Array, Array]:
         """The parts of the gradient that join cells: (1 - S) s, S (1 - S) s and the data term."""
-        rough = by_planes(operator.sub, flux, self.smooth(flux))
-        return rough, self.smooth(rough), self.pixels.scatter(2 * self.noise.weight * self._misfit(flux))
+        rough, smoothed, data = self._buffers
+        rough = by_planes(operator.sub, flux, self.smooth(flux, smoothed), out=rough)
+        pull = 2 * self.noise.weight * self._misfit(flux)
+        return rough, self.smooth(rough, smoothed), self.pixels.scatter(pull, data)
 
     def _misfit(self, flux: Array) -> Array:
         return self.noise.whiten(self.pixels.gather(flux) - self.observed)

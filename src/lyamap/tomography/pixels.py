@@ -21,8 +21,13 @@ def spline_weights(fraction: FloatArray, order: int) -> FloatArray:
     coefficients = np.ones((1, 1))  # [power of the fraction, node], by the Cox-de Boor recursion
     for degree in range(1, order):
         node = np.arange(degree + 1)
-        rising, falling = np.pad(coefficients, ((0, 1), (1, 0))), np.pad(coefficients, ((0, 1), (0, 1)))
-        coefficients = ((degree - node) * rising + (node + 1) * falling + np.roll(rising - falling, 1, 0)) / degree
+        rising, falling = (
+            np.pad(coefficients, ((0, 1), (1, 0))),
+            np.pad(coefficients, ((0, 1), (0, 1))),
+        )
+        coefficients = (
+            (degree - node) * rising + (node + 1) * falling + np.roll(rising - falling, 1, 0)
+        ) / degree
     return np.polynomial.polynomial.polyvander(fraction, order - 1) @ coefficients
 
 
@@ -44,18 +49,30 @@ class PixelOperator:
     """
 
     def __init__(
-        self, position: FloatArray, shape: tuple[int, ...], order: int, xp: Namespace = np, dtype: str = "float32"
+        self,
+        position: FloatArray,
+        shape: tuple[int, ...],
+        order: int,
+        xp: Namespace = np,
+        dtype: str = "float32",
     ) -> None:
         if min(shape) < order:
             raise ValueError(f"a mesh of {shape} nodes cannot hold a spline of order {order}")
         self.shape, self.xp, self.dtype = shape, xp, dtype
         x, y, z = position.T
         depth, along = spline(z, shape[2], order)
-        first = np.flatnonzero(np.append(True, (x[1:] != x[:-1]) | (y[1:] != y[:-1]) | (abs(np.diff(depth)) > order)))
+        first = np.flatnonzero(
+            np.append(True, (x[1:] != x[:-1]) | (y[1:] != y[:-1]) | (abs(np.diff(depth)) > order))
+        )
         last = np.append(first[1:], len(z))
         near, far = np.minimum.reduceat(depth, first), np.maximum.reduceat(depth, first)
-        (i, x_weights), (j, y_weights) = spline(x[first], shape[0], order), spline(y[first], shape[1], order)
-        runs = np.stack([first, last, np.ravel_multi_index((i, j, near), shape), far - near + order], axis=1)
+        (i, x_weights), (j, y_weights) = (
+            spline(x[first], shape[0], order),
+            spline(y[first], shape[1], order),
+        )
+        runs = np.stack(
+            [first, last, np.ravel_multi_index((i, j, near), shape), far - near + order], axis=1
+        )
         by_slab = np.argsort(i // order * shape[1] + j, kind="stable")
         starts = np.searchsorted(i[by_slab] // order, np.arange(i.max() // order + 2))
         self._slabs = np.stack([starts[:-1], starts[1:]], axis=1)
@@ -72,15 +89,29 @@ class PixelOperator:
     def gather(self, mesh: Array) -> Array:
         """The mesh's value at each pixel."""
         values = np.empty(len(self._stencil.along), self.dtype)
-        over_range(self._gather, len(self._stencil.runs), self._stencil, np.from_dlpack(mesh).ravel(), values)
+        over_range(
+            self._gather,
+            len(self._stencil.runs),
+            self._stencil,
+            np.from_dlpack(mesh).ravel(),
+            values,
+        )
         return self.xp.asarray(values)
 
-    def scatter(self, values: Array) -> Array:
-        """The mesh on which each pixel's value has been spread."""
-        mesh = np.zeros(self.shape, self.dtype)
+    def scatter(self, values: Array, out: Array | None = None) -> Array:
+        """The mesh on which each pixel's value has been spread, which may reuse `out`."""
+        mesh = out if isinstance(out, np.ndarray) else np.empty(self.shape, self.dtype)
+        mesh.fill(0)
         # Slabs two apart touch no common node, so the even ones can scatter at once, and then the odd ones.
         for slabs in (self._slabs[::2].copy(), self._slabs[1::2].copy()):
-            over_range(self._scatter, len(slabs), slabs, self._stencil, np.from_dlpack(values), mesh.ravel())
+            over_range(
+                self._scatter,
+                len(slabs),
+                slabs,
+                self._stencil,
+                np.from_dlpack(values),
+                mesh.ravel(),
+            )
         return self.xp.asarray(mesh)
 
 
@@ -88,7 +119,12 @@ class DevicePixelOperator:
     """`PixelOperator` for a library that has NumPy's indexing and `bincount` on a GPU, such as CuPy."""
 
     def __init__(
-        self, position: FloatArray, shape: tuple[int, ...], order: int, xp: Namespace = np, dtype: str = "float32"
+        self,
+        position: FloatArray,
+        shape: tuple[int, ...],
+        order: int,
+        xp: Namespace = np,
+        dtype: str = "float32",
     ) -> None:
         self.shape, self.xp, self.dtype = shape, xp, dtype
         splines = [spline(at, nodes, order) for at, nodes in zip(position.T, shape, strict=True)]
@@ -113,8 +149,8 @@ class DevicePixelOperator:
         parts = [(flat[nodes] * weights).sum(axis=1) for _, nodes, weights in self._pieces()]
         return self.xp.concatenate(parts)
 
-    def scatter(self, values: Array) -> Array:
-        """The mesh on which each pixel's value has been spread."""
+    def scatter(self, values: Array, out: Array | None = None) -> Array:
+        """The mesh on which each pixel's value has been spread, which may reuse `out`."""
         total = self.xp.zeros(math.prod(self.shape), self.dtype)
         for pixels, nodes, weights in self._pieces():
             self.xp.add.at(total, nodes.ravel(), (weights * values[pixels, None]).ravel())
@@ -122,10 +158,16 @@ class DevicePixelOperator:
 
 
 def pixel_operator(
-    position: FloatArray, shape: tuple[int, ...], order: int, xp: Namespace = np, dtype: str = "float32"
+    position: FloatArray,
+    shape: tuple[int, ...],
+    order: int,
+    xp: Namespace = np,
+    dtype: str = "float32",
 ) -> PixelOperator | DevicePixelOperator:
     """The operator that suits the array library."""
-    return (DevicePixelOperator if on_device(xp) else PixelOperator)(position, shape, order, xp, dtype)
+    return (DevicePixelOperator if on_device(xp) else PixelOperator)(
+        position, shape, order, xp, dtype
+    )
 
 
 class LineOperator:
@@ -138,7 +180,9 @@ class LineOperator:
     def totals(self, values: Array) -> Array:
         """At each pixel, the sum over its sightline."""
         own = self._library.asarray(values) if on_device(self.xp) else np.from_dlpack(values)
-        return self.xp.asarray(self._library.bincount(self._line, own).astype(own.dtype)[self._line])
+        return self.xp.asarray(
+            self._library.bincount(self._line, own).astype(own.dtype)[self._line]
+        )
 
 
 def on_device(xp: Namespace) -> bool:
@@ -161,7 +205,9 @@ def _kernels(order: int) -> tuple[Callable[..., None], Callable[..., None]]:
     """
 
     @compiled
-    def gather(start: int, stop: int, stencil: Stencil, mesh: FloatArray, values: FloatArray) -> None:
+    def gather(
+        start: int, stop: int, stencil: Stencil, mesh: FloatArray, values: FloatArray
+    ) -> None:
         runs, across, offset, along, plane, row = stencil
         line = np.empty(row, mesh.dtype)
         for run in range(start, stop):
@@ -181,7 +227,14 @@ def _kernels(order: int) -> tuple[Callable[..., None], Callable[..., None]]:
                 values[pixel] = total
 
     @compiled
-    def scatter(start: int, stop: int, slabs: IntArray, stencil: Stencil, values: FloatArray, mesh: FloatArray) -> None:
+    def scatter(
+        start: int,
+        stop: int,
+        slabs: IntArray,
+        stencil: Stencil,
+        values: FloatArray,
+        mesh: FloatArray,
+    ) -> None:
         runs, across, offset, along, plane, row = stencil
         line = np.empty(row, mesh.dtype)
         for slab in range(start, stop):

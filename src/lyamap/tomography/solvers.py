@@ -1,14 +1,39 @@
-"""Iterative solvers, written on the array API."""
+"""The pixels' noise and the iterative solvers, written on the array API."""
 
 import math
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from lyamap.core import progress
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.errors import ConvergenceError
+from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.threads import by_planes
-from lyamap.tomography.noise import Noise
+from lyamap.tomography.pixels import LineOperator
+
+
+class Noise:
+    """White noise of width `sigma`, and infinite noise in each sightline's mean or slope if those were fitted out.
+
+    Infinite noise is a projection, so it does not matter what weights the fit used.
+    """
+
+    def __init__(self, sightlines: Sightlines, sigma: FloatArray, xp: Namespace = np) -> None:
+        self.xp, self.weight, self._modes = xp, xp.asarray(1 / sigma), []
+        if sightlines.continuum_modes:
+            self._lines = LineOperator(sightlines.line, xp)
+            self._modes = [
+                xp.asarray(mode.astype(sigma.dtype)) for mode in sightlines.continuum_basis(sigma)
+            ]
+
+    def whiten(self, values: Array) -> Array:
+        """Values over their noise, less the modes that carry no information."""
+        values = self.weight * values
+        for mode in self._modes:
+            values = values - mode * self._lines.totals(mode * values)
+        return values
 
 
 def dot(a: Array, b: Array, xp: Namespace) -> float:
@@ -18,32 +43,45 @@ def dot(a: Array, b: Array, xp: Namespace) -> float:
 
 def _report(task: str, error: float, tolerance: float) -> None:
     """Both solvers shrink their error geometrically, so its logarithm tracks the time spent."""
-    progress.report(task, 1.0 if error <= tolerance else max(0.0, math.log(error) / math.log(tolerance)))
+    progress.report(
+        task, 1.0 if error <= tolerance else max(0.0, math.log(error) / math.log(tolerance))
+    )
 
 
 def _not_converged(task: str, error: float, tolerance: float, iterations: int) -> ConvergenceError:
     return ConvergenceError(
         f"{task} did not converge: its error is {error:.2g} after {iterations} iterations, and the tolerance is "
-        f"{tolerance:g}.\nRaise --max-iterations or --tolerance, or check the survey for sigmas that are too small."
+        f"{tolerance:g}.\nRaise `max_iterations` or `tolerance`, or check the survey for sigmas that are too small."
     )
 
 
 def solve_with_noise(
-    covariance: Callable[[Array], Array], noise: Noise, data: FloatArray, task: str, tolerance: float,
+    covariance: Callable[[Array], Array],
+    noise: Noise,
+    data: FloatArray,
+    task: str,
+    tolerance: float,
     max_iterations: int,
-) -> tuple[Array, int]:  # fmt: skip
+) -> tuple[Array, int]:
     """(C + N)^-1 data, and the iterations taken. The system is whitened first."""
 
     def product(x: Array) -> Array:
         return x + noise.whiten(covariance(noise.weight * x))
 
     target = noise.whiten(noise.xp.asarray(data, dtype=noise.weight.dtype))
-    whitened, iterations = conjugate_gradient(product, target, noise.xp, task, tolerance, max_iterations)
+    whitened, iterations = conjugate_gradient(
+        product, target, noise.xp, task, tolerance, max_iterations
+    )
     return noise.weight * whitened, iterations
 
 
 def conjugate_gradient(
-    product: Callable[[Array], Array], target: Array, xp: Namespace, task: str, tolerance: float, max_iterations: int
+    product: Callable[[Array], Array],
+    target: Array,
+    xp: Namespace,
+    task: str,
+    tolerance: float,
+    max_iterations: int,
 ) -> tuple[Array, int]:
     """Solve `product(x) = target` for a positive definite operator; return x and the iterations taken."""
     solution, residual, direction = xp.zeros_like(target), target, target
@@ -66,23 +104,33 @@ def conjugate_gradient(
 
 
 def accelerated_descent(
-    descend: Callable[[Array], Array], start: Array, xp: Namespace, task: str, tolerance: float, max_iterations: int
+    descend: Callable[[Array, Array], Array],
+    start: Array,
+    xp: Namespace,
+    task: str,
+    tolerance: float,
+    max_iterations: int,
 ) -> tuple[Array, int]:
     """Repeat a proximal gradient step with Nesterov's momentum (FISTA); return the result and the iterations taken.
 
-    It stops when an iteration moves the cells by less than `tolerance` rms. Momentum makes a move comparable to the
+    `descend(point, out)` may write its result in `out`. It stops when an iteration moves the cells by less than `tolerance` rms. Momentum makes a move comparable to the
     remaining error, but needs a few iterations to build up.
     """
-    current = ahead = start
+    current, ahead, spare = (xp.asarray(start, copy=True) for _ in range(3))
     for iteration in range(1, max_iterations + 1):
-        following = descend(ahead)
+        following = descend(ahead, spare)
         change = following[::3, ::3, :] - current[::3, ::3, :]
         move = math.sqrt(dot(change, change, xp) / math.prod(change.shape))
         _report(task, move, tolerance)
         if move <= tolerance and iteration >= min(10, max_iterations):
             return following, iteration
-        ahead = by_planes(partial(_look_ahead, min(iteration / (iteration + 3), 0.9)), following, current)
-        current = following
+        ahead = by_planes(
+            partial(_look_ahead, min(iteration / (iteration + 3), 0.9)),
+            following,
+            current,
+            out=ahead,
+        )
+        current, spare = following, current
     raise _not_converged(task, move, tolerance, max_iterations)
 
 

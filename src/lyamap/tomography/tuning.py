@@ -11,22 +11,26 @@ from lyamap.core.box import Box
 from lyamap.core.errors import InputError
 from lyamap.core.sightlines import Sightlines
 from lyamap.tomography.method import Method
-from lyamap.tomography.noise import Noise
 from lyamap.tomography.pixels import PixelOperator
+from lyamap.tomography.solvers import Noise
 
 FOLDS, FEWEST_SIGHTLINES = 5, 20
 MOST_PIXELS = 150_000  # larger surveys are tuned on their middle
 FACTORS, MOST_STEPS = (2.0, 2**0.5), 3
 LEAST_GAIN = 1.0  # in chi-squared; a smaller one does not move a setting from its default
-SIGNAL_VARIANCE = 0.03  # added to each pixel's noise in the score, so that the best sightlines do not rule it
+SIGNAL_VARIANCE = (
+    0.03  # added to each pixel's noise in the score, so that the best sightlines do not rule it
+)
 
 
-def tuned(method: Method, sightlines: Sightlines, fixed: Collection[str], rng: np.random.Generator) -> Method:
+def tuned(
+    method: Method, sightlines: Sightlines, fixed: Collection[str], rng: np.random.Generator
+) -> Method:
     """The method with each of its tunable settings, other than those `fixed`, moved until the score stops falling."""
     part = _middle(sightlines)
     if part.count < FEWEST_SIGHTLINES:
         raise InputError(
-            f"{sightlines.source} has {part.count} sightlines; tuning needs {FEWEST_SIGHTLINES}. Leave out --tune."
+            f"{sightlines.source} has {part.count} sightlines; tuning needs {FEWEST_SIGHTLINES}. Leave out `tune`."
         )
     fold = (rng.permutation(part.count) % FOLDS)[part.line]
     splits = [(part.select(fold != n), part.select(fold == n)) for n in range(FOLDS)]
@@ -46,7 +50,9 @@ def tuned(method: Method, sightlines: Sightlines, fixed: Collection[str], rng: n
         progress.report("Tuning", done / len(searches))
         for change in (factor, 1 / factor):
             for _ in range(MOST_STEPS):
-                trial = replace(method, **{name: getattr(method.settled(sightlines), name) * change})
+                trial = replace(
+                    method, **{name: getattr(method.settled(sightlines), name) * change}
+                )
                 if score(trial) > score(method) - LEAST_GAIN:
                     break
                 method = trial
@@ -58,7 +64,9 @@ def prediction_error(method: Method, kept: Sightlines, left_out: Sightlines, box
     """The chi-squared of the sightlines `left_out` about a map of those `kept`."""
     flux_map = method.estimator(kept, box, np)(kept.delta)[0]
     predicted = PixelOperator(box.in_cells(left_out.position), box.shape, 2).gather(flux_map)
-    misfit = Noise(left_out, np.sqrt(left_out.sigma**2 + SIGNAL_VARIANCE)).whiten(left_out.delta - predicted)
+    misfit = Noise(left_out, np.sqrt(left_out.sigma**2 + SIGNAL_VARIANCE)).whiten(
+        left_out.delta - predicted
+    )
     return float(np.sum(misfit**2, dtype=float))
 
 
@@ -69,5 +77,5 @@ def _middle(sightlines: Sightlines) -> Sightlines:
     distance = abs(sightlines.position - np.median(sightlines.position, axis=0)).max(axis=1)
     part = sightlines.select(distance <= np.partition(distance, MOST_PIXELS)[MOST_PIXELS])
     position = part.position - part.position.min(axis=0)
-    size, attributes = np.maximum(position.max(axis=0), sightlines.spacing), {"continuum_modes": part.continuum_modes}
-    return replace(part, position=position, box_size=tuple(size), attributes=attributes)
+    size = np.maximum(position.max(axis=0), sightlines.spacing)
+    return replace(part, position=position, box_size=tuple(size), frame=None)

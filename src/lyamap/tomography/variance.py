@@ -37,7 +37,9 @@ def explained_variance(
     if len(points) <= EXACT_PIXELS:
         return variance * _explained(points, noise, axes)
     points, noise = _merged(points, noise)
-    blocks = [np.array_split(np.arange(len(at)), min(len(at), int(np.ptp(at) / BLOCK) + 1)) for at in axes]
+    blocks = [
+        np.array_split(np.arange(len(at)), min(len(at), int(np.ptp(at) / BLOCK) + 1)) for at in axes
+    ]
     result, counts = np.zeros(box.shape), [len(along) for along in blocks]
     for done, numbers in enumerate(np.ndindex(*counts)):
         progress.report("The map's covariance", done / math.prod(counts))
@@ -51,9 +53,13 @@ def explained_variance(
 
 
 def _merged(points: FloatArray, noise: FloatArray) -> tuple[FloatArray, FloatArray]:
-    index = np.unique(np.floor(points / MERGE).astype(np.int64), axis=0, return_inverse=True)[1].ravel()
+    index = np.unique(np.floor(points / MERGE).astype(np.int64), axis=0, return_inverse=True)[
+        1
+    ].ravel()
     total = np.bincount(index, 1 / noise)
-    return np.column_stack([np.bincount(index, axis / noise) / total for axis in points.T]), 1 / total
+    return np.column_stack(
+        [np.bincount(index, axis / noise) / total for axis in points.T]
+    ), 1 / total
 
 
 def _explained(points: FloatArray, noise: FloatArray, axes: list[FloatArray]) -> FloatArray:
@@ -64,10 +70,16 @@ def _explained(points: FloatArray, noise: FloatArray, axes: list[FloatArray]) ->
     matrix = np.exp(-0.5 * cdist(points, points, "sqeuclidean"))
     matrix[np.diag_indices(len(points))] += np.maximum(noise, 1e-10)
     factor = cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
-    x, y, z = (np.exp(-0.5 * (at[:, None] - axis) ** 2) for at, axis in zip(axes, points.T, strict=True))
+    x, y, z = (
+        np.exp(-0.5 * (at[:, None] - axis) ** 2) for at, axis in zip(axes, points.T, strict=True)
+    )
     result = np.empty((len(x), len(y), len(z)))
     for start in range(0, result.size, BATCH_CELLS):
-        i, j, k = cells = np.unravel_index(np.arange(start, min(start + BATCH_CELLS, result.size)), result.shape)
-        solved = solve_triangular(factor, (x[i] * y[j] * z[k]).T, lower=True, overwrite_b=True, check_finite=False)
+        i, j, k = cells = np.unravel_index(
+            np.arange(start, min(start + BATCH_CELLS, result.size)), result.shape
+        )
+        solved = solve_triangular(
+            factor, (x[i] * y[j] * z[k]).T, lower=True, overwrite_b=True, check_finite=False
+        )
         result[cells] = np.einsum("pc,pc->c", solved, solved)
     return result

@@ -18,9 +18,8 @@ from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.separable import Band, Separable
 from lyamap.tomography.method import Estimator, Method
-from lyamap.tomography.noise import Noise
 from lyamap.tomography.pixels import pixel_operator
-from lyamap.tomography.solvers import solve_with_noise
+from lyamap.tomography.solvers import Noise, solve_with_noise
 
 SPLINE_ORDER = 6
 NODES_PER_LENGTH = 2.75
@@ -50,7 +49,9 @@ class Wiener(Method):
         return replace(self, variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
 
     def bytes_for(self, sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
-        return _bytes_for(np.divide(size, self._lengths(sightlines)) * NODES_PER_LENGTH + SPLINE_ORDER, pixels)
+        return _bytes_for(
+            np.divide(size, self._lengths(sightlines)) * NODES_PER_LENGTH + SPLINE_ORDER, pixels
+        )
 
     def reach(self, sightlines: Sightlines) -> float:
         return 8 * max(self._lengths(sightlines)[0], sightlines.spacing / 4)
@@ -63,11 +64,18 @@ class Wiener(Method):
         settings = self.settled(sightlines).numbers()
         prior = GaussianCovariance(sightlines.position, self._lengths(sightlines), xp)
         # In these units the prior has a height of 1.
-        noise = Noise(sightlines, sightlines.sigma.astype(float) / math.sqrt(settings["variance"]), xp)
+        noise = Noise(
+            sightlines, sightlines.sigma.astype(float) / math.sqrt(settings["variance"]), xp
+        )
 
         def estimate(delta: FloatArray) -> tuple[Array, int]:
             weights, iterations = solve_with_noise(
-                prior.at_pixels, noise, delta, "The Wiener filter", self.tolerance, self.max_iterations
+                prior.at_pixels,
+                noise,
+                delta,
+                "The Wiener filter",
+                self.tolerance,
+                self.max_iterations,
             )
             return prior.on_map(weights, box), iterations
 
@@ -95,10 +103,12 @@ class GaussianCovariance:
         require_memory(
             f"A Wiener filter with correlation lengths of {sigmas[0]:.3g} and {sigmas[2]:.3g} Mpc/h",
             _bytes_for(self.shape, len(position)),
-            "Raise --sigma-perp and --sigma-par, or map a part of the survey.",
+            "Raise `sigma_perp` and `sigma_par`, or map a part of the survey.",
         )
         self.pixels = pixel_operator(position, self.shape, SPLINE_ORDER, xp, "float64")
-        self.kernel = Separable([_band(np.arange(n, dtype=float), n, splines=2) for n in self.shape], xp, "float64")
+        self.kernel = Separable(
+            [_band(np.arange(n, dtype=float), n, splines=2) for n in self.shape], xp, "float64"
+        )
 
     def at_pixels(self, values: Array) -> Array:
         """C_DD times one value per pixel."""
@@ -108,7 +118,9 @@ class GaussianCovariance:
         """C_MD times one value per pixel."""
         centres = [(box.centres(axis) - self.origin[axis]) / self.step[axis] for axis in range(3)]
         bands = [_band(at, nodes, splines=1) for at, nodes in zip(centres, self.shape, strict=True)]
-        return Separable(bands, self.xp)(self.xp.astype(self.pixels.scatter(values), self.xp.float32))
+        return Separable(bands, self.xp)(
+            self.xp.astype(self.pixels.scatter(values), self.xp.float32)
+        )
 
 
 def _bytes_for(nodes: Iterable[float], pixels: int) -> float:
@@ -125,6 +137,10 @@ def _band(at: FloatArray, nodes: int, splines: int) -> Band:
     spectrum = np.exp(-2 * (np.pi * frequency * NODES_PER_LENGTH) ** 2)
     spectrum /= spectrum.sum() * np.sinc(frequency) ** (SPLINE_ORDER * splines)
     waves = 2j * np.pi * frequency
-    weights = ((np.exp(np.outer(nearest - at, waves)) * spectrum) @ np.exp(np.outer(waves, offsets))).real
+    weights = (
+        (np.exp(np.outer(nearest - at, waves)) * spectrum) @ np.exp(np.outer(waves, offsets))
+    ).real
     columns = nearest[:, None] + offsets
-    return Band(columns.clip(0, nodes - 1), np.where((columns >= 0) & (columns < nodes), weights, 0))
+    return Band(
+        columns.clip(0, nodes - 1), np.where((columns >= 0) & (columns < nodes), weights, 0)
+    )

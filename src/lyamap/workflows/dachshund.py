@@ -2,15 +2,16 @@
 
 import os
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.box import Box, by
+from lyamap.core.box import Box, dimensions
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError
-from lyamap.core.fields import CONTRAST, checked
+from lyamap.core.fields import NUMBER, checked
 from lyamap.core.forests import is_possible
 from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import SIGMA, Sightlines
@@ -24,8 +25,19 @@ LOWEST_MEAN_FLUX = 0.3  # the pixels do not say their redshift
 COVARIANCE, NOISE_COVARIANCE = Path("map_covar.bin"), Path("map_covar_nd.bin")
 
 
-def dachshund(path: str | Path, *, overwrite: bool = False) -> str:
-    """Write the Wiener map, and any covariance files, that a dachshund configuration asks for; say what was done.
+@dataclass(frozen=True)
+class DachshundRun:
+    """The `files` written and the map's `shape`; and the pixels `stored`, `read` and `dropped` as impossible."""
+
+    files: tuple[Path, ...]
+    shape: tuple[int, ...]
+    stored: int
+    read: int
+    dropped: int
+
+
+def dachshund(path: str | Path, *, overwrite: bool = False) -> DachshundRun:
+    """Write the Wiener map, and any covariance files, that a dachshund configuration asks for.
 
     Its lengths are in Mpc/h and its paths are relative to the working directory. The solver always runs to
     convergence, so the `pcg` keys can only tighten it.
@@ -35,16 +47,28 @@ def dachshund(path: str | Path, *, overwrite: bool = False) -> str:
     outputs = [target, *[COVARIANCE] * bool(config.option_map_covar)]
     outputs += [NOISE_COVARIANCE] * bool(config.option_noise_covar)
     if len({os.path.realpath(output) for output in outputs}) < len(outputs):
-        raise InputError(f"{path}: map_path is {target}, which is a covariance file's name. Choose another.")
+        raise InputError(
+            f"{path}: map_path is {target}, which is a covariance file's name. Choose another."
+        )
     for output in outputs:
         require_writable(output, overwrite, [source, Path(path)])
-    box = Box((config.lx, config.ly, config.lz), (config.map_nx, config.map_ny, config.map_nz), periodic=False)
-    require_memory(f"The map of {by(box.shape)} cells in {path}", 32.0 * box.cells, "Lower map_nx, map_ny or map_nz.")
+    box = Box(
+        (config.lx, config.ly, config.lz),
+        (config.map_nx, config.map_ny, config.map_nz),
+        periodic=False,
+    )
+    require_memory(
+        f"The map of {dimensions(box.shape)} cells in {path}",
+        32.0 * box.cells,
+        "Lower map_nx, map_ny or map_nz.",
+    )
     with reading(source):
         rows = read_pixels(source)
         if config.num_pixels > len(rows):
-            raise InputError(f"It has {len(rows)} pixels, but {path} has num_pixels = {config.num_pixels}. Lower that.")
-        used = checked("the pixels", rows[: config.num_pixels or None], CONTRAST, np.float64)
+            raise InputError(
+                f"It has {len(rows)} pixels, but {path} has num_pixels = {config.num_pixels}. Lower that."
+            )
+        used = checked("the pixels", rows[: config.num_pixels or None], NUMBER, np.float64)
         checked("sigma, the fourth column,", used[:, 3], SIGMA)
         possible = is_possible(used[:, 4], used[:, 3], LOWEST_MEAN_FLUX)
         if not possible.any():
@@ -54,10 +78,7 @@ def dachshund(path: str | Path, *, overwrite: bool = False) -> str:
     with ExitStack() as stack:
         for output, values in zip(outputs, results, strict=True):
             values.astype("<f8").tofile(stack.enter_context(staged_file(output, overwrite)))
-    which = f"all {len(rows)}" if len(used) == len(rows) else f"only the first {len(used)} of {len(rows)}"
-    if not possible.all():
-        which += f" (less {np.sum(~possible)} with an impossible delta)"
-    return f"Wrote {', '.join(map(str, outputs))}: {by(box.shape)} cells from {which} pixels."
+    return DachshundRun(tuple(outputs), box.shape, len(rows), len(used), int(np.sum(~possible)))
 
 
 @serial_blas()
@@ -67,7 +88,15 @@ def _map(rows: FloatArray, box: Box, config: Config) -> FloatArray:
     position, line = rows[:, :3] - low, np.zeros(len(rows), int)
     # With every setting given, the filter uses neither the redshift, the mean flux nor the cosmology.
     survey = Sightlines(
-        position, rows[:, 4], rows[:, 3], line, tuple(position.max(axis=0) + 1), 0, 0.5, 0, Cosmology(1, 1)
+        position,
+        rows[:, 4],
+        rows[:, 3],
+        line,
+        tuple(position.max(axis=0) + 1),
+        0,
+        0.5,
+        0,
+        Cosmology(1, 1),
     )
     wiener = Wiener(
         variance=config.corr_var_s,
@@ -76,7 +105,9 @@ def _map(rows: FloatArray, box: Box, config: Config) -> FloatArray:
         tolerance=max(tolerance, 1e-12),
         max_iterations=max(config.pcg_max_iter, Wiener.max_iterations),
     )
-    return wiener.estimator(survey, Box(box.size, box.shape, False, tuple(-low)), np)(survey.delta)[0]
+    return wiener.estimator(survey, Box(box.size, box.shape, False, tuple(-low)), np)(survey.delta)[
+        0
+    ]
 
 
 def _variances(rows: FloatArray, box: Box, config: Config) -> list[FloatArray]:
@@ -85,5 +116,12 @@ def _variances(rows: FloatArray, box: Box, config: Config) -> list[FloatArray]:
     from lyamap.tomography.variance import explained_variance, noise_dominated_variance
 
     lengths = (config.corr_l_perp, config.corr_l_perp, config.corr_l_para)
-    jobs = ((explained_variance, config.option_map_covar), (noise_dominated_variance, config.option_noise_covar))
-    return [job(rows[:, :3], rows[:, 3], box, config.corr_var_s, lengths) for job, wanted in jobs if wanted]
+    jobs = (
+        (explained_variance, config.option_map_covar),
+        (noise_dominated_variance, config.option_noise_covar),
+    )
+    return [
+        job(rows[:, :3], rows[:, 3], box, config.corr_var_s, lengths)
+        for job, wanted in jobs
+        if wanted
+    ]

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from lyamap.core.fields import NUMBER
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
 from lyamap.io.files import write
@@ -16,8 +17,8 @@ from lyamap.numerics.separable import gaussian_smoothing
 from lyamap.report.contents import show_pixels
 from lyamap.report.panels import Slice, colours, figure_of, save
 from lyamap.stats.validation import validate
+from lyamap.survey.observe import observe
 from lyamap.tomography.reconstruct import reconstruct
-from lyamap.tomography.survey import observe
 
 DATA = Path(__file__).parents[1] / "data"
 FILES = ("demo.png", "model.h5", "mock.h5", "sightlines.h5", "map.h5")
@@ -25,7 +26,7 @@ FLUX = "flux_redshift"
 SMOOTHING = 2.0  # Mpc/h
 
 
-def demo(folder: str | Path, *, seed: int = 1, overwrite: bool = False) -> str:
+def demo(folder: str | Path, *, seed: int = 1, overwrite: bool = False) -> dict[str, float]:
     """Train on one box, paint another, observe it and map it. Write each result and a figure; return the scores."""
     with Report("demo", FILES).staged(Path(folder), overwrite) as scratch:
         truth = read_grid(DATA / "box_b.h5")
@@ -40,28 +41,30 @@ def demo(folder: str | Path, *, seed: int = 1, overwrite: bool = False) -> str:
 
     scores = {name: np.ravel(value) for name, value in validate(mock, truth).scores.items()}
     smooth = gaussian_smoothing(mock.box, SMOOTHING)
-    pearson = np.corrcoef(smooth(mock.contrast(FLUX)).ravel(), smooth(flux_map["delta_flux"]).ravel())[0, 1]
-    return "\n".join(
-        [
-            "One mock, against the simulation of a box that the model has not seen:",
-            f"  flux CDF distance                        {scores[f'cdf_distance_{FLUX}'][0]:.4f}",
-            f"  worst monopole error, k = 0.35 to 3      {abs(scores['monopole_error'][1:]).max():.1%}",
-            f"  correlation, k = 1 to 1.5 h/Mpc          {scores['correlation'][3]:.3f}",
-            f"The map from {sightlines.count} noisy sightlines, against that mock:",
-            f"  Pearson r, both smoothed by {SMOOTHING:g} Mpc/h      {pearson:.3f}",
-            "The two boxes are coarse: fit for testing methods, not for precision cosmology.",
-        ]
-    )
+    pearson = np.corrcoef(
+        smooth(mock.contrast(FLUX)).ravel(), smooth(flux_map["delta_flux"]).ravel()
+    )[0, 1]
+    return {
+        "cdf_distance": float(scores[f"cdf_distance_{FLUX}"][0]),
+        "monopole_error": float(abs(scores["monopole_error"][1:]).max()),
+        "correlation": float(scores["correlation"][3]),
+        "sightlines": sightlines.count,
+        "pearson": float(pearson),
+    }
 
 
 def _figure(truth: Grid, mock: Grid, sightlines: Sightlines, flux_map: Grid) -> Figure:
     figure, panels = figure_of(4, 2, (5.2, 4.3))
     plane = Slice(truth.box)
-    flux, delta = colours(FLUX, truth[FLUX]), colours("delta_flux", flux_map["delta_flux"])
+    flux, delta = colours(truth.kind(FLUX), truth[FLUX]), colours(NUMBER, flux_map["delta_flux"])
     plane.show(panels[0], truth[FLUX], "True flux: hydrodynamic simulation", flux)
     plane.show(panels[1], mock[FLUX], "Mock flux: painted on its dark matter", flux)
     show_pixels(
-        panels[2], sightlines, plane, "Sightlines near this plane: delta", colours("delta_flux", sightlines.delta)
+        panels[2],
+        sightlines,
+        plane,
+        "Sightlines near this plane: delta",
+        colours(NUMBER, sightlines.delta),
     )
     plane.show(panels[3], flux_map["delta_flux"], "Map from all the sightlines: delta", delta)
     return figure

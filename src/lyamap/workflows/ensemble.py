@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.box import Box, by
+from lyamap.core.box import Box, dimensions
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.grid import main_field
 from lyamap.core.version import __version__
@@ -16,8 +16,7 @@ from lyamap.io.model import read_model
 from lyamap.io.output import require_space
 from lyamap.mock.model import CELL_TOLERANCE, Model
 from lyamap.numerics.random import settle_seed
-from lyamap.simulation.evolve import evolve
-from lyamap.simulation.solver import Solver
+from lyamap.simulation.evolve import Solver, evolve
 from lyamap.stats.ensemble import Ensemble, ensemble_edges, measure
 from lyamap.workflows.resources import PROCESS_BYTES, Resources
 
@@ -51,7 +50,7 @@ def ensemble(
     mesh = _mesh(model, box)
     edges = ensemble_edges(mesh, k_edges)
     size = PROCESS_BYTES + Solver(**model.solver_settings).bytes_per_cell * mesh.cells
-    resources.require_memory(f"Evolving {by(mesh.shape)} cells", size, "Use a smaller box.")
+    resources.require_memory(f"Evolving {dimensions(mesh.shape)} cells", size, "Use a smaller box.")
     with ensemble_folder(Path(folder), model.redshift, model.cosmology) as store:
         seed = settle_seed(store.earlier.get("seed") if seed is None and not overwrite else seed)
         settings = {"model": _fingerprint(model), "box": mesh.size, "seed": seed}
@@ -79,30 +78,47 @@ def _mesh(model: Model, side: float) -> Box:
     """A cube of the model's cells."""
     require_positive("box", side)
     if extra := set(model.needs) - {"dm_density", "dm_velocity_z"}:
-        raise InputError(f"{model.source} needs {', '.join(sorted(extra))}. Train it without --gas reference.")
+        raise InputError(
+            f"{model.source} needs {', '.join(sorted(extra))}. Train it without `gas=reference`."
+        )
     if not model.solver_settings:
         raise InputError(
-            f"{model.source} did not learn on dark matter from `lyamap evolve`, so its mocks would be biased.\n"
-            "Evolve the reference's linear field, and train with --dark-matter; or use the ready model pm-z2."
+            f"{model.source} did not learn on dark matter from evolve, so its mocks would be biased.\n"
+            "Evolve the reference's linear field, and train with `dark_matter`; or use the ready model pm-z2."
         )
     shape = [max(FEWEST_CELLS, round(min(side / cell, 1e6))) for cell in model.cell_size]
-    if any(abs(side / cells / cell - 1) > CELL_TOLERANCE for cells, cell in zip(shape, model.cell_size, strict=True)):
+    if any(
+        abs(side / cells / cell - 1) > CELL_TOLERANCE
+        for cells, cell in zip(shape, model.cell_size, strict=True)
+    ):
         raise InputError(
             f"A box of {side:g} Mpc/h does not hold {FEWEST_CELLS} or more whole cells of {model.source}.\n"
-            f"Use --box {shape[0] * model.cell_size[0]:g}."
+            f"Use `box` {shape[0] * model.cell_size[0]:g}."
         )
     return Box((side,) * 3, tuple(shape))
 
 
 def _fingerprint(model: Model) -> str:
     """Two trainings that agree in all of these made the same model."""
-    traits: tuple[Any, ...] = (model.references, model.fitted_error, model.held_out_error, model.needs)
-    return hashlib.blake2b(repr((*traits, [step.target for step in model.steps])).encode(), digest_size=8).hexdigest()
+    traits: tuple[Any, ...] = (
+        model.references,
+        model.fitted_error,
+        model.held_out_error,
+        model.needs,
+    )
+    return hashlib.blake2b(
+        repr((*traits, [step.target for step in model.steps])).encode(), digest_size=8
+    ).hexdigest()
 
 
-def _member(model: Model, box: Box, seed: int, edges: Sequence[float], path: Path | None) -> dict[str, FloatArray]:
+def _member(
+    model: Model, box: Box, seed: int, edges: Sequence[float], path: Path | None
+) -> dict[str, FloatArray]:
     settings = {"cosmology": model.cosmology, "velocities": "z", **model.solver_settings}
-    mock = model.paint(evolve(box=box.size, cells=box.shape, redshift=model.redshift, seed=seed, **settings), seed=seed)
+    mock = model.paint(
+        evolve(box=box.size, cells=box.shape, redshift=model.redshift, seed=seed, **settings),
+        seed=seed,
+    )
     if path:
         write_grid(mock, path, overwrite=True)
     return measure(mock, main_field(mock.fields), edges)

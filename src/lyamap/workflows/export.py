@@ -7,7 +7,7 @@ import numpy as np
 
 from lyamap.core.absorption import MEAN_FLUX_LAW
 from lyamap.core.errors import InputError, choose, require_positive
-from lyamap.core.fields import FLUX, quantity
+from lyamap.core.fields import FLUX
 from lyamap.core.grid import Grid, main_field
 from lyamap.core.sightlines import Sightlines
 from lyamap.core.sky import ComovingFrame, blinding_of
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 FORMATS = ("fits", "dachshund", "vtk", "quickquasars")
 
 
-def export(item: "Grid | Sightlines | Table", to: str, path: str | Path, *, overwrite: bool = False) -> None:
+def export(
+    item: "Grid | Sightlines | Table", to: str, path: str | Path, *, overwrite: bool = False
+) -> None:
     """Write a grid, sightlines or a catalogue as "fits", "dachshund" or "vtk". Lengths stay in Mpc/h.
 
     "quickquasars" is `export_quickquasars` with its defaults.
@@ -49,23 +51,37 @@ def _dachshund(item: "Grid | Sightlines | Table", path: Path) -> None:
     elif isinstance(item, Sightlines):
         np.column_stack([item.position, item.sigma, item.delta]).astype("<f8").tofile(path)
     else:
-        raise InputError("dachshund has no catalogue format. Export it --to fits or vtk.")
+        raise InputError("dachshund has no catalogue format. Export it `to` fits or vtk.")
 
 
 def _vtk(item: "Grid | Sightlines | Table", path: Path) -> None:
     from lyamap.io import vtk
 
-    attributes = item.attributes if isinstance(item, Grid | Sightlines) else item.meta
-    title = f"lyamap, in comoving Mpc/h; blinding: {blinding_of(attributes) or 'none'}"
+    blinding = item.blinding if isinstance(item, Grid | Sightlines) else blinding_of(item.meta)
+    title = f"lyamap, in comoving Mpc/h; blinding: {blinding or 'none'}"
     if isinstance(item, Grid):
-        vtk.write_image(item.box, {name: item[name] for name in [main_field(item.fields), *item.fields]}, title, path)
+        vtk.write_image(
+            item.box,
+            {name: item[name] for name in [main_field(item.fields), *item.fields]},
+            title,
+            path,
+        )
     elif isinstance(item, Sightlines):
         vtk.write_points(
-            item.position, {name: getattr(item, name) for name in ("delta", "sigma", "sightline")}, title, path
+            item.position,
+            {name: getattr(item, name) for name in ("delta", "sigma", "sightline")},
+            title,
+            path,
         )
     else:
-        columns = {name: np.asarray(one) for name, one in item.items() if one.dtype.kind in "biuf" and one.ndim == 1}
-        vtk.write_points(np.column_stack([columns.pop(axis) for axis in "xyz"]), columns, title, path)
+        columns = {
+            name: np.asarray(one)
+            for name, one in item.items()
+            if one.dtype.kind in "biuf" and one.ndim == 1
+        }
+        vtk.write_points(
+            np.column_stack([columns.pop(axis) for axis in "xyz"]), columns, title, path
+        )
 
 
 def export_quickquasars(
@@ -81,8 +97,8 @@ def export_quickquasars(
     nside: int = 16,
     seed: int | None = None,
     overwrite: bool = False,
-) -> str:
-    """Write HEALPix transmission files of skewers through copies of a periodic mock; say what was done.
+) -> dict[Path, int]:
+    """Write HEALPix transmission files of skewers through copies of a periodic mock.
 
     `quasars` is a catalogue of ra, dec and redshift. Otherwise `quasar_density` per square degree are drawn within
     `radius` degrees of `centre`, from the `dark_matter` if given and otherwise from the mock's own matter.
@@ -92,25 +108,36 @@ def export_quickquasars(
     from lyamap.io.quickquasars import write_transmissions
     from lyamap.numerics.random import settle_seed
     from lyamap.stats.power import require_same_mesh
-    from lyamap.tomography.quasars import Quasars, Transmission, centred_on, draw_quasars, ids_by_position
-    from lyamap.tomography.survey import flux_field
+    from lyamap.survey.observe import flux_field
+    from lyamap.survey.quasars import (
+        Quasars,
+        Transmission,
+        centred_on,
+        draw_quasars,
+        ids_by_position,
+    )
 
-    if not isinstance(mock, Grid) or quantity(field := main_field(mock.fields)) is not FLUX:
-        raise InputError(f"{getattr(mock, 'source', 'A catalogue')} holds no flux. Export a mock from `lyamap paint`.")
+    if not isinstance(mock, Grid) or mock.kind(main_field(mock.fields)) is not FLUX:
+        raise InputError(
+            f"{getattr(mock, 'source', 'A catalogue')} holds no flux. Export a mock from `lyamap paint`."
+        )
     field, seed = flux_field(mock.fields), settle_seed(seed)
     require_positive("The mean flux law's amplitude", mean_flux_law[0])
     require_positive("The mean flux law's exponent", mean_flux_law[1], or_zero=True)
     if quasars:
         ra, dec, redshift, ids = read_quasars(Path(quasars))
-        chosen = Quasars(ra, dec, redshift, redshift, ids_by_position(ra, dec) if ids is None else ids)
+        chosen = Quasars(
+            ra, dec, redshift, redshift, ids_by_position(ra, dec) if ids is None else ids
+        )
         frame = centred_on(chosen, mock.cosmology.omega_m)
     else:
         if not (abs(centre[0]) <= 360 and abs(centre[1]) <= 90):
-            raise InputError(f"The centre is {centre}. Give a right ascension and a declination in degrees.")
+            raise InputError(
+                f"The centre is {centre}. Give a right ascension and a declination in degrees."
+            )
         require_same_mesh(mock, dark_matter or mock)
         frame = ComovingFrame(*centre, mock.cosmology.omega_m)
         chosen = draw_quasars(dark_matter or mock, frame, radius, quasar_density, seed)
     cards = {"SEED": seed, "TAU0": mean_flux_law[0], "TAUSLOPE": mean_flux_law[1]}
     transmission = Transmission(mock, field, frame, seed, chosen.redshift.max(), mean_flux_law)
-    files = write_transmissions(chosen, transmission, nside, cards, Path(folder), overwrite)
-    return f"Wrote {len(chosen.id)} skewers in {files} file(s) under {folder}."
+    return write_transmissions(chosen, transmission, nside, cards, Path(folder), overwrite)

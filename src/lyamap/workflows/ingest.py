@@ -14,15 +14,15 @@ from lyamap.core.absorption import observed_mean_flux
 from lyamap.core.arrays import FloatArray
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, choose, require_positive
-from lyamap.core.fields import CONTRAST, checked
+from lyamap.core.fields import NUMBER, checked
 from lyamap.core.forests import Forests, has_data, is_possible
 from lyamap.core.sightlines import Sightlines
-from lyamap.core.sky import FRAMES, ClamatoFrame, blinding_of
+from lyamap.core.sky import FRAMES, ClamatoFrame
 from lyamap.io.pixel_files import Content, find_files, read_ahead
 from lyamap.io.reading import reading
-from lyamap.tomography.cuts import BEHIND, IMPOSSIBLE, NO_DATA, Cuts
-from lyamap.tomography.placing import place, trace_sightlines
-from lyamap.tomography.scatter import Scatter
+from lyamap.survey.cuts import BEHIND, IMPOSSIBLE, NO_DATA, Cuts
+from lyamap.survey.geometry import place, trace_sightlines
+from lyamap.survey.noise import Scatter
 
 OUTSIDE = "outside CLAMATO's frame"
 BOX_REDSHIFT = 2.3
@@ -31,7 +31,7 @@ REMEDIES = {
     NO_DATA: "Check delta and its noise.",
     IMPOSSIBLE: "Give delta as F / mean F - 1.",
     BEHIND: "Give the deltas of a Lyman-alpha forest, not those of a calibration region.",
-    OUTSIDE: "Leave out --frame.",
+    OUTSIDE: "Leave out `frame`.",
 }
 
 
@@ -65,21 +65,33 @@ def ingest(
     `attributes["settings"]` records the pixels and sightlines that each cut removed.
     """
     files, chosen = find_files(paths), Cuts(**cuts)
-    given: dict[str, Any] = {"frame": frame, "omega_m": omega_m, "hubble": hubble, "resolution_sigma": resolution_sigma}
+    given: dict[str, Any] = {
+        "frame": frame,
+        "omega_m": omega_m,
+        "hubble": hubble,
+        "resolution_sigma": resolution_sigma,
+    }
     given = {name: value for name, value in given.items() if value is not None}
     contents = read_ahead(files)
     first = next(contents)
     setting = replace(_recorded(first), **given)
     require_positive("resolution_sigma", setting.resolution_sigma, or_zero=True)
     pixels, lines = Counter[str](), Counter[str]()
-    settings = {"files": len(files), **asdict(chosen), "pixels_removed": pixels, "sightlines_removed": lines}
+    settings = {
+        "files": len(files),
+        **asdict(chosen),
+        "pixels_removed": pixels,
+        "sightlines_removed": lines,
+    }
 
     if isinstance(first, np.ndarray):
         with reading(files[0]):
             _require_alone(files, setting, replace(chosen, sigma_floor=None))
             survey = _in_box(first, chosen, box_size, box_redshift, setting, pixels)
     elif box_size or box_redshift:
-        raise InputError(f"{files[0]} places its own pixels. Leave out --box-size and --box-redshift.")
+        raise InputError(
+            f"{files[0]} places its own pixels. Leave out `box_size` and `box_redshift`."
+        )
     elif isinstance(first, Sightlines) and len(files) == 1 and chosen == Cuts() and not given:
         survey = first
     else:
@@ -110,7 +122,7 @@ def _on_sky(
     fixed = ClamatoFrame() if choose("sky frame", setting.frame, FRAMES) == "clamato" else None
     if fixed and setting.omega_m != fixed.omega_m:
         raise InputError(
-            f"omega_m is {setting.omega_m:g}, but CLAMATO's frame has {fixed.omega_m}. Leave out --omega-m."
+            f"omega_m is {setting.omega_m:g}, but CLAMATO's frame has {fixed.omega_m}. Leave out `omega_m`."
         )
     parts = []
     for done, (path, content) in enumerate(zip(files, contents, strict=True)):
@@ -136,7 +148,9 @@ def _as_forests(content: Content) -> Forests:
     if isinstance(content, Forests):
         return content
     if isinstance(content, np.ndarray) or not (frame := content.frame):
-        raise InputError("Its pixels have no sky position. Ingest them alone, with no cut or frame.")
+        raise InputError(
+            "Its pixels have no sky position. Ingest them alone, with no cut or frame."
+        )
     return Forests(
         content.columns,
         content.sightline,
@@ -144,12 +158,14 @@ def _as_forests(content: Content) -> Forests:
         content.delta,
         content.sigma,
         content.attributes.get("noise_rule", Forests.noise_rule),
-        blinding_of(content.attributes) or "none",
+        content.blinding or "none",
         content.continuum_modes,
     )
 
 
-def _within_frame(forests: Forests, frame: ClamatoFrame, pixels: Counter[str], lines: Counter[str]) -> Forests:
+def _within_frame(
+    forests: Forests, frame: ClamatoFrame, pixels: Counter[str], lines: Counter[str]
+) -> Forests:
     ra, dec = forests.columns["ra"], forests.columns["dec"]
     position = frame.to_box(ra, dec, forests.redshift, forests.line)
     kept = forests.select(np.asarray(np.all(position >= -1e-9, axis=1)))
@@ -160,7 +176,9 @@ def _within_frame(forests: Forests, frame: ClamatoFrame, pixels: Counter[str], l
 
 def _noise_found(parts: Sequence[Forests]) -> dict[str, Any]:
     """The rules for the noise, any factor fitted to the weights, and how the scatter compares."""
-    found: dict[str, Any] = {"noise_rule": "; ".join(dict.fromkeys(part.noise_rule for part in parts))}
+    found: dict[str, Any] = {
+        "noise_rule": "; ".join(dict.fromkeys(part.noise_rule for part in parts))
+    }
     if factors := [part.variance_factor for part in parts if part.variance_factor is not None]:
         found["weight_variance_factor"] = float(np.median(factors))
     scatters = map(Scatter.of, parts[:: len(parts) // MEASURED_FILES + 1])
@@ -171,7 +189,9 @@ def _noise_found(parts: Sequence[Forests]) -> dict[str, Any]:
 
 def _require_alone(files: Sequence[Path], setting: _Setting, cuts: Cuts) -> None:
     if len(files) > 1 or setting.frame != _Setting.frame or cuts != Cuts():
-        raise InputError("dachshund's pixels have no sky position. Ingest them alone, with no cut or frame.")
+        raise InputError(
+            "dachshund's pixels have no sky position. Ingest them alone, with no cut or frame."
+        )
 
 
 def _in_box(
@@ -193,8 +213,10 @@ def _in_box(
         pixels[IMPOSSIBLE] = int(impossible.sum())
     rows = rows[keep & ~impossible]
     if len(rows) == 0:
-        raise InputError("No pixel has a possible delta and a sigma above 0. Check the order of its columns.")
-    position = checked("position", rows[:, :3], CONTRAST, np.float64)
+        raise InputError(
+            "No pixel has a possible delta and a sigma above 0. Check the order of its columns."
+        )
+    position = checked("position", rows[:, :3], NUMBER, np.float64)
     shift = 0.0 - np.floor(position.min(axis=0).clip(None, 0))
     position = position + shift
     return Sightlines(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.box import Box, by
+from lyamap.core.box import Box, dimensions
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import PIXEL_ARRAYS, Sightlines
@@ -16,7 +16,7 @@ from lyamap.io.grid import write_tiles
 from lyamap.io.output import require_writable
 from lyamap.io.sightlines import read_sightlines
 from lyamap.numerics.tiles import Spans, Tiling
-from lyamap.tomography.plan import MapPlan
+from lyamap.tomography.reconstruct import MapPlan
 from lyamap.workflows.resources import PROCESS_BYTES, Resources
 
 HELD_PER_PIXEL = 80  # bytes, for the whole survey and its indices
@@ -53,12 +53,17 @@ def reconstruct_file(
         )
 
     halo = math.ceil(plan.reach(sightlines) / min(box.cell_size[:2]))
-    job = f"A map of {sightlines.source} with {by(box.shape)} cells, as set by --cell,"
+    job = f"A map of {sightlines.source} with {dimensions(box.shape)} cells, as set by `cell`,"
     tiling = Tiling.within(box.shape, halo, cost, resources.budget, job)
     if plan.realisations and tiling.counts != (1, 1):
-        raise InputError(f"{job} needs tiles, in which realisations would not join.\nRaise --memory or --cell.")
+        raise InputError(
+            f"{job} needs tiles, in which realisations would not join.\nRaise `memory` or `cell`."
+        )
     cores = tiling.cores
-    jobs = ((plan, _pixels_of(sightlines, box.part(tiling.padded(core)), tiling), tiling, core) for core in cores)
+    jobs = (
+        (plan, _pixels_of(sightlines, box.part(tiling.padded(core)), tiling), tiling, core)
+        for core in cores
+    )
     tiles = resources.run(_map_tile, jobs, len(cores), "Mapping tiles", cost(tiling))
     write_tiles(box, cores, tiles, tiling.attributes(), plan.field_count, output, overwrite)
     return dict(plan.attributes["settings"])
@@ -72,7 +77,9 @@ def _most_pixels(position: FloatArray, box: Box, tiling: Tiling) -> int:
         inside.append(np.array(bounds) * box.cell_size[axis])
     edges = [np.unique(bounds) for bounds in inside]
     total = np.pad(np.histogramdd(position[:, :2], edges)[0].cumsum(0).cumsum(1), (1, 0))
-    (x0, x1), (y0, y1) = (np.searchsorted(at, bounds).T for at, bounds in zip(edges, inside, strict=True))
+    (x0, x1), (y0, y1) = (
+        np.searchsorted(at, bounds).T for at, bounds in zip(edges, inside, strict=True)
+    )
     strips = total[x1] - total[x0]
     return int((strips[:, y1] - strips[:, y0]).max())
 
@@ -86,9 +93,18 @@ def _pixels_of(sightlines: Sightlines, box: Box, tiling: Tiling) -> Sightlines:
     near = np.flatnonzero((x >= low[0]) & (x <= high[0]))
     near = near[(y[near] >= low[1]) & (y[near] <= high[1])]
     if len(near):
-        return replace(sightlines, scales=scales, **{name: getattr(sightlines, name)[near] for name in PIXEL_ARRAYS})
+        return replace(
+            sightlines,
+            scales=scales,
+            **{name: getattr(sightlines, name)[near] for name in PIXEL_ARRAYS},
+        )
     corner = np.where(low > 0, low, high).clip(0, sightlines.box_size)
-    blank = {"position": corner[None], "delta": np.zeros(1), "sigma": np.full(1, 1e3), "sightline": np.zeros(1, int)}
+    blank = {
+        "position": corner[None],
+        "delta": np.zeros(1),
+        "sigma": np.full(1, 1e3),
+        "sightline": np.zeros(1, int),
+    }
     return replace(sightlines, scales=scales, **blank)  # type: ignore[arg-type]
 
 
@@ -97,7 +113,10 @@ def _map_tile(plan: MapPlan, sightlines: Sightlines, tiling: Tiling, core: Spans
         return plan.run(sightlines, plan.box)
     padded = tiling.padded(core)
     whole = plan.run(sightlines, plan.box.part(padded))
-    inner = tuple(slice(own.start - wide.start, own.stop - wide.start) for own, wide in zip(core, padded, strict=True))
+    inner = tuple(
+        slice(own.start - wide.start, own.stop - wide.start)
+        for own, wide in zip(core, padded, strict=True)
+    )
     fields = {name: values[inner] for name, values in whole.fields.items()}
     if "sightline_distance" in fields:  # a tile cannot see beyond its halo
         fields["sightline_distance"] = fields["sightline_distance"].clip(0, plan.reach(sightlines))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scipy.fft import next_fast_len
 
-from lyamap.core.box import Box, by
+from lyamap.core.box import Box, dimensions
 from lyamap.core.grid import Grid
 from lyamap.io.grid import read_columns, read_corner, read_grid, write_tiles
 from lyamap.io.model import read_model
@@ -40,7 +40,12 @@ def paint_file(
     A box that needs more than `memory` (bytes, or text such as "8GB") is read, painted and written in overlapping
     tiles, on `workers` local Dask processes or through a `scheduler`, whose workers must be able to read `path`.
     """
-    resources, seed, path, output = Resources(memory, workers, scheduler), settle_seed(seed), Path(path), Path(output)
+    resources, seed, path, output = (
+        Resources(memory, workers, scheduler),
+        settle_seed(seed),
+        Path(path),
+        Path(output),
+    )
     require_writable(output, overwrite, [path] if isinstance(model, Model) else [path, Path(model)])
     model = model if isinstance(model, Model) else read_model(model)
     box, corner = read_corner(path, model.needs, SAMPLE_CELLS)
@@ -48,17 +53,24 @@ def paint_file(
 
     def cost(tiling: Tiling) -> float:
         axes = zip(tiling.largest, tiling.halos, strict=True)
-        shape = [next_fast_len(cells, real=True) if halo else padded_cells(cells, box.periodic) for cells, halo in axes]
+        shape = [
+            next_fast_len(cells, real=True) if halo else padded_cells(cells, box.periodic)
+            for cells, halo in axes
+        ]
         return PROCESS_BYTES + BYTES_PER_CELL * math.prod(shape)
 
-    tiling = Tiling.within(box.shape, HALO, cost, resources.budget, f"Painting {by(box.shape)} cells of {path}")
+    tiling = Tiling.within(
+        box.shape, HALO, cost, resources.budget, f"Painting {dimensions(box.shape)} cells of {path}"
+    )
     cores = tiling.cores
     if len(cores) == 1:
         whole = [(model, path.absolute() if scheduler else path, seed)]
         tiles = resources.run(_paint_whole, whole, 1, "Painting", cost(tiling))
     else:
         first = (slice(0, 1),) * 3
-        header = replace(corner, box=box.part(first), fields={name: corner[name][first] for name in model.needs})
+        header = replace(
+            corner, box=box.part(first), fields={name: corner[name][first] for name in model.needs}
+        )
         jobs = ((model, path.absolute(), header, box, core, tiling.halos, seed) for core in cores)
         results = resources.run(_paint_tile, jobs, len(cores), "Painting tiles", cost(tiling))
         tiles = _with_mean_checked(results, box, str(path))
@@ -75,11 +87,16 @@ def _paint_tile(
 ) -> tuple[Grid, dict[str, float]]:
     """The painted tile, and the sums of the fields that it read."""
     canvas = Canvas.tile(partial(read_columns, path, model.needs), box, header, core, halos, seed)
-    sums = {name: float(canvas.fields[name][canvas.inner].sum(axis=-1).sum(dtype=float)) for name in model.needs}
+    sums = {
+        name: float(canvas.fields[name][canvas.inner].sum(axis=-1).sum(dtype=float))
+        for name in model.needs
+    }
     return model.painted(canvas, box.part(core), header), sums
 
 
-def _with_mean_checked(results: Iterable[tuple[Grid, dict[str, float]]], box: Box, source: str) -> Iterator[Grid]:
+def _with_mean_checked(
+    results: Iterable[tuple[Grid, dict[str, float]]], box: Box, source: str
+) -> Iterator[Grid]:
     """Only the whole box must have the mean density, so that is checked last, before the file is kept."""
     means: dict[str, float] = {}
     for tile, sums in results:

@@ -48,13 +48,23 @@ def prepare(
     gas. `kernel_scale` multiplies smoothing lengths, and `refine` squared skewers cross each cell.
     """
     settings = Settings(
-        cells, mean_flux, axis, gas, hi, photoionisation, window, gas_window, kernel_scale, refine, pixel
+        cells,
+        mean_flux,
+        axis,
+        gas,
+        hi,
+        photoionisation,
+        window,
+        gas_window,
+        kernel_scale,
+        refine,
+        pixel,
     )
     if isinstance(snapshot, MeshSnapshot | ParticleSnapshot):
         return grid_from(snapshot, settings)
     with _opened(_first_file(Path(snapshot)), length_unit, velocity_unit, raw) as opened:
         if length_unit and isinstance(opened, MeshSnapshot):
-            raise InputError("A mesh's size is always in Mpc/h. Leave out --length-unit.")
+            raise InputError("A mesh's size is always in Mpc/h. Leave out `length_unit`.")
         return grid_from(opened, settings)
 
 
@@ -76,7 +86,9 @@ def _first_file(path: Path) -> Path:
                 "Convert it to HDF5 with MP-Gadget's tools/convert_bigfile_gadget_hdf5.py."
             )
         if len(firsts := [*path.glob("*.0.hdf5"), *path.glob("*.0.h5")]) != 1:
-            raise InputError(f"{path} holds {len(firsts)} files named like snap.0.hdf5. Give a snapshot's file.")
+            raise InputError(
+                f"{path} holds {len(firsts)} files named like snap.0.hdf5. Give a snapshot's file."
+            )
         return firsts[0]
     return path
 
@@ -104,13 +116,15 @@ def _opened(
             if raw is None:
                 _refuse_gadget_binary(path)
                 raise InputError(
-                    f"{path} is not HDF5. If it is a raw or .npy grid, give --box, --redshift and --order\n"
+                    f"{path} is not HDF5. If it is a raw or .npy grid, give `box`, `redshift` and `order`\n"
                     "(xyz for C order, zyx for Fortran's). Otherwise copy it again, or convert it to HDF5."
                 )
             yield read_raw(path, raw, velocity_unit)
             return
         if raw is not None:
-            raise InputError(f"{path} is HDF5, and describes itself. Leave out --box and the other raw grid options.")
+            raise InputError(
+                f"{path} is HDF5, and describes itself. Leave out `box` and the other raw grid options."
+            )
         with h5py.File(path) as file:
             if "Header" in file:
                 yield read_particles(file, length_unit, velocity_unit)

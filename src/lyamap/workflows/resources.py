@@ -37,11 +37,15 @@ class Resources:
 
     def __post_init__(self) -> None:
         if self.workers is not None and (self.workers < 1 or self.scheduler):
-            raise InputError(f"workers is {self.workers}. Give either 1 or more --workers, or a --scheduler.")
+            raise InputError(
+                f"workers is {self.workers}. Give either 1 or more `workers`, or a `scheduler`."
+            )
         if self.workers or self.scheduler:
-            optional("distributed", "dask", "--scheduler" if self.scheduler else "--workers")
+            optional("distributed", "dask", "`scheduler`" if self.scheduler else "`workers`")
         if self.memory is not None and not 0 < self.budget <= self.available:
-            raise InputError(f"memory is {self.memory}. Give a size above 0 and within {self.available / 1e9:.3g} GB.")
+            raise InputError(
+                f"memory is {self.memory}. Give a size above 0 and within {self.available / 1e9:.3g} GB."
+            )
 
     @cached_property
     def available(self) -> float:
@@ -59,7 +63,9 @@ class Resources:
             return self.available / 2 if self.memory is None else self.memory
         parts = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([kmgt])(i?)b?\s*", self.memory.lower())
         if not parts:
-            raise InputError(f"memory is {self.memory!r}. Give a size with its unit, such as 8GB or 500MB.")
+            raise InputError(
+                f"memory is {self.memory!r}. Give a size with its unit, such as 8GB or 500MB."
+            )
         return float(parts[1]) * (1024 if parts[3] else 1000) ** ("kmgt".index(parts[2]) + 1)
 
     def require_memory(self, job: str, size: float, remedy: str) -> None:
@@ -71,11 +77,20 @@ class Resources:
             )
 
     def run(
-        self, function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], count: int, task: str, size: float
+        self,
+        function: Callable[..., T],
+        jobs: Iterable[tuple[Any, ...]],
+        count: int,
+        task: str,
+        size: float,
     ) -> Iterator[T]:
         """`function(*job)` for each of `count` jobs of `size` bytes, in order. Few are under way at any time."""
         with self._client(count, size) as client:
-            results = _on_cluster(client, function, jobs) if client else _here(function, jobs, quiet=count > 1)
+            results = (
+                _on_cluster(client, function, jobs)
+                if client
+                else _here(function, jobs, quiet=count > 1)
+            )
             for done in range(count):
                 progress.report(task, done / count)
                 yield next(results)
@@ -102,7 +117,9 @@ def _connected(address: Any) -> Iterator[Any]:
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"No Dask scheduler answers at {address} ({error}).\nCheck --scheduler.") from error
+        raise InputError(
+            f"No Dask scheduler answers at {address} ({error}).\nCheck `scheduler`."
+        ) from error
     with client:
         try:
             yield client
@@ -114,7 +131,7 @@ def _connected(address: Any) -> Iterator[Any]:
 
 def local_cluster(workers: int) -> Any:
     """Worker processes that share this machine's cores, and listen on loopback only."""
-    return optional("distributed", "dask", "--workers").LocalCluster(
+    return optional("distributed", "dask", "`workers`").LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
         memory_limit=0,
@@ -132,7 +149,9 @@ def _here(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], quiet: bo
         yield (progress.silenced()(function) if quiet else function)(*job)
 
 
-def _on_cluster(client: Any, function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+def _on_cluster(
+    client: Any, function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]
+) -> Iterator[T]:
     waiting: deque[Any] = deque()
     for job in jobs:
         slots = _slots_by_host(client)
@@ -163,7 +182,9 @@ def _worker_memory(slots: Counter[str | None], dask_worker: Any) -> float:
 class _Job:
     """Hides a job's arguments from Dask, which would take them apart in search of other tasks."""
 
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...], slots: Counter[str | None]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], slots: Counter[str | None]
+    ) -> None:
         self.function = function
         self.arguments = arguments
         self.slots = slots

@@ -1,6 +1,6 @@
 """Flux along any path through a grid, at the mean flux of each point's own redshift."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
 from lyamap.numerics.random import AXIS_BITS, stream_key, white_noise
 from lyamap.numerics.threads import in_threads, thread_count
+from lyamap.survey.pipeline import Spectra
 
 POWERS = np.geomspace(1e-3, 1e3, 241)
 LEVELS = 2000
@@ -30,8 +31,6 @@ class Mosaic:
 
     def __call__(self, field: FloatArray, position: FloatArray, odd: bool = False) -> FloatArray:
         """A field at positions in Mpc/h. An `odd` one, as the z velocity is, turns in a mirror."""
-        if not self.box.periodic or np.all((position >= 0) & (position <= self.box.size)):
-            return sample(self.box, field, position)
         tile = np.floor(position / self.box.size).astype(np.int64)
         values = self._in_tiles(field, position, tile, odd)
         # A sudden change of copy would add small-scale power, so each fades into the next in depth.
@@ -41,16 +40,23 @@ class Mosaic:
         near = np.flatnonzero(share > 0)
         neighbour = tile[near]
         neighbour[:, 2] += np.where(depth[near] < self.box.size[2] / 2, -1, 1)
-        values[near] += share[near] * (self._in_tiles(field, position[near], neighbour, odd) - values[near])
+        values[near] += share[near] * (
+            self._in_tiles(field, position[near], neighbour, odd) - values[near]
+        )
         return values
 
-    def _in_tiles(self, field: FloatArray, position: FloatArray, tile: IntArray, odd: bool) -> FloatArray:
+    def _in_tiles(
+        self, field: FloatArray, position: FloatArray, tile: IntArray, odd: bool
+    ) -> FloatArray:
         from scipy.special import ndtr
 
         if len(tile) == 0:
             return np.zeros(0, field.dtype)
         low = tile.min(axis=0)
-        indices = [np.arange(first, last + 1) % 2**AXIS_BITS for first, last in zip(low, tile.max(axis=0), strict=True)]
+        indices = [
+            np.arange(first, last + 1) % 2**AXIS_BITS
+            for first, last in zip(low, tile.max(axis=0), strict=True)
+        ]
         normal = [white_noise(stream_key(self.key, f"tile {n}"), indices) for n in range(7)]
         draws = ndtr(np.stack(normal, axis=-1))
         draws[np.ix_(*(index == 0 for index in indices))] = 0
@@ -76,21 +82,39 @@ def sample(box: Box, field: FloatArray, position: FloatArray) -> FloatArray:
     return np.concatenate(in_threads(part, np.array_split(position, thread_count())))
 
 
-class Deepening:
-    """Scales optical depth so that a grid's flux, as `sample` sees it, has the observed mean at each redshift."""
+def columns(box: Box, field: FloatArray, where: FloatArray) -> FloatArray:
+    """The same along whole lines of sight at these transverse positions, which is much quicker."""
+    lower, fraction = np.divmod(where / box.cell_size[:2] - 0.5, 1)
+    face = np.array(box.shape[:2])
+    skewers = np.zeros((len(where), box.shape[2]))
+    for corner in np.ndindex(2, 2):
+        index = lower.astype(int) + corner
+        x, y = (index % face if box.periodic else index.clip(0, face - 1)).T
+        weight = np.where(corner, fraction, 1 - fraction).prod(axis=1)
+        skewers += weight[:, None] * field[x, y]
+    return skewers
 
-    def __init__(self, grid: Grid, field: str) -> None:
+
+class MeanFluxScaling:
+    """Scales the optical depth of a grid's skewers, so that their mean flux follows a `law`."""
+
+    def __init__(self, grid: Grid, field: str, law: tuple[float, float] = MEAN_FLUX_LAW) -> None:
         points = np.random.default_rng(0).random((200 * LEVELS, 3)) * grid.box.size
-        levels = np.sort(sample(grid.box, grid[field], points)).reshape(LEVELS, -1).mean(axis=1, dtype=float).clip(0, 1)
-        self.source, self.means = grid.source, np.mean(levels ** POWERS[:, None], axis=1)
+        ordered = np.sort(sample(grid.box, grid[field], points))
+        levels = ordered.reshape(LEVELS, -1).mean(axis=1, dtype=float).clip(0, 1)
+        self.means = np.mean(levels ** POWERS[:, None], axis=1)
+        self.source = grid.source
+        self.law = law
 
-    def powers(self, redshift: FloatArray, law: tuple[float, float] = MEAN_FLUX_LAW) -> FloatArray:
-        """The power to which the flux must be raised at each redshift."""
+    def __call__(self, spectra: Spectra) -> Spectra:
+        assert spectra.redshift is not None
         with np.errstate(over="ignore"):
-            wanted = observed_mean_flux(redshift, law)
+            wanted = observed_mean_flux(spectra.redshift, self.law)
         if not self.means[-1] <= wanted.min() <= wanted.max() <= self.means[0]:
             raise InputError(
-                f"The flux in {self.source} cannot be scaled to the mean at redshifts {redshift.min():.3g} to "
-                f"{redshift.max():.3g}.\nUse a flux that varies, from a redshift near these."
+                f"The flux in {self.source} cannot be scaled to the mean at redshifts "
+                f"{spectra.redshift.min():.3g} to {spectra.redshift.max():.3g}.\n"
+                "Use a flux that varies, from a redshift near these."
             )
-        return np.exp(np.interp(-wanted, -self.means, np.log(POWERS))).astype(np.float32)
+        powers = np.exp(np.interp(-wanted, -self.means, np.log(POWERS))).astype(np.float32)
+        return replace(spectra, flux=spectra.flux.clip(0, 1) ** powers)

@@ -11,7 +11,7 @@ from lyamap.core.absorption import observed_mean_flux
 from lyamap.core.cosmology import LYMAN_ALPHA
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.forests import FROM_WEIGHT, Forests, has_data, is_possible
-from lyamap.tomography.scatter import noise_from_weights
+from lyamap.survey.noise import noise_from_weights
 
 Mask = NDArray[np.bool_]
 Range = tuple[float, float]
@@ -39,8 +39,14 @@ class Cuts:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if np.ndim(value):
-                if not (len(value) == 2 and np.all(np.isfinite(value)) and (value[0] < value[1] or name == "ra")):
-                    raise InputError(f"The {name} range is {value}. Give the lowest and then the highest value.")
+                if not (
+                    len(value) == 2
+                    and np.all(np.isfinite(value))
+                    and (value[0] < value[1] or name == "ra")
+                ):
+                    raise InputError(
+                        f"The {name} range is {value}. Give the lowest and then the highest value."
+                    )
             elif value is not None:
                 require_positive(name, value, or_zero=name != "rebin")
 
@@ -55,7 +61,11 @@ class Cuts:
             if name == BEHIND and forests.noise_rule == FROM_WEIGHT:
                 forests = noise_from_weights(forests)
         forests = rebinned(forests, self.rebin) if self.rebin else forests
-        return replace(forests, sigma=forests.sigma.clip(self.sigma_floor)) if self.sigma_floor else forests
+        return (
+            replace(forests, sigma=forests.sigma.clip(self.sigma_floor))
+            if self.sigma_floor
+            else forests
+        )
 
     def _tests(self) -> Iterator[tuple[str, Callable[[Forests], Mask]]]:
         yield NO_DATA, lambda f: has_data(f.delta, f.sigma)
@@ -69,9 +79,9 @@ class Cuts:
         if redshift := self.redshift:
             yield _label("redshift", redshift), lambda f: _within(f.redshift, redshift)
         if rest := self.rest_wavelength:
-            yield _label("rest-wavelength", rest), lambda f: _within(_rest_wavelength(f), rest)
+            yield _label("rest_wavelength", rest), lambda f: _within(_rest_wavelength(f), rest)
         if snr := self.snr_min:
-            yield f"--snr-min {snr:g}", lambda f: (_signal_to_noise(f) >= snr)[f.line]
+            yield f"snr_min {snr:g}", lambda f: (_signal_to_noise(f) >= snr)[f.line]
 
 
 def _before_source(forests: Forests) -> Mask:
@@ -81,7 +91,7 @@ def _before_source(forests: Forests) -> Mask:
 
 
 def _label(name: str, limits: Range) -> str:
-    return f"--{name} {limits[0]:g} {limits[1]:g}"
+    return f"{name} {limits[0]:g} {limits[1]:g}"
 
 
 def _within(values: NDArray[np.floating], limits: Range) -> Mask:
@@ -90,9 +100,13 @@ def _within(values: NDArray[np.floating], limits: Range) -> Mask:
 
 def _rest_wavelength(forests: Forests) -> NDArray[np.floating]:
     if "source_redshift" not in forests.columns and forests.count:
-        raise InputError("It has no source_redshift, so rest wavelengths are unknown. Leave out --rest-wavelength.")
+        raise InputError(
+            "It has no source_redshift, so rest wavelengths are unknown. Leave out `rest_wavelength`."
+        )
     return (
-        LYMAN_ALPHA * (1 + forests.redshift) / (1 + forests.columns.get("source_redshift", np.zeros(0))[forests.line])
+        LYMAN_ALPHA
+        * (1 + forests.redshift)
+        / (1 + forests.columns.get("source_redshift", np.zeros(0))[forests.line])
     )
 
 
@@ -110,6 +124,8 @@ def rebinned(forests: Forests, width: float) -> Forests:
     step = np.floor(LYMAN_ALPHA * (1 + forests.redshift) / max(width, 1e-4)).astype(np.int64)
     keys, index = np.unique(forests.line.astype(np.int64) << 32 | step, return_inverse=True)
     weight = forests.sigma.astype(float) ** -2
-    total, redshift, delta = (np.bincount(index, weight * value) for value in (1, forests.redshift, forests.delta))
+    total, redshift, delta = (
+        np.bincount(index, weight * value) for value in (1, forests.redshift, forests.delta)
+    )
     mean, sigma = (delta / total).astype(np.float32), (total**-0.5).astype(np.float32)
     return replace(forests, line=keys >> 32, redshift=redshift / total, delta=mean, sigma=sigma)

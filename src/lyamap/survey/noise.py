@@ -99,7 +99,9 @@ def _fit_factor(scatter: Scatter) -> tuple[float, FloatArray, FloatArray] | None
     knot -= knot.min()
     expected = scatter.typical
     for _ in range(4):
-        measured = excess - np.minimum(scatter.square, OUTLIER * np.maximum(expected, scatter.typical))
+        measured = excess - np.minimum(
+            scatter.square, OUTLIER * np.maximum(expected, scatter.typical)
+        )
         weight = INDEPENDENT / (2 * expected**2)
         factor = float(np.average(measured, weights=weight))
         prior = (KNOT_FREEDOM * max(factor, 1)) ** -2
@@ -136,7 +138,9 @@ def _leak(squares: dict[int, FloatArray], typical: FloatArray) -> float:
     """The forest's part of a fourth difference, from how the lower orders approach it."""
     weight = (typical + 0.3) ** -2
     cap = OUTLIER * (typical + 2)
-    total, first, second, fourth = (np.average(np.minimum(values, cap), weights=weight) for values in squares.values())
+    total, first, second, fourth = (
+        np.average(np.minimum(values, cap), weights=weight) for values in squares.values()
+    )
     correlated = total - fourth
     if correlated < 0.4:  # pixels so wide that most of the forest's variance looks white
         leak = 1 - correlated

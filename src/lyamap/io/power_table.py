@@ -11,7 +11,7 @@ from lyamap.core.errors import InputError
 from lyamap.io.columns import LITTLE_H, numbers, one_meaning, parse_unit, stated_unit
 from lyamap.io.reading import reading
 from lyamap.io.table import find_columns, name_of, read_table
-from lyamap.simulation.spectrum import Spectrum, Stated
+from lyamap.simulation.linear_spectrum import Spectrum, Stated
 
 MOST_BYTES = 10_000_000
 COLUMNS = {
@@ -38,7 +38,9 @@ def read_spectrum(path: str | Path) -> Spectrum:
         k, power = (one_meaning(name, found, numbers) for name, found in columns.items())
         if np.any(np.diff(k) < 0) and np.any(np.diff(k) > 0):  # a title of numbers looks like a row
             Spectrum(k, power, str(path))
-            raise InputError("It has k neither rising nor falling. Sort the rows, and start any title with #.")
+            raise InputError(
+                "It has k neither rising nor falling. Sort the rows, and start any title with #."
+            )
         title = "\n".join([*table.meta.get("comments", []), *table.colnames])
         k_factor, k_h = _unit("k", columns["k"][0], title)
         power_factor, power_h = _unit("P", columns["P"][0], title)

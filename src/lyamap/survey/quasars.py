@@ -14,9 +14,12 @@ from lyamap.core.machine import require_memory
 from lyamap.core.sky import ComovingFrame, angles, directions
 from lyamap.numerics.filters import gaussian_filter
 from lyamap.numerics.random import stream_key
-from lyamap.tomography.skewers import Deepening, Mosaic
+from lyamap.survey.pipeline import Spectra, contaminated
+from lyamap.survey.skewers import MeanFluxScaling, Mosaic
 
-WIDEST = 5.0  # degrees from the centre, at which the box's line of sight changes the quadrupole by 1%
+WIDEST = (
+    5.0  # degrees from the centre, at which the box's line of sight changes the quadrupole by 1%
+)
 TRACERS = ("dm_density", "hii_density")
 LOWEST_REDSHIFT, HIGHEST_REDSHIFT, REDSHIFT_FOLD = 2.1, 3.6, 0.55  # numbers fall by e over the last
 BIAS, BIAS_SMOOTHING, CANDIDATES = 3.5, 3.0, 30  # the smoothing is in Mpc/h
@@ -57,30 +60,43 @@ def patch_name(frame: ComovingFrame) -> str:
     return f"{frame.ra % 360:08.4f}{frame.dec:+z08.4f}"
 
 
-def draw_quasars(matter: Grid, frame: ComovingFrame, radius: float, density: float, seed: int) -> Quasars:
+def draw_quasars(
+    matter: Grid, frame: ComovingFrame, radius: float, density: float, seed: int
+) -> Quasars:
     """`density` quasars per square degree within `radius` degrees, linearly biased tracers of the smoothed matter."""
+    require_periodic(matter)
     require_positive("quasar_density", density)
     require_positive("radius", radius)
-    require_narrow(radius, "Lower --radius")
+    require_narrow(radius, "Lower `radius`")
     if not (tracer := next((name for name in TRACERS if name in matter), None)):
-        raise InputError(f"{matter.source} has no {' or '.join(TRACERS)}. Give --dark-matter or --quasars.")
+        raise InputError(
+            f"{matter.source} has no {' or '.join(TRACERS)}. Give `dark_matter` or `quasars`."
+        )
     count = max(1, round(density * math.pi * radius**2))
     mosaic = patch_mosaic(matter.box, frame, seed)
     rng = np.random.default_rng(mosaic.key)
-    require_memory(f"Drawing {count:.3g} quasars", 200.0 * CANDIDATES * count, "Lower --quasar-density.")
+    require_memory(
+        f"Drawing {count:.3g} quasars", 200.0 * CANDIDATES * count, "Lower `quasar_density`."
+    )
     height, turn, rank = rng.random((3, CANDIDATES * count))
     cosine = 1 - height * (1 - math.cos(math.radians(radius)))
     sine, turn = np.sqrt(1 - cosine**2), 2 * np.pi * turn
-    ra, dec = angles(np.column_stack([sine * np.cos(turn), sine * np.sin(turn), cosine]) @ frame.axes)
+    ra, dec = angles(
+        np.column_stack([sine * np.cos(turn), sine * np.sin(turn), cosine]) @ frame.axes
+    )
     tail = math.exp((LOWEST_REDSHIFT - HIGHEST_REDSHIFT) / REDSHIFT_FOLD)
     redshift = LOWEST_REDSHIFT - REDSHIFT_FOLD * np.log(1 - rank * (1 - tail))
     position = frame.to_box(ra, dec, redshift)
 
-    smooth = gaussian_filter(min(BIAS_SMOOTHING / matter.box.cell_size[0], 4.0))(matter.contrast(tracer))
+    smooth = gaussian_filter(min(BIAS_SMOOTHING / matter.box.cell_size[0], 4.0))(
+        matter.contrast(tracer)
+    )
     weight = np.maximum(1 + BIAS * mosaic(smooth, position), 1e-9).astype(float)
     chosen = rng.choice(len(weight), count, replace=False, p=weight / weight.sum())
     moving = "dm_velocity_z" in matter
-    speed = mosaic(matter["dm_velocity_z"], position[chosen], odd=True) if moving else np.zeros(count)
+    speed = (
+        mosaic(matter["dm_velocity_z"], position[chosen], odd=True) if moving else np.zeros(count)
+    )
     observed = redshift[chosen] + (1 + redshift[chosen]) * speed / LIGHT_SPEED
     ra, dec = ra[chosen], dec[chosen]
     return Quasars(ra, dec, observed, redshift[chosen], ids_by_position(ra, dec))
@@ -90,8 +106,19 @@ def centred_on(quasars: Quasars, omega_m: float) -> ComovingFrame:
     """The frame whose z axis points at the middle of a catalogue."""
     vectors = directions(quasars.ra, quasars.dec)
     frame = ComovingFrame.about(vectors, omega_m)
-    require_narrow(math.degrees(math.acos(np.clip(np.min(vectors @ frame.axes[2]), -1, 1))), "Split the catalogue")
+    require_narrow(
+        math.degrees(math.acos(np.clip(np.min(vectors @ frame.axes[2]), -1, 1))),
+        "Split the catalogue",
+    )
     return frame
+
+
+def require_periodic(grid: Grid) -> None:
+    """Refuse a grid whose copies cannot fill space."""
+    if not grid.box.periodic:
+        raise InputError(
+            f"{grid.source} is not periodic, so it cannot be repeated. Export a periodic mock."
+        )
 
 
 def require_narrow(radius: float, remedy: str) -> None:
@@ -107,22 +134,31 @@ class Transmission:
     """Skewers through copies of a periodic flux grid, at the observed `WAVELENGTH`."""
 
     def __init__(
-        self, grid: Grid, field: str, frame: ComovingFrame, seed: int, reddest: float, law: tuple[float, float]
+        self,
+        grid: Grid,
+        field: str,
+        frame: ComovingFrame,
+        seed: int,
+        reddest: float,
+        law: tuple[float, float],
     ) -> None:
-        if not grid.box.periodic:
-            raise InputError(f"{grid.source} is not periodic, so it cannot be repeated. Export a periodic mock.")
+        require_periodic(grid)
         self.flux, self.frame = grid[field], frame
         self.mosaic = patch_mosaic(grid.box, frame, seed)
         redshift = WAVELENGTH / LYMAN_ALPHA - 1
         self.redshift = redshift[: np.searchsorted(redshift, reddest) + 1]
-        self.powers = Deepening(grid, field).powers(self.redshift, law)
+        self.contaminants = [MeanFluxScaling(grid, field, law)]
 
     def __call__(self, ra: FloatArray, dec: FloatArray, redshift: FloatArray) -> FloatArray:
         """The flux as (quasars, wavelengths). It is 1 redward of each quasar's Lyman-alpha line."""
-        require_memory(f"A file of {len(ra)} skewers", 16.0 * len(ra) * len(WAVELENGTH), "Raise --nside.")
+        require_memory(
+            f"A file of {len(ra)} skewers", 16.0 * len(ra) * len(WAVELENGTH), "Raise `nside`."
+        )
         flux = np.ones((len(ra), len(WAVELENGTH)), np.float32)
         for start in range(0, len(ra), 64):
             line, pixel = np.nonzero(self.redshift < redshift[start : start + 64, None])
             position = self.frame.to_box(ra, dec, self.redshift[pixel], start + line)
-            flux[start + line, pixel] = self.mosaic(self.flux, position).clip(0, 1) ** self.powers[pixel]
+            forests = flux[start : start + 64, : len(self.redshift)]
+            forests[line, pixel] = self.mosaic(self.flux, position)
+            forests[:] = contaminated(Spectra(forests, self.redshift), self.contaminants).flux
         return flux

@@ -8,8 +8,7 @@ from scipy.special import ndtr
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
-from lyamap.mock.example import Example, power_of
-from lyamap.mock.scale import Scale
+from lyamap.mock.training_box import Scale, TrainingBox, power_of
 from lyamap.numerics import fourier
 from lyamap.numerics.filters import CompactFilter
 from lyamap.numerics.threads import compiled, over_range
@@ -50,7 +49,9 @@ class MonotoneMap:
 
 
 @compiled
-def _look_up(start: int, stop: int, lowest: float, per_unit: float, table: FloatArray, field: FloatArray) -> None:
+def _look_up(
+    start: int, stop: int, lowest: float, per_unit: float, table: FloatArray, field: FloatArray
+) -> None:
     for cell in range(start, stop):
         at = min(max((field[cell] - lowest) * per_unit, 0.0), len(table) - 1.0)
         entry = max(min(int(at), len(table) - 2), 0)
@@ -58,7 +59,7 @@ def _look_up(start: int, stop: int, lowest: float, per_unit: float, table: Float
 
 
 @dataclass(frozen=True, eq=False)
-class Finish:
+class FinalTransfer:
     """Filter a drawn field on its `scale`, and map the result to the target's values."""
 
     scale: Scale
@@ -70,26 +71,30 @@ class Finish:
         return self.pdf_map(self.transfer(self.scale(drawn, out=drawn)))
 
 
-def fit_finish(
-    examples: Sequence[Example], target: str, drawn: Sequence[FloatArray], scale: Scale
-) -> tuple[Finish, float]:
-    """The finish that gives the examples' drawn fields the true power and PDF, and the monopole error that remains."""
-    truths = [example.truth.fields[target] for example in examples]
+def fit_final_transfer(
+    boxes: Sequence[TrainingBox], target: str, drawn: Sequence[FloatArray], scale: Scale
+) -> tuple[FinalTransfer, float]:
+    """The final transfer that gives the boxes' drawn fields the true power and PDF, and the monopole error that remains."""
+    truths = [box.truth.fields[target] for box in boxes]
     modes = [fourier.forward(scale(field)) for field in drawn]
-    true_power, true_quantiles = power_of(examples, map(scale, truths)), _quantiles(examples, truths)
+    true_power, true_quantiles = power_of(boxes, map(scale, truths)), _quantiles(boxes, truths)
     response = Response.flat()
     for _ in range(ROUNDS):
         transfer = response.filter()
-        filtered = [transfer.from_modes(own, field.shape) for own, field in zip(modes, drawn, strict=True)]
-        pdf_map = MonotoneMap.between(_quantiles(examples, filtered), true_quantiles)
-        power = power_of(examples, (scale(pdf_map(field), out=field) for field in filtered))
-        response = response.improved(power, true_power, STIFFNESS, _weights(power, true_power), SPAN)
-    return Finish(scale, transfer, pdf_map), monopole_error(power, true_power)
+        filtered = [
+            transfer.from_modes(own, field.shape) for own, field in zip(modes, drawn, strict=True)
+        ]
+        pdf_map = MonotoneMap.between(_quantiles(boxes, filtered), true_quantiles)
+        power = power_of(boxes, (scale(pdf_map(field), out=field) for field in filtered))
+        response = response.improved(
+            power, true_power, STIFFNESS, _weights(power, true_power), SPAN
+        )
+    return FinalTransfer(scale, transfer, pdf_map), monopole_error(power, true_power)
 
 
-def _quantiles(examples: Sequence[Example], fields: Sequence[FloatArray]) -> FloatArray:
+def _quantiles(boxes: Sequence[TrainingBox], fields: Sequence[FloatArray]) -> FloatArray:
     ordered = np.concatenate(
-        [field[example.trusted] for example, field in zip(examples, fields, strict=True)], axis=None
+        [field[box.trusted] for box, field in zip(boxes, fields, strict=True)], axis=None
     )
     ordered.sort()
     return ordered[(RANKS * len(ordered)).astype(int)]
@@ -97,5 +102,8 @@ def _quantiles(examples: Sequence[Example], fields: Sequence[FloatArray]) -> Flo
 
 def _weights(mock: Wedges, truth: Wedges) -> FloatArray:
     """Mock and truth share their phases, so within a shell the stronger modes give the surer ratio."""
-    weights, shell = truth.modes * np.sqrt(mock.power * truth.power), np.searchsorted(SHELLS, truth.k)
+    weights, shell = (
+        truth.modes * np.sqrt(mock.power * truth.power),
+        np.searchsorted(SHELLS, truth.k),
+    )
     return weights * np.bincount(shell, truth.modes)[shell] / np.bincount(shell, weights)[shell]

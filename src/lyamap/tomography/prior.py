@@ -8,9 +8,9 @@ import numpy as np
 from lyamap.core.arrays import FloatArray
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError
-from lyamap.core.fields import FLUX, quantity
+from lyamap.core.fields import FLUX
 from lyamap.core.grid import Grid, main_field
-from lyamap.core.linear_theory import growth_factor, linear_power
+from lyamap.core.linear_theory import linear_power
 from lyamap.stats.power import PowerSpectrum, power_spectrum
 from lyamap.stats.response import Response, pooled_wedges
 
@@ -44,11 +44,17 @@ class ForestSpectrum:
     def __call__(self, k_perp: FloatArray, k_par: FloatArray) -> FloatArray:
         k = np.maximum(np.hypot(k_perp, k_par), 1e-6)
         mu, depth = abs(k_par) / k, max(-math.log(self.mean_flux), 0.01) / PIVOT_DEPTH
-        fitted = np.clip(depth, 0.5, 2.0)  # the shape is not extrapolated far beyond the simulation's range
+        fitted = np.clip(
+            depth, 0.5, 2.0
+        )  # the shape is not extrapolated far beyond the simulation's range
         table = np.geomspace(1e-6, 1e3, 1000)
-        log_linear = np.log(linear_power(table, SHAPE_COSMOLOGY) * growth_factor(SHAPE_COSMOLOGY, self.redshift) ** 2)
+        log_linear = np.log(
+            linear_power(table, SHAPE_COSMOLOGY) * SHAPE_COSMOLOGY.growth_factor(self.redshift) ** 2
+        )
         linear = np.exp(np.interp(np.log(k), np.log(table), log_linear))
-        kaiser = self.bias * depth**self.bias_slope * (1 + self.beta * fitted**self.beta_slope * mu**2)
+        kaiser = (
+            self.bias * depth**self.bias_slope * (1 + self.beta * fitted**self.beta_slope * mu**2)
+        )
         growth = self.q * fitted**self.q_slope * k**3 * linear / (2 * np.pi**2)
         exponent = growth * (1 - mu**self.b_v) - (k / self.k_p) ** 2
         if self.correction:
@@ -59,23 +65,33 @@ class ForestSpectrum:
         """The spectrum that a grid's cell averages would have."""
         x, y, z = np.ix_(*map(grid.box.wavenumbers, range(3)))
         window = math.prod(
-            np.sinc(k * cell / (2 * np.pi)) for k, cell in zip((x, y, z), grid.box.cell_size, strict=True)
+            np.sinc(k * cell / (2 * np.pi))
+            for k, cell in zip((x, y, z), grid.box.cell_size, strict=True)
         )
         return PowerSpectrum(grid.box, (self(np.hypot(x, y), z) * window**2).astype(np.float32))
 
     def measured_on(self, grid: Grid) -> "ForestSpectrum":
         """This spectrum, bent to match a grid's flux. Beyond the grid's scales the ratio to the built-in form holds."""
         name = main_field(grid.fields)
-        if quantity(name) is not FLUX or np.ptp(grid.known_values(name)) == 0:
-            raise InputError(f"{grid.source} holds no flux that varies. Take the prior from a simulation or a mock.")
+        if grid.kind(name) is not FLUX or np.ptp(grid.known_values(name)) == 0:
+            raise InputError(
+                f"{grid.source} holds no flux that varies. Take the prior from a simulation or a mock."
+            )
         own, cell = (
-            replace(self, redshift=grid.redshift, mean_flux=grid.unit(name), correction=None),
+            replace(
+                self, redshift=grid.redshift, mean_flux=grid.normalisation(name), correction=None
+            ),
             max(grid.box.cell_size),
         )
         edges = np.arange(33) * np.pi / 32 / cell
-        model, true = (pooled_wedges([spectrum], edges) for spectrum in (own.on_grid(grid), power_spectrum(grid, name)))
+        model, true = (
+            pooled_wedges([spectrum], edges)
+            for spectrum in (own.on_grid(grid), power_spectrum(grid, name))
+        )
         model, true = replace(model, k=model.k * cell), replace(true, k=true.k * cell)
-        return replace(self, correction=Response.flat().improved(model, true, STIFFNESS, true.modes), cell=cell)
+        return replace(
+            self, correction=Response.flat().improved(model, true, STIFFNESS, true.modes), cell=cell
+        )
 
     def power_1d_beyond(self, k_perp: float, k_par: float) -> float:
         """The part of the 1D power at `k_par` that comes from transverse wavenumbers above `k_perp`, in Mpc/h."""
@@ -85,5 +101,7 @@ class ForestSpectrum:
     def variance_beyond(self, k_min: float, sigma: float) -> float:
         """The variance of delta in wavenumbers above `k_min`, after Gaussian smoothing by `sigma` Mpc/h."""
         k, mu = np.geomspace(k_min, 1000, 300)[:, None], (np.arange(32) + 0.5) / 32
-        power = np.mean(self(k * np.sqrt(1 - mu**2), k * mu) * k**3 * np.exp(-((k * sigma) ** 2)), axis=1)
+        power = np.mean(
+            self(k * np.sqrt(1 - mu**2), k * mu) * k**3 * np.exp(-((k * sigma) ** 2)), axis=1
+        )
         return float(np.trapezoid(power, np.log(k[:, 0])) / (2 * np.pi**2))

@@ -20,21 +20,34 @@ UNKNOWN = {"id": -1, "name": b"", "source_redshift": np.nan, "continuum_sigma": 
 
 
 def place(
-    parts: Sequence[Forests], frame: Frame | None, cosmology: Cosmology, resolution_sigma: float,
+    parts: Sequence[Forests],
+    frame: Frame | None,
+    cosmology: Cosmology,
+    resolution_sigma: float,
     attributes: Mapping[str, Any],
-) -> Sightlines:  # fmt: skip
+) -> Sightlines:
     """The forests in a fixed frame, or with none at their true positions in the smallest box about their centre."""
-    columns = {name: _column(parts, name) for name in dict.fromkeys(name for part in parts for name in part.columns)}
+    columns = {
+        name: _column(parts, name)
+        for name in dict.fromkeys(name for part in parts for name in part.columns)
+    }
     columns["ra"] %= 360
-    chosen = frame or ComovingFrame.about(directions(columns["ra"], columns["dec"]), cosmology.omega_m)
+    chosen = frame or ComovingFrame.about(
+        directions(columns["ra"], columns["dec"]), cosmology.omega_m
+    )
 
     ends = np.cumsum([0, *(len(part.line) for part in parts)])
     position, line, count = np.empty((ends[-1], 3)), np.empty(ends[-1], np.int64), 0
     low, high = np.full(3, np.inf), np.full(3, -np.inf)
     for part, start, stop in zip(parts, ends, ends[1:], strict=False):
-        position[start:stop] = own = chosen.to_box(part.columns["ra"], part.columns["dec"], part.redshift, part.line)
+        position[start:stop] = own = chosen.to_box(
+            part.columns["ra"], part.columns["dec"], part.redshift, part.line
+        )
         line[start:stop], count = part.line + count, count + part.count
-        low, high = np.minimum(low, [axis.min() for axis in own.T]), np.maximum(high, [axis.max() for axis in own.T])
+        low, high = (
+            np.minimum(low, [axis.min() for axis in own.T]),
+            np.maximum(high, [axis.max() for axis in own.T]),
+        )
     origin = np.zeros(3) if frame else np.floor(low - MARGIN + ROUNDING)
     position -= origin
 
@@ -55,7 +68,9 @@ def place(
 
 
 def _column(parts: Sequence[Forests], name: str) -> NDArray[Any]:
-    return np.concatenate([part.columns.get(name, np.full(part.count, UNKNOWN.get(name))) for part in parts])
+    return np.concatenate(
+        [part.columns.get(name, np.full(part.count, UNKNOWN.get(name))) for part in parts]
+    )
 
 
 def trace_sightlines(position: FloatArray) -> IntArray:

@@ -1,0 +1,104 @@
+"""A reference as training sees it: its fitted and held-out cells, and the scale of its fields."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.fields import FLUX, VELOCITY, standard_kind
+from lyamap.mock.canvas import Canvas
+from lyamap.numerics.random import stream_key
+from lyamap.numerics.threads import by_planes
+from lyamap.stats.power import Wedges
+from lyamap.stats.response import pooled_power
+
+HELD_OUT = 1 / 8
+FACE_MARGIN = 4  # cells
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingBox:
+    """A canvas to learn from, and the canvas that holds its truth."""
+
+    canvas: Canvas
+    truth: Canvas
+
+    @property
+    def trusted(self) -> tuple[slice, ...]:
+        """The cells that count. Those near an open box's faces do not, since their real surroundings are unknown."""
+        margins = [
+            min(FACE_MARGIN, (axis.stop - axis.start) // 8) if axis.start else 0
+            for axis in self.truth.inner
+        ]
+        return tuple(
+            slice(axis.start + n, axis.stop - n)
+            for axis, n in zip(self.truth.inner, margins, strict=True)
+        )
+
+    @property
+    def fitted(self) -> tuple[slice, ...]:
+        """The trusted cells that cell-by-cell fits may use."""
+        x, y, z = self.trusted
+        return slice(x.start, x.stop - round(HELD_OUT * (x.stop - x.start))), y, z
+
+    @property
+    def held_out(self) -> tuple[slice, ...]:
+        """The trusted cells that are kept back to measure the error."""
+        x, y, z = self.trusted
+        return slice(self.fitted[0].stop, x.stop), y, z
+
+    def periodic_part(self, field: FloatArray) -> FloatArray:
+        """The field as its spectrum should see it: an open box's trusted cells fade to their mean at the faces."""
+        if (part := field[self.trusted]).shape == field.shape:
+            return field
+        from scipy.signal.windows import tukey
+
+        x, y, z = np.ix_(
+            *(tukey(cells, 2 * FACE_MARGIN / cells).astype(np.float32) for cells in part.shape)
+        )
+        return (part - part.mean()) * (x * y) * z
+
+    def columns(self, cells: int) -> tuple[IntArray, IntArray]:
+        """The x and y of random fitted columns that hold about this many cells."""
+        x, y = np.mgrid[self.fitted[:2]].reshape(2, -1)
+        rng = np.random.default_rng(stream_key(self.canvas.seed, "columns"))
+        chosen = np.sort(rng.permutation(len(x))[: max(1, cells // self.canvas.shape[2])])
+        return x[chosen], y[chosen]
+
+
+def power_of(boxes: Sequence[TrainingBox], fields: Iterable[FloatArray], *bins: Any) -> Wedges:
+    """The pooled power of one field for each box."""
+    return pooled_power(
+        (box.periodic_part(one) for box, one in zip(boxes, fields, strict=True)), *bins
+    )
+
+
+@dataclass(frozen=True)
+class Scale:
+    """log(value + `floor`), for densities and temperature, whose variance is otherwise all in a few peaks.
+
+    With no floor the field is left as it is.
+    """
+
+    floor: float | None = None
+
+    @classmethod
+    def of(cls, name: str, field: FloatArray, rank: float = 0.01) -> "Scale":
+        """The scale for a field like this one, with a floor of half its positive values' quantile `rank`."""
+        if standard_kind(name) in (FLUX, VELOCITY):
+            return cls()
+        sample = field.ravel()[:: field.size // 100_000 | 1]
+        return cls(float(np.quantile(sample[sample > 0], rank)) / 2 if np.any(sample > 0) else 1.0)
+
+    def __call__(self, field: FloatArray, out: FloatArray | None = None) -> FloatArray:
+        if (floor := self.floor) is None:
+            return field
+        return by_planes(lambda values: np.log(np.maximum(values, 0) + floor), field, out=out)
+
+
+def typical_value(field: FloatArray) -> float:
+    """The median of a density's positive values, which no rare peak can move."""
+    sample = field.ravel()[:: field.size // 100_000 | 1]
+    return float(np.median(sample[sample > 0])) if np.any(sample > 0) else 1.0

@@ -1,0 +1,210 @@
+"""Mock surveys: noisy sightlines through a flux grid."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from lyamap.core.absorption import observed_mean_flux, pixel_variance
+from lyamap.core.arrays import FloatArray
+from lyamap.core.box import dimensions
+from lyamap.core.errors import InputError, choose, require_positive
+from lyamap.core.fields import FLUX, standard_kind
+from lyamap.core.grid import Grid, main_field
+from lyamap.core.machine import require_memory
+from lyamap.core.sightlines import Sightlines
+from lyamap.numerics.random import settle_seed
+from lyamap.survey.pipeline import Continuum, Instrument, Spectra, measured_deltas
+from lyamap.survey.skewers import MeanFluxScaling, Mosaic, columns, sample
+
+CROOKED = 2.0  # Mpc/h: the furthest that a pixel may lie from the line between its sightline's ends
+
+
+@dataclass(frozen=True)
+class Survey:
+    """How a survey samples the forest. Lengths are in Mpc/h, and S/N is the continuum's, per Angstrom.
+
+    S/N is `snr_min` U^(-1 / `snr_slope`) for uniform U, capped at `snr_max`. Each sightline's continuum is off by
+    a Gaussian fraction of width `continuum_scale` / (S/N) + `continuum_floor`.
+    """
+
+    spacing: float
+    snr_min: float
+    snr_max: float = 10.0
+    snr_slope: float = 1.7
+    resolution_sigma: float = 1.0
+    continuum_scale: float = 0.205
+    continuum_floor: float = 0.015
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            require_positive(name, value, or_zero=name.startswith(("resolution", "continuum")))
+        if self.snr_min < 1e-6:
+            raise InputError(f"snr_min is {self.snr_min:g}. Give at least 1e-6.")
+        if self.snr_min > self.snr_max:
+            raise InputError(
+                f"snr_min is {self.snr_min:g}, above snr_max of {self.snr_max:g}. Raise `snr_max` too."
+            )
+
+
+SURVEYS = {"pfs": Survey(2.5, 1.4), "tmt": Survey(1.0, 2.8), "clamato": Survey(2.37, 1.4)}
+
+
+def observe(
+    grid: Grid,
+    survey: str | Survey | Sightlines = "pfs",
+    *,
+    field: str | None = None,
+    seed: int | None = None,
+    **changes: float,
+) -> Sightlines:
+    """Observe a flux grid along random parallel sightlines, with one pixel for each cell of depth.
+
+    `survey` is "pfs", "tmt", "clamato" or a `Survey`, and `changes` replace its fields, such as `spacing` in Mpc/h.
+    Given `Sightlines` as the survey, the mock has their positions, gaps and noise; on the sky, its optical depth is
+    scaled to the observed mean flux at each redshift.
+    `field` is by default `flux_redshift`, or `flux_real` in a grid that has only that.
+    """
+    field = field or flux_field(grid.fields)
+    seed = settle_seed(seed)
+    if grid.kind(field) is not FLUX:
+        raise InputError(
+            f"{field} in {grid.source} is not a flux. Observe flux_redshift or flux_real."
+        )
+    if isinstance(survey, Sightlines):
+        if changes:
+            raise InputError(
+                f"{survey.source} fixes the survey's settings. Leave out {', '.join(changes)}."
+            )
+        return _observe_like(grid, field, survey, seed)
+    design = SURVEYS[choose("survey", survey, SURVEYS)] if isinstance(survey, str) else survey
+    return _observe_at_random(grid, field, replace(design, **changes), seed)
+
+
+def _observe_at_random(grid: Grid, field: str, design: Survey, seed: int) -> Sightlines:
+    box = grid.box
+    depth = box.shape[2]
+    count = _sightline_count(grid, design.spacing)
+    mean_flux = grid.normalisation(field)
+    rng = np.random.default_rng(seed)
+    where = rng.random((count, 2)) * box.size[:2]
+    snr = np.minimum(
+        design.snr_min * (1 - rng.random(count)) ** (-1 / design.snr_slope), design.snr_max
+    )
+    angstroms = box.cell_size[2] / grid.cosmology.length_per_angstrom(grid.redshift)
+    sigma = 1 / (snr * math.sqrt(angstroms) * mean_flux)
+    continuum_sigma = design.continuum_scale / snr + design.continuum_floor
+
+    spectra = Spectra(columns(box, grid[field], where), periodic=box.periodic)
+    resolution = design.resolution_sigma / box.cell_size[2]
+    instrument = Instrument(resolution, sigma.repeat(depth), np.arange(count).repeat(depth))
+    return Sightlines(
+        position=np.column_stack([where.repeat(depth, axis=0), np.tile(box.centres(2), count)]),
+        delta=measured_deltas(spectra, [], instrument, Continuum(continuum_sigma), mean_flux, rng),
+        sigma=instrument.sigma,
+        sightline=instrument.line,
+        box_size=box.size,
+        redshift=grid.redshift,
+        mean_flux=mean_flux,
+        resolution_sigma=design.resolution_sigma,
+        cosmology=grid.cosmology,
+        columns={"continuum_sigma": continuum_sigma.astype(np.float32)},
+        attributes={"seed": seed, "settings": {"field": field, **asdict(design)}},
+    )
+
+
+def _observe_like(grid: Grid, field: str, like: Sightlines, seed: int) -> Sightlines:
+    """A mock with another survey's pixels, noise and continuum treatment."""
+    # A pixel averages over its own length, of which the cells and the interpolation supply some.
+    step = grid.box.cell_size[2]
+    width = math.sqrt(like.resolution_sigma**2 + max(like.pixel_length**2 - 3 * step**2, 0) / 12)
+    spectra, at = _spectra_along(grid, field, like, 4 * width, seed)
+    instrument = Instrument(width / step, like.sigma, like.line, at)
+    fit_sigma = np.sqrt(like.sigma**2 + pixel_variance(like.redshift), dtype=float)
+    errors = like.columns.get("continuum_sigma")
+    continuum = Continuum(
+        None if errors is None else np.ravel(errors)[np.unique(like.sightline)],
+        like.continuum_basis(fit_sigma),
+        fit_sigma,
+    )
+    rng = np.random.default_rng(seed)
+    mock = replace(
+        like,
+        attributes={"seed": seed, "settings": {"field": field, "like": like.source}},
+        source="The mock survey",
+    )
+    if like.frame:
+        means = observed_mean_flux(like.frame.redshift(*like.position.T))
+        delta = measured_deltas(
+            spectra, [MeanFluxScaling(grid, field)], instrument, continuum, means, rng
+        )
+        return replace(mock, delta=delta, mean_flux=observed_mean_flux(like.redshift))
+    mean_flux = grid.normalisation(field)
+    delta = measured_deltas(spectra, [], instrument, continuum, mean_flux, rng)
+    return replace(
+        mock, delta=delta, mean_flux=mean_flux, redshift=grid.redshift, cosmology=grid.cosmology
+    )
+
+
+def _spectra_along(
+    grid: Grid, field: str, like: Sightlines, margin: float, seed: int
+) -> tuple[Spectra, FloatArray]:
+    """Skewers along a survey's sightlines and `margin` Mpc/h beyond, and each pixel's sample in them."""
+    from scipy.fft import next_fast_len
+
+    box = grid.box
+    fits = np.all(np.array(like.box_size) <= np.array(box.size) * (1 + 1e-6))
+    if not (fits or box.periodic):
+        raise InputError(
+            f"{like.source} spans {dimensions(like.box_size)} Mpc/h, but {grid.source} only {dimensions(box.size)}.\n"
+            "Use a larger grid, or a periodic one."
+        )
+    start, end = like.ends[:, 0], like.ends[:, 1]
+    length = np.linalg.norm(end - start, axis=1, keepdims=True)
+    direction = np.where(length > 0, (end - start) / np.maximum(length, 1e-30), [0, 0, 1])
+    offset = like.position - start[like.line]
+    along = np.einsum("pa,pa->p", offset, direction[like.line])
+    if np.max(np.einsum("pa,pa->p", offset, offset) - along**2) > CROOKED**2:
+        raise InputError(
+            f"The sightlines of {like.source} are not straight. Give each its own index."
+        )
+
+    # A sightline along z is sampled at the cells' centres, so that it is interpolated only once.
+    step = box.cell_size[2]
+    before = math.ceil(margin / step) + (start[:, 2] / step - 0.5) % 1
+    samples = next_fast_len(math.ceil((length.max() + margin) / step + before.max()) + 2, True)
+    require_memory(
+        f"Observing like {like.source}", 120.0 * len(start) * samples, "Use a part of it."
+    )
+    depth = (np.arange(samples) - before[:, None]) * step
+    nodes = start[:, None] + depth[..., None] * direction[:, None]
+    read = partial(sample, box) if fits else Mosaic(box, seed)
+    flux = read(grid[field], nodes.reshape(-1, 3)).reshape(depth.shape)
+    redshift = like.frame.redshift(*np.moveaxis(nodes, -1, 0)) if like.frame else None
+    if redshift is not None:  # samples beyond a short sightline's end are never seen
+        redshift = redshift.clip(None, redshift[depth <= length + margin].max())
+    return Spectra(flux, redshift), along / step + before[like.line]
+
+
+def flux_field(present: Iterable[str]) -> str:
+    """The flux that is observed when none is named."""
+    return main_field(
+        [name for name in present if standard_kind(name) is FLUX] or ["flux_redshift"]
+    )
+
+
+def _sightline_count(grid: Grid, spacing: float) -> int:
+    count = grid.box.size[0] / spacing * grid.box.size[1] / spacing
+    require_memory(
+        f"Observing {grid.source} at a spacing of {spacing:g} Mpc/h",
+        120 * count * grid.box.shape[2],
+        "Raise `spacing`.",
+    )
+    if round(count) < 1:
+        raise InputError(
+            f"{grid.source} is {dimensions(grid.box.size[:2])} Mpc/h across, too small for a spacing of {spacing:g} Mpc/h.\n"
+            "Lower `spacing`."
+        )
+    return round(count)
