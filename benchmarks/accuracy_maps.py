@@ -22,7 +22,7 @@ def ruled(reference: Reference, truth: lyamap.Grid, flux_map: lyamap.Grid) -> li
 def sightlines_per_gain(
     reference: Reference, truth: lyamap.Grid, name: str, spacing: float
 ) -> float:
-    """The rise in ln(sightlines) that lifts the Wiener filter's artanh(Pearson r) by 1, from a straight-line fit."""
+    """The fitted rise in ln(sightlines) that lifts the Wiener map's artanh(Pearson r) by 1."""
     points = []
     for more in (1, 1.3, 1.6, 2):
         for seed in range(6):
@@ -48,7 +48,8 @@ def compare(
 ) -> None:
     """Print each method's mean scores."""
     print(
-        f"\n{label}: r, rms error, web, slope, completeness, purity, eigenvalue r; tuned Wiener's extra sightlines"
+        f"\n{label}: r, rms error, web, slope, completeness, purity, eigenvalue r; "
+        "tuned Wiener's extra sightlines"
     )
     baseline = None
     for method, tune in [("wiener", True), *((method, False) for method in METHODS)]:
@@ -77,7 +78,7 @@ def compare(
 
 
 def coverage(truth: lyamap.Grid, surveys: list) -> None:
-    """Print the share of smoothed cells within one sigma of the truth, overall and in each quartile of sigma."""
+    """Print the share of smoothed cells within one sigma, in all and by quartile of sigma."""
     for mode in ("reflect", "wrap"):
         for survey in surveys:
             flux_map = lyamap.reconstruct(survey, cell=0.5, errors=True, seed=1)

@@ -22,7 +22,7 @@ def scored(
 
 
 def show(label: str, scores: dict) -> None:
-    """Print errors in percent, each beside its limit, which 2.5 times the scatter between seeds can widen."""
+    """Print errors in percent beside their limits, which 2.5 times the seeds' scatter can widen."""
     print(f"\n{label}")
     for name, limit in LIMITS.items():
         limits = np.maximum(limit, 2.5 * scores[f"{name}_scatter"])
@@ -64,7 +64,8 @@ def show_gas(reference: Reference, model: lyamap.Model, truth: lyamap.Grid) -> N
         errors = 100 * (found / true - 1)
         mean, scatter = errors.mean(axis=0).round(1), errors.std(axis=0, ddof=1).round(1)
         print(
-            f"  {name}: CDF distance {distance:.4f}, log power {mean}, scatter between seeds {scatter}"
+            f"  {name}: CDF distance {distance:.4f}, log power {mean}, "
+            f"scatter between seeds {scatter}"
         )
 
 
@@ -78,7 +79,7 @@ def show_repeated(reference: Reference, model: lyamap.Model, truth: lyamap.Grid)
         [model.paint(grid, seed=seed) for seed in range(count)]
         for grid, count in ((truth, 256), (large, 32))
     )
-    # Band powers as the variance that each band holds, which does not depend on the size of the box.
+    # Band powers as the variance in each band, which does not depend on the size of the box.
     edges = reference.yardstick.BAND_EDGES
     variance = [
         np.mean(

@@ -15,7 +15,7 @@ Job = Callable[[np.ndarray], object]
 
 
 def particles(box: Box) -> dict[str, np.ndarray]:
-    """One particle for each cell: near the cell centres in their order, and the same ones shuffled."""
+    """One particle near each cell's centre: in the cells' order, and then shuffled."""
     rng = np.random.default_rng(0)
     lattice = np.stack(np.meshgrid(*map(box.centres, range(3)), indexing="ij"), axis=-1).reshape(
         -1, 3
@@ -28,7 +28,7 @@ def particles(box: Box) -> dict[str, np.ndarray]:
 
 
 def peers(box: Box, position: np.ndarray) -> dict[str, Job]:
-    """The other programs' routines. Their samples lie on cell corners, so they get particles half a cell back."""
+    """The other programs' routines, with particles moved half a cell as they sample at corners."""
     side, jobs = box.size[0], {}
     moved = (position - np.float32(box.cell_size[0] / 2)) % np.float32(side)
     moved[moved >= side] = 0

@@ -1,4 +1,4 @@
-"""Timers and inputs for the benchmarks. Inputs are made from the boxes that ship with the package."""
+"""Timers for the benchmarks, and inputs made from the boxes that ship with the package."""
 
 import os
 import statistics
@@ -16,7 +16,8 @@ import lyamap
 from lyamap.workflows.demo import DATA
 
 LYAMAP = (sys.executable, "-m", "lyamap")
-# A child's peak memory starts from its parent's, so commands are launched by a small process that reports on them.
+# A child's peak memory starts from its parent's, so commands are launched by a small process that
+# reports on them.
 LAUNCHER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
@@ -61,13 +62,14 @@ def report(label: str, call: float, command: tuple[float, float], shape: tuple[i
     print(
         f"{label}, {'x'.join(map(str, shape))}, {os.cpu_count()} cores: "
         f"call {call:.2f} s = {call / pair:.0f} FFT pairs; "
-        f"command {whole:.2f} s = {whole / pair:.0f} pairs, {peak / 1e9:.2f} GB = {peak / np.prod(shape):.0f} B/cell",
+        f"command {whole:.2f} s = {whole / pair:.0f} pairs, "
+        f"{peak / 1e9:.2f} GB = {peak / np.prod(shape):.0f} B/cell",
         flush=True,
     )
 
 
 def repeated(box: str, shape: tuple[int, ...], cell: float | None = None) -> lyamap.Grid:
-    """Box "a" or "b", interpolated to cells of `cell` Mpc/h if given, and repeated to fill `shape`."""
+    """Box "a" or "b", interpolated to any given `cell` in Mpc/h, and repeated to fill `shape`."""
     grid = lyamap.read(DATA / f"box_{box}.h5")
     cell = cell or grid.box.cell_size[0]
     fields = {}

@@ -12,7 +12,8 @@ from lyamap.tomography.prior import ForestSpectrum
 
 START = {"bias": 0.12, "beta": 1.5, "q": 0.5, "b_v": 1.6, "k_p": 5.0}
 START |= {"bias_slope": 1.0, "beta_slope": 0.0, "q_slope": 0.0}
-# A small box leaves large scales open, so each parameter is drawn to its start; beta, which surveys measure, firmly.
+# A small box leaves large scales open, so each parameter is drawn to its start; beta, which surveys
+# measure, firmly.
 FREEDOM = {"beta": 0.05}
 FORM_ERROR = 0.05  # how well the formula can be expected to fit a bin with many modes
 

@@ -19,7 +19,8 @@ def main() -> None:
         found, expected = gpu()["delta_flux"], cpu()["delta_flux"]
         difference = np.std(found - expected) / expected.std()
         print(
-            f"{method}: GPU {seconds(gpu):.2f} s, CPU {seconds(cpu):.2f} s; maps differ by {difference:.1e} rms"
+            f"{method}: GPU {seconds(gpu):.2f} s, CPU {seconds(cpu):.2f} s; "
+            f"maps differ by {difference:.1e} rms"
         )
 
 

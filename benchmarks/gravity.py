@@ -21,7 +21,8 @@ def agreement(box: lyamap.Box, found: np.ndarray, true: np.ndarray) -> str:
         PowerSpectrum.of(box, *pair).multipoles(EDGES).monopole
         for pair in ((found,), (true,), (found, true))
     )
-    return f"r {np.round(cross / np.sqrt(own * other), 4)}, amplitude {np.round(np.sqrt(own / other), 3)}"
+    correlation = np.round(cross / np.sqrt(own * other), 4)
+    return f"r {correlation}, amplitude {np.round(np.sqrt(own / other), 3)}"
 
 
 def show_solvers(linear: lyamap.Grid, truth: lyamap.Grid) -> None:
@@ -35,7 +36,7 @@ def show_solvers(linear: lyamap.Grid, truth: lyamap.Grid) -> None:
 
 
 def show_linear(linear: lyamap.Grid) -> None:
-    """Print how a thousandth of the field grows, against linear theory averaged over the same cells."""
+    """Print how a thousandth of the field grows, against linear theory in the same cells."""
     weak, cosmology = linear["linear_overdensity"] / 1000, linear.cosmology
     k = np.ix_(*[2 * np.pi * np.fft.fftfreq(len(weak), linear.box.cell_size[0])] * 3)
     speed = cosmology.growth_rate(REDSHIFT) / cosmology.length_per_velocity(REDSHIFT)
@@ -55,7 +56,8 @@ def show_linear(linear: lyamap.Grid) -> None:
                 (CELLS, len(weak) // CELLS) * 3
             ).mean((1, 3, 5))
             print(
-                f"weak field, {solver}, {name}: {agreement(grid.box, grid.contrast(name), true.astype('f4'))}"
+                f"weak field, {solver}, {name}:",
+                agreement(grid.box, grid.contrast(name), true.astype("f4")),
             )
 
 
@@ -75,7 +77,7 @@ def show_mocks(reference: Reference, label: str, model: lyamap.Model) -> None:
 
 
 def show_routes(reference: Reference, model: lyamap.Model) -> None:
-    """Print the mean flux and band powers of mocks from seeds, over those from box A's linear field."""
+    """Print the mean flux and band powers of mocks from seeds, over those from box A's phases."""
 
     def summary(dark: lyamap.Grid) -> np.ndarray:
         mock = model.paint(dark, seed=1)

@@ -1,4 +1,4 @@
-"""How well a real survey's map predicts sightlines that it was not given, beside shuffled positions and mocks."""
+"""How well a real survey's map predicts left-out sightlines, beside shuffles and mocks."""
 
 import argparse
 from dataclasses import replace
@@ -68,7 +68,8 @@ def main() -> None:
         scores = np.array([prediction(make(seed)) for seed in range(TRIALS)])
         (pearson, slope), (pearson_rms, slope_rms) = scores.mean(axis=0), scores.std(axis=0, ddof=1)
         print(
-            f"{name}: r = {pearson:.4f} +- {pearson_rms:.4f}, slope = {slope:.2f} +- {slope_rms:.2f}",
+            f"{name}: r = {pearson:.4f} +- {pearson_rms:.4f}, "
+            f"slope = {slope:.2f} +- {slope_rms:.2f}",
             flush=True,
         )
 

@@ -26,7 +26,8 @@ def against_fake_spectra(folder: Path, kinds: dict) -> None:
     pixels = prepare(path, CELLS, pixel=PIXEL).attributes["optical_depth_shape"][2]
     ours = seconds(lambda: prepare(path, CELLS, pixel=PIXEL))
     print(
-        f"{COUNT}^3 particles, {lines}^2 skewers of {pixels} pixels: {ours / lines**2 * 1e3:.3f} ms a skewer"
+        f"{COUNT}^3 particles, {lines}^2 skewers of {pixels} pixels: "
+        f"{ours / lines**2 * 1e3:.3f} ms a skewer"
     )
     if importlib.util.find_spec("fake_spectra") is None:
         print("  fake_spectra is not installed")
@@ -51,10 +52,11 @@ def against_fake_spectra(folder: Path, kinds: dict) -> None:
 
     theirs = seconds(run, 1)
     print(
-        f"  fake_spectra {theirs / lines**2 * 1e3:.3f} ms a skewer = {theirs / ours:.1f} x ours (target 2)"
+        f"  fake_spectra {theirs / lines**2 * 1e3:.3f} ms a skewer "
+        f"= {theirs / ours:.1f} x ours (target 2)"
     )
-    # fake_spectra ends the kernel at half of Gadget's smoothing length, and takes a particle's mass to be its density
-    # times that radius cubed. A second file states the same particles in those terms.
+    # fake_spectra ends the kernel at half of Gadget's smoothing length, and takes a particle's mass
+    # to be its density times that radius cubed. A second file has the particles in those terms.
     gas = kinds[0] | {"support": 2 * kinds[0]["support"], "density": kinds[0]["density"] / 8}
     write_gadget(folder / "snap_001.hdf5", kinds | {0: gas}, SIDE)
     run(1)

@@ -1,4 +1,4 @@
-"""Time tiled painting and mapping within a memory budget, against smaller jobs. It needs 25 GB of disk."""
+"""Time tiled painting and mapping in a memory budget, beside smaller jobs. Needs 25 GB of disk."""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""Time multipoles against abacusutils and the bispectrum against Pylians, where those are installed."""
+"""Time multipoles against abacusutils and the bispectrum against Pylians, where installed."""
 
 import contextlib
 import importlib.util
@@ -62,7 +62,8 @@ def bispectrum() -> None:
     sides = lyamap.triangles_by_angle(0.5, 0.8, angles)
     ours = seconds(lambda: lyamap.bispectrum(grid, sides), 9)
     print(
-        f"bispectrum, 128^3, 20 angles: {ours * 1000:.0f} ms = {ours / fft_pair(grid.box.shape):.1f} FFT pairs"
+        f"bispectrum, 128^3, 20 angles: {ours * 1000:.0f} ms "
+        f"= {ours / fft_pair(grid.box.shape):.1f} FFT pairs"
     )
     if importlib.util.find_spec("Pk_library") is None:
         print("  Pylians is not installed")

@@ -1,4 +1,4 @@
-"""Time every command and its Python call on a small, a usual and a ten times larger input, and on awkward ones."""
+"""Time every command and its Python call on small, usual, ten times larger and awkward inputs."""
 
 import argparse
 import contextlib
@@ -154,7 +154,7 @@ def awkward_jobs() -> Jobs:
 
 
 def measure(line: str, call: Callable[[], object], first_run: bool) -> str:
-    """The call's seconds, and the command's seconds and peak memory; on a `first_run`, also with nothing compiled."""
+    """The call's seconds, the command's, and its peak memory; on a `first_run`, uncompiled too."""
     command = [*LYAMAP, *line.split(), *["--overwrite"] * (not line.startswith("info"))]
     times = []
     while len(times) < 2 and sum(times) < 4:
@@ -183,7 +183,8 @@ def main() -> None:
         for words in ([sys.executable, "-c", "import typer"], [*LYAMAP, "--help"])
     )
     print(
-        f"{os.cpu_count()} cores. --help {ours:.3f} s = {ours / bare:.1f} x a Python that imports Typer"
+        f"{os.cpu_count()} cores. --help {ours:.3f} s "
+        f"= {ours / bare:.1f} x a Python that imports Typer"
     )
     for size in options.sizes:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

@@ -26,7 +26,7 @@ def clamato_survey() -> lyamap.Sightlines:
 def dachshund(
     program: Path, folder: Path, survey: lyamap.Sightlines, settings: dict, shape: tuple, limit: int
 ) -> float:
-    """The seconds that dachshund takes for a map of this shape, stopping after `limit` iterations."""
+    """The seconds that dachshund takes for a map of this shape, in at most `limit` iterations."""
     np.column_stack([survey.position, survey.sigma, survey.delta]).tofile(folder / "pixel_data.bin")
     config = dict(
         zip(
@@ -64,14 +64,18 @@ def compare(
     if program is None:
         return
     if extrapolate:
-        # Its cost is a sum over all pairs, so that of one iteration and of one plane of the map scale exactly.
+        # Its cost is a sum over all pairs, so that of one iteration and of one plane of the map
+        # scale exactly.
         loose = lyamap.reconstruct(survey, "wiener", cell=0.5, tolerance=DACHSHUND_TOLERANCE)
         iterations = loose.attributes["settings"]["iterations"]
         start = dachshund(program, folder, survey, settings, (1, 1, 1), 0)
         iteration = dachshund(program, folder, survey, settings, (1, 1, 1), 1) - start
         planes = dachshund(program, folder, survey, settings, (8, *shape[1:]), 0) - start
         theirs = start + iterations * iteration + planes * shape[0] / 8
-        note = f"extrapolated: {iterations} iterations of {iteration:.1f} s, and {planes:.1f} s for 8 planes of the map"
+        note = (
+            f"extrapolated: {iterations} iterations of {iteration:.1f} s, "
+            f"and {planes:.1f} s for 8 planes of the map"
+        )
     else:
         theirs = dachshund(program, folder, survey, settings, shape, 1000)
         other = np.fromfile(folder / "map.bin").reshape(shape)

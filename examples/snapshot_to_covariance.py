@@ -1,4 +1,4 @@
-"""From a hydrodynamic snapshot and its linear field to a validated model, and an ensemble's covariance."""
+"""From a hydrodynamic snapshot and its linear field to a validated model and a covariance."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Forecast how much of the true voids' volume a survey finds, against its sightline spacing, on a mock from a seed."""
+"""Forecast how much of the true voids' volume a survey finds, against its sightline spacing."""
 
 import argparse
 
