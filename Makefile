@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint install
+.PHONY: demo test lint docs install
 
 demo: $(READY)
 	$(BIN)/lyamap demo --overwrite
@@ -14,9 +14,12 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
+
 install: $(READY)
 
 $(READY): pyproject.toml
 	python3 -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --editable ".[dev,docs]"
 	touch $@
