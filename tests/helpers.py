@@ -48,8 +48,13 @@ def centres(box):
     return np.stack(np.meshgrid(*map(box.centres, range(3)), indexing="ij"), axis=-1)
 
 
+def lagged(rows, lag):
+    """The correlation along the rows, between samples this far apart."""
+    return np.mean(rows[:, lag:] * rows[:, :-lag]) / np.mean(rows**2)
+
+
 def sky_rows(ra=150.0, dec=2.0, lines=30, width=0.5, redshift=(2.2, 2.4), pixels=60, seed=0):
-    """Columns of pixels in forests scattered within `width` degrees of a place, with noise for their deltas."""
+    """Columns of pixels in forests within `width` degrees of a place. Their deltas are noise."""
     rng = np.random.default_rng(seed)
     places = SkyCoord(ra, dec, unit="deg").directional_offset_by(
         rng.uniform(0, 360, lines) * u.deg, width * np.sqrt(rng.random(lines)) * u.deg

@@ -1,4 +1,4 @@
-"""Made-up simulations, and writers for each code's conventions. The benchmark of `prepare` uses them too."""
+"""Made-up simulations, and writers for each code's conventions. A benchmark uses them too."""
 
 import h5py
 import numpy as np
@@ -83,7 +83,7 @@ def write_gadget(path, kinds, side, files=1, totals=None, arepo=False):
 
 
 def write_swift(path, kinds, side):
-    """Mpc and 1e10 Msun without h, peculiar velocities, comoving energies, and SWIFT's smoothing lengths."""
+    """SWIFT's conventions: Mpc and 1e10 Msun without h, peculiar velocities, comoving energies."""
     with h5py.File(path, "w") as file:
         header = _header(file, kinds, 1, None)
         header.update(

@@ -1,5 +1,6 @@
 """The README's code and the examples run, at a small size."""
 
+import pkgutil
 import re
 import runpy
 import shlex
@@ -14,6 +15,8 @@ from helpers import picca_table
 import lyamap
 from lyamap.cli import run
 from lyamap.core.cosmology import FIDUCIAL
+from lyamap.core.fields import KINDS
+from lyamap.io.model import PARTS
 from lyamap.simulation.lagrangian import drawn_modes
 from lyamap.simulation.linear_spectrum import linear_spectrum
 
@@ -54,7 +57,7 @@ def test_the_readmes_commands_and_code(example):
 
 
 def test_links_in_the_docs_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
             path = page.parent / target
             assert path.stat().st_size > 0, page
@@ -65,7 +68,27 @@ def test_links_in_the_docs_lead_somewhere():
             ], page
 
 
-def test_snapshot_to_covariance(example):
+def section(page, title):
+    return (ROOT / page).read_text().split(f"# {title}\n")[1].split("\n#")[0]
+
+
+def test_the_table_of_hydro_bams_steps_names_code_that_exists():
+    table = section("docs/methods.md", "Hydro-BAM's steps in the code")
+    names = set(re.findall(r"`(\w+)\.([\w.]+)`", table)) - {("lyamap", "mock")}
+    assert len(names) > 10
+    for module, name in names:
+        pkgutil.resolve_name(f"lyamap.mock.{module}:{name}")
+
+
+def test_the_formats_page_lists_every_kind_of_field_and_part_of_a_model():
+    kinds = re.findall(r"^\| `(\w+)`", section("docs/formats.md", "Kinds of field"), re.M)
+    assert set(kinds) - {"kind"} == set(KINDS)
+    rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", section("docs/formats.md", "Models"), re.M)
+    keys = {tag: set(re.findall(r"\w+", cell)) for tag, cell in rows}
+    assert keys == {tag: set(part.keys) for tag, part in PARTS.items()}
+
+
+def test_snapshot_to_covariance(example, quickly):
     box, fine = lyamap.Box(25, (32,) * 3), lyamap.Box(25, (64,) * 3)
     field = np.fft.irfftn(
         drawn_modes(fine, linear_spectrum("built-in", FIDUCIAL, None, None), 1, fixed=True)

@@ -1,11 +1,14 @@
 """Imports point down the layers, heavy libraries load late, and public names are documented."""
 
 import ast
+import dataclasses
 import graphlib
 import inspect
+import pkgutil
 import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -24,6 +27,7 @@ LAYERS = [
     {"core"},
 ]
 DEPTH = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+PUBLIC = sorted(set(lyamap.__all__) - {"__version__"})
 
 
 def imported(text, package):
@@ -87,6 +91,35 @@ def test_the_command_line_starts_without_heavy_libraries():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-@pytest.mark.parametrize("name", sorted(set(lyamap.__all__) - {"__version__"}))
-def test_every_public_name_has_a_docstring_in_its_source(name):
-    assert ast.get_docstring(ast.parse(inspect.getsource(getattr(lyamap, name))).body[0])
+def sections(item):
+    """The text under each heading of an object's own docstring, which it must have."""
+    docstring = ast.get_docstring(ast.parse(textwrap.dedent(inspect.getsource(item))).body[0])
+    assert docstring
+    _, *parts = re.split(r"^(\w[\w ]*)\n-{3,}$", docstring, flags=re.M)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def described(section):
+    """The names that stand alone on a line, with a description indented below."""
+    return set(re.findall(r"^\**(\w+)\n +\S", section, re.M))
+
+
+def parameters(item):
+    if dataclasses.is_dataclass(item):
+        return {field.name for field in dataclasses.fields(item) if field.init}
+    return set(inspect.signature(item).parameters) - {"self"}
+
+
+def test_that_check_wants_each_name_with_a_description_of_its_own():
+    section = "\nbox\n    In Mpc/h.\nx, y\n    Shared.\nbare\n**rest\n    Any.\n    seed\n"
+    assert described(section) == {"box", "rest"}
+
+
+@pytest.mark.parametrize("name", [*PUBLIC, "Model.paint"])
+def test_every_public_name_documents_its_parameters_and_has_examples(name):
+    item = pkgutil.resolve_name(f"lyamap:{name}")
+    found = sections(item)
+    if inspect.isclass(item) and issubclass(item, Exception):
+        return
+    assert parameters(item) - described(found.get("Parameters", "")) == set()
+    assert ">>> " in found.get("Examples", "")

@@ -1,4 +1,4 @@
-"""Bad input exits 2 with a message that names the file, the value and the remedy, and writes nothing."""
+"""Bad input exits 2, names the file, the value and the remedy, and writes nothing."""
 
 import resource
 import signal
@@ -199,8 +199,10 @@ def test_a_full_disk_leaves_the_old_file(command, files, room):
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129)])
 def test_a_stop_during_a_write_leaves_the_old_file(command, files, name, status):
     script = (
-        "import lyamap.cli, os, signal; from lyamap.io.hdf5 import _PatientFile as File; write = File.write;"
-        f"File.write = lambda *given: (os.kill(os.getpid(), signal.{name}), write(*given))[1]; lyamap.cli.main()"
+        "import lyamap.cli, os, signal; from lyamap.io.hdf5 import _PatientFile as File;"
+        "write = File.write;"
+        f"File.write = lambda *given: (os.kill(os.getpid(), signal.{name}), write(*given))[1];"
+        "lyamap.cli.main()"
     )
     Path("out").write_text("precious")
     line = [sys.executable, "-c", script, "observe", "grid.h5", "-o", "out", "--overwrite"]

@@ -1,4 +1,4 @@
-"""`prepare` feeds the other commands, and refuses bad input with the file, the value and the remedy."""
+"""`prepare` feeds the other commands, and its refusals name the file, value and remedy."""
 
 from pathlib import Path
 
@@ -60,7 +60,8 @@ def test_a_snapshot_trains_a_model_that_paints_a_dark_matter_snapshot(command, t
 
 def test_raw_options_reach_the_grid(command, snapshots):
     command(
-        "prepare raw.bin --box 8,8,16 --redshift 2 --order xyz --shape 4 8 16 --omega-m 0.25 --cells 8 -o out.h5"
+        "prepare raw.bin --box 8,8,16 --redshift 2 --order xyz --shape 4 8 16 --omega-m 0.25 "
+        "--cells 8 -o out.h5"
     )
     grid = lyamap.read("out.h5")
     assert (grid.box, grid.cosmology.omega_m) == (lyamap.Box((8, 8, 16), (4, 4, 8)), 0.25)

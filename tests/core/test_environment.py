@@ -56,14 +56,16 @@ def test_control_groups_limit_memory_and_cores(tmp_path, monkeypatch, membership
 def test_a_limit_on_address_space_counts_what_is_already_reserved():
     code = (
         "import mmap, resource; from lyamap.core.machine import machine_memory;"
-        "resource.setrlimit(resource.RLIMIT_AS, (3 * 10**9,) * 2); held = mmap.mmap(-1, 10**9); print(machine_memory())"
+        "resource.setrlimit(resource.RLIMIT_AS, (3 * 10**9,) * 2);"
+        "held = mmap.mmap(-1, 10**9); print(machine_memory())"
     )
     assert 1.5e9 < float(python(code)) < 2e9
 
 
 def test_kernels_run_where_no_cache_can_be_written():
     code = (
-        "import numba.core.caching as caching; caching._CacheLocator.ensure_cache_path = lambda _: open('/');"
+        "import numba.core.caching as caching;"
+        "caching._CacheLocator.ensure_cache_path = lambda _: open('/');"
         "import numpy as np; from lyamap.numerics.shift import shift_columns;"
         "print(shift_columns(np.eye(3)[:1], np.ones((1, 3)), np.zeros((1, 3))))"
     )

@@ -15,7 +15,8 @@ from lyamap.simulation.linear_spectrum import FIDUCIAL_TABLE
         "0.01 2e4\n0.1 5e3\n1 70",
         "\ufeff0.01,2e4\r\n,\r\n0.1,5e3\r\n\r\n1,70\r\n",
         '"k [h/Mpc]";"P"\n"0.01";"2e4"\n"0.1";"5e3"\n"1";"70"\n;\n',
-        "Linear power at z = 0\n3\n# k P\n1\t70\t9 # last\n% more\n0.1\t5.0D+03\t9\n0.01\t2e4\t9\n0.01\t2e4\t9",
+        "Linear power at z = 0\n3\n# k P\n1\t70\t9 # last\n% more\n"
+        "0.1\t5.0D+03\t9\n0.01\t2e4\t9\n0.01\t2e4\t9",
         "0,01;20000\n0,1;5000,0\n1;70\n",
         "P k\n2e4 0.01\n5e3 0.1\n70 1",
         "# k [h/kpc]  P(k) [(Gpc/h)^3]\n1e-5 2e-5\n1e-4 5e-6\n1e-3 7e-8",

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import needs_shared, nyx
 
 import lyamap
 from lyamap import Box, InputError
@@ -150,8 +149,7 @@ def test_a_model_learns_from_the_given_dark_matter_and_records_its_solver(small,
     assert model.solver_settings == {"solver": "2lpt", "particles": 3}
 
 
-@needs_shared
-def test_the_ready_model_gives_an_unseen_boxs_power_with_no_hydrodynamics(ready, box_b):
-    dark = evolve(lyamap.read(nyx("linear_b")), cells=64, redshift=2, **ready.solver_settings)
+def test_the_ready_model_gives_an_unseen_boxs_power_with_no_hydrodynamics(ready, linear_b, box_b):
+    dark = evolve(linear_b, cells=64, redshift=2, **ready.solver_settings)
     scores = lyamap.validate((ready.paint(dark, seed=seed) for seed in range(4)), box_b).scores
     assert abs(scores["monopole_error"][1:5]).max() < 0.05

@@ -7,7 +7,7 @@ from scipy.stats import spearmanr
 
 import lyamap
 from lyamap import Box, InputError
-from lyamap.mock import bias_fit, network, training
+from lyamap.mock import training
 from lyamap.mock.canvas import Canvas
 
 FLUX = "flux_redshift"
@@ -24,7 +24,7 @@ def test_hydro_bam_reaches_the_papers_level(models, box_a, box_b):
 
 
 def test_the_default_beats_the_others_on_an_unseen_box(models, box_b):
-    """One band's hexadecapole is near its limit, so the default's means are taken over enough seeds to be steady."""
+    """One band's hexadecapole is near its limit, so the default needs many seeds to be steady."""
     default = scores(models[training.METHODS[0]], box_b, 48)
     others = [scores(models[method], box_b) for method in training.METHODS[1:]]
     assert default[f"cdf_distance_{FLUX}"] < 0.005 and abs(default["mean_error"]) < 0.002
@@ -46,17 +46,16 @@ def test_the_default_beats_the_others_on_an_unseen_box(models, box_b):
         )
 
 
-@needs_shared
-def test_painted_gas_matches_the_truth(models):
-    truth = lyamap.read(nyx("grid_b_z2.0"))
-    mock = models["neural-bam"].paint(truth, seed=1)
+def test_painted_gas_matches_the_truth(models, whole_box_b):
+    mock = models["neural-bam"].paint(whole_box_b, seed=1)
+    distances = lyamap.validate(mock, whole_box_b).scores
     for name in ("hii_density", "hi_density"):
-        assert lyamap.validate(mock, truth).scores[f"cdf_distance_{name}"] < 0.01
+        assert distances[f"cdf_distance_{name}"] < 0.01
         found, true = (
             lyamap.power_spectrum(replace(grid, fields={"log": np.log(grid[name])})).multipoles(
                 [0.35, 1, 2]
             )
-            for grid in (mock, truth)
+            for grid in (mock, whole_box_b)
         )
         assert np.allclose(found.monopole, true.monopole, rtol=0.05)
 
@@ -115,12 +114,6 @@ def test_an_open_reference_trains_as_well_as_a_periodic_one(box_a):
         abs(found["monopole_error"][1:]).max() < 0.04
         and abs(found["quadrupole_error"][2:]).max() < 0.05
     )
-
-
-@pytest.fixture
-def quickly(monkeypatch):
-    monkeypatch.setattr(network, "STEPS", 600)
-    monkeypatch.setattr(bias_fit, "NETWORK_CELLS", 20_000)
 
 
 GAS = ["hii_density", "hi_density"]

@@ -6,7 +6,6 @@ import pytest
 from helpers import COSMOLOGY, centres, grid_of, needs_shared, nyx
 from scipy.integrate import solve_ivp
 
-import lyamap
 from lyamap import Box, Cosmology, InputError
 from lyamap.core.cosmology import FIDUCIAL
 from lyamap.numerics import fourier, threads
@@ -110,12 +109,9 @@ def test_a_seed_gives_one_result_with_any_threads_and_its_pair_mirrors_it(monkey
     assert np.corrcoef(one, pair)[0, 1] < -0.999 and abs(np.corrcoef(one, other)[0, 1]) < 0.3
 
 
-@needs_shared
-def test_the_particle_mesh_follows_the_simulation_and_a_seed_gives_its_like():
-    truth, grid = (
-        lyamap.read(nyx("grid_b_z2.0")),
-        evolve(lyamap.read(nyx("linear_b")), cells=64, redshift=2),
-    )
+def test_the_particle_mesh_follows_the_simulation_and_a_seed_gives_its_like(linear_b, whole_box_b):
+    truth = whole_box_b
+    grid = evolve(linear_b, cells=64, redshift=2)
     for name in ("dm_density", "dm_velocity_x", "dm_velocity_z"):
         own, true, cross = (
             PowerSpectrum.of(grid.box, *pair).multipoles([0.9, 1.1]).monopole

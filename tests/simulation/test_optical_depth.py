@@ -24,7 +24,7 @@ def gunn_peterson(hi):
 
 
 def direct_depth(hi, temperature, centre, side, pixels):
-    """The sum of exact Voigt profiles over sources of equal length, averaged over 16 points in each pixel."""
+    """The sum of exact Voigt profiles over equal sources, averaged over 16 points in each pixel."""
     at = (np.arange(16 * pixels) + 0.5) * side / (16 * pixels)
     distance = ((at - centre[:, None] + side / 2) % side - side / 2) / PER_VELOCITY
     profile = voigt_profile(distance, 9.083 * np.sqrt(temperature[:, None] / 1e4), 6.061e-3)
@@ -57,7 +57,8 @@ def test_uniform_gas_has_the_gunn_peterson_depth(temperature):
     )
 
 
-# Case A recombination (Osterbrock & Ferland 2006, table 2.1) in cm^3/s: calculations, not the fit in use.
+# Case A recombination (Osterbrock & Ferland 2006, table 2.1) in cm^3/s: calculations, not the fit
+# in use.
 @pytest.mark.parametrize(
     ("temperature", "recombination"), [(5e3, 6.82e-13), (1e4, 4.18e-13), (2e4, 2.51e-13)]
 )

@@ -14,7 +14,7 @@ EDGES = [0.3, 0.6, 1, 2, 3]
 
 @pytest.fixture(scope="module")
 def halves(box_b):
-    """Box B's flux contrast as an open map; and twice as wide, with nonsense in the unconstrained half."""
+    """Box B's flux contrast as an open map; and twice as wide, with an unconstrained junk half."""
     delta = box_b.contrast("flux_redshift")
     junk = np.random.default_rng(0).normal(3, 5, delta.shape)
     mask = np.concatenate([np.ones(delta.shape), np.zeros(delta.shape)])

@@ -64,7 +64,8 @@ def test_it_matches_a_dense_solve_with_resolution_and_continuum_errors():
 
     def covariance(points, window):
         power = spectrum(k_perp[:, None], k_par) * window * k_perp[:, None]
-        along = integrate.trapezoid(power[:, None] * np.cos(np.outer(r_par, k_par)), k_par)
+        trapezoid = integrate.trapezoid(np.eye(len(k_par)), k_par)
+        along = (power * trapezoid) @ np.cos(np.outer(k_par, r_par))
         xi = special.j0(np.outer(r_perp, k_perp)) @ along * k_perp[1] / (2 * np.pi**2)
         apart = points[..., None, :] - survey.position
         return interpolate.RectBivariateSpline(r_perp, r_par, xi).ev(
@@ -211,7 +212,9 @@ def test_tuning_improves_the_wiener_filter_and_keeps_given_settings(box_b):
 
 
 def test_tuning_finds_a_stronger_signal(box_b):
-    survey = lyamap.observe(box_b, spacing=2, snr_min=4, seed=4)
+    flux = box_b[FLUX][:32, :32]
+    quarter = replace(box_b, box=Box((25, 25, 50), flux.shape, False), fields={FLUX: flux})
+    survey = lyamap.observe(quarter, spacing=2, snr_min=4, seed=4)
     louder = replace(survey, delta=2 * survey.delta, sigma=2 * survey.sigma, columns={})
     assert (
         2

@@ -110,22 +110,11 @@ def test_removed_modes_equal_a_very_wide_prior_on_them():
     assert np.std(flux_map["delta_flux"] - expected) < 1e-3 * expected.std()
 
 
-def test_a_mock_of_a_survey_has_its_noise_and_follows_redshift(tmp_path, box_b):
-    sky_rows(lines=300, width=1, redshift=(2, 3.2), pixels=400).write(tmp_path / "rows.fits")
-    real = lyamap.ingest(tmp_path / "rows.fits")
-    mock, quiet = (
-        lyamap.observe(box_b, one, seed=1) for one in (real, replace(real, sigma=real.sigma * 1e-6))
-    )
-    assert np.array_equal(mock.position, real.position) and mock.frame == real.frame
-    assert np.std((mock.delta - quiet.delta) / real.sigma) == pytest.approx(1, abs=0.01)
-    near, far = quiet.delta.reshape(300, 400)[:, :100], quiet.delta.reshape(300, 400)[:, 300:]
-    assert abs(near.mean()) < 0.01 and abs(far.mean()) < 0.01 and far.std() > 1.4 * near.std()
+def test_a_maps_errors_grow_with_redshift(ingested, box_b):
+    real = ingested(sky_rows(lines=48, width=0.4, redshift=(2, 3.2), pixels=400), ".fits")
+    mock = lyamap.observe(box_b, real, seed=1)
     errors = lyamap.reconstruct(mock, errors=True, error_draws=4, seed=1)["delta_flux_sigma"]
     assert errors[..., -30:].mean() > 1.4 * errors[..., :30].mean()
-    fitted = lyamap.observe(
-        box_b, replace(real, attributes={**real.attributes, "continuum_modes": 2}), seed=1
-    )
-    assert abs(fitted.delta.reshape(300, 400).mean(axis=1)).max() < 1e-6
 
 
 @pytest.mark.parametrize("order", [2, 4, 6])

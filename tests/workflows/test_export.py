@@ -10,12 +10,10 @@ from astropy.cosmology import FlatLambdaCDM
 from astropy.io import fits
 from astropy.table import Table
 from astropy_healpix import HEALPix
-from helpers import CASES, grid_of, sky_rows
+from helpers import CASES, grid_of, lagged, sky_rows
 
 import lyamap
 from lyamap import InputError
-from lyamap.core.sky import ComovingFrame
-from lyamap.survey.quasars import draw_quasars
 
 NAME = 'a <b> "c"\nd'
 
@@ -143,10 +141,6 @@ def test_catalogues_as_observers_keep_them(box_b, tmp_path, name, ids, place):
     )
 
 
-def lagged(rows, lag):
-    return np.mean(rows[:, lag:] * rows[:, :-lag]) / np.mean(rows**2)
-
-
 def test_no_skewer_meets_the_same_structure_a_box_later(box_b, tmp_path):
     lyamap.export_quickquasars(box_b, tmp_path, radius=1, quasar_density=150, seed=1)
     files = list(skewers(tmp_path))
@@ -159,42 +153,6 @@ def test_no_skewer_meets_the_same_structure_a_box_later(box_b, tmp_path):
     assert (
         lagged(rows, 1) > 0.3 and max(abs(lagged(rows, lag)) for lag in (50, 100, 150, 200)) < 0.02
     )
-
-
-def test_no_mock_sightline_does_either_nor_its_neighbour_a_box_away(box_b):
-    x, y, z = np.meshgrid(
-        np.arange(1.0, 100, 5), np.arange(1.0, 50, 5), np.arange(0.5, 500), indexing="ij"
-    )
-    position, zeros = np.stack([x, y, z], axis=-1).reshape(-1, 3), np.zeros(x.size)
-    like = lyamap.Sightlines(
-        position,
-        zeros,
-        zeros + 1e-3,
-        np.arange(x.size) // 500,
-        (100, 50, 500),
-        2,
-        0.87,
-        0,
-        box_b.cosmology,
-    )
-    delta = lyamap.observe(box_b, like, seed=1).delta.reshape(x.shape)
-    assert max(abs(lagged(delta.reshape(-1, 500), lag)) for lag in (50, 100, 150)) < 0.02
-    assert abs(lagged(delta.reshape(20, -1).T, 10)) < 0.02
-
-
-def test_drawn_quasars_have_their_bias_and_fall_towards_matter():
-    box = lyamap.Box(1e4, (2000, 1, 64))  # one copy of it holds the whole patch
-    wave = np.sin(2 * np.pi * box.centres(0) / 100)[:, None, None] + np.zeros(64)
-    matter = grid_of(1e4, dm_density=1 + 0.2 * wave, dm_velocity_z=300 + 0 * wave)
-    frame = ComovingFrame(180, 30, 0.3, (-5e3, -5e3, 0))
-    quasars = draw_quasars(matter, frame, 2, 1000, seed=1)
-    x = frame.to_box(quasars.ra, quasars.dec, quasars.cosmological_redshift)[:, 0]
-    smoothing = np.exp(-0.5 * (3 * 2 * np.pi / 100) ** 2)
-    assert 2 * np.mean(np.sin(2 * np.pi * x / 100)) / 0.2 / smoothing == pytest.approx(
-        3.5, rel=0.06
-    )
-    shift = (quasars.redshift - quasars.cosmological_redshift) / (1 + quasars.cosmological_redshift)
-    assert shift * 299792.458 == pytest.approx(300, rel=1e-4)
 
 
 @pytest.mark.parametrize("cuts", [{}, {"redshift": (0.1, 7)}])

@@ -1,33 +1,16 @@
 import gzip
-import itertools
 
 import astropy.units as u
 import numpy as np
 import pytest
 from astropy.coordinates import SkyCoord
 from astropy.cosmology import FlatLambdaCDM
-from astropy.table import Table
 from helpers import SHARED, needs_shared, picca_table, ragged_survey, sky_rows
 
 import lyamap
 from lyamap import InputError
 
 DATA = SHARED / "data"
-
-
-@pytest.fixture
-def ingested(tmp_path):
-    numbers = itertools.count()
-
-    def ingest(content, suffix=".ecsv", **settings):
-        path = tmp_path / f"pixels{next(numbers)}{suffix}"
-        if isinstance(content, Table):
-            content.write(path)
-        else:
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return lyamap.ingest(path, **settings)
-
-    return ingest
 
 
 @needs_shared
@@ -231,30 +214,3 @@ def test_units_in_a_table_are_converted(ingested):
 def test_ambiguous_tables_name_the_cause(ingested, text, words):
     with pytest.raises(InputError, match=rf"(?s)pixels0\.csv.*{words}"):
         ingested(text, ".csv")
-
-
-def test_cuts_remove_what_they_say(ingested):
-    rows = sky_rows(ra=0)
-    rows["z_qso"] = 2.8
-    survey = ingested(
-        rows, ra=(359.8, 0.3), redshift=(2.26, 3), rest_wavelength=(1040, 1080), sigma_floor=0.3
-    )
-    area = (rows["ra"] > 359.8) | (rows["ra"] < 0.3)
-    keep = area & (rows["redshift"] >= 2.26) & (1215.67 * (1 + rows["redshift"]) / 3.8 <= 1080)
-    assert np.allclose(survey.delta, rows["delta"][keep]) and np.allclose(
-        survey.sigma, rows["sigma"][keep].clip(0.3)
-    )
-    removed = survey.attributes["settings"]["pixels_removed"]
-    assert removed["ra 359.8 0.3"] == np.sum(~area) and sum(removed.values()) == np.sum(~keep)
-    # Pixels are 4.1 Angstrom wide and the mean flux is 0.82, so S/N = 2 is a sigma of 0.3.
-    assert ingested(rows, snr_min=2).count == np.sum(rows["sigma"][::60] < 0.301)
-    with pytest.raises(InputError, match=r'"dec 40 50" removed the last 1800'):
-        ingested(rows, dec=(40, 50), snr_min=1)
-
-
-def test_rebinning_takes_inverse_variance_means(ingested):
-    survey = ingested(
-        "ra dec wave delta sigma\n1 2 4001 1 1\n1 2 4006 6 0.5\n1 2 4011 3 2", ".txt", rebin=10
-    )
-    assert survey.delta == pytest.approx([5, 3]) and survey.sigma == pytest.approx([5**-0.5, 2])
-    assert 1215.67 * (1 + survey.frame.to_sky(survey.position)[2]) == pytest.approx([4005, 4011])

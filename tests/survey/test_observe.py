@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from helpers import COSMOLOGY, centres, grid_of
+from helpers import COSMOLOGY, centres, grid_of, lagged, sky_rows
 
 import lyamap
 from lyamap import Box
@@ -44,3 +46,40 @@ def test_an_open_box_is_not_wrapped():
     )
     far = (survey.position[:, 0] > 7) & (survey.position[:, 2] > 35)
     assert np.allclose((1 + survey.delta[far]) * survey.mean_flux, 0.9, atol=1e-4)
+
+
+def test_a_mock_of_a_survey_has_its_noise_and_follows_redshift(tmp_path, box_b):
+    sky_rows(lines=300, width=1, redshift=(2, 3.2), pixels=400).write(tmp_path / "rows.fits")
+    real = lyamap.ingest(tmp_path / "rows.fits")
+    mock, quiet = (
+        lyamap.observe(box_b, one, seed=1) for one in (real, replace(real, sigma=real.sigma * 1e-6))
+    )
+    assert np.array_equal(mock.position, real.position) and mock.frame == real.frame
+    assert np.std((mock.delta - quiet.delta) / real.sigma) == pytest.approx(1, abs=0.01)
+    near, far = quiet.delta.reshape(300, 400)[:, :100], quiet.delta.reshape(300, 400)[:, 300:]
+    assert abs(near.mean()) < 0.01 and abs(far.mean()) < 0.01 and far.std() > 1.4 * near.std()
+    fitted = lyamap.observe(
+        box_b, replace(real, attributes={**real.attributes, "continuum_modes": 2}), seed=1
+    )
+    assert abs(fitted.delta.reshape(300, 400).mean(axis=1)).max() < 1e-6
+
+
+def test_no_sightline_meets_the_same_structure_a_box_later_or_a_box_away(box_b):
+    x, y, z = np.meshgrid(
+        np.arange(1.0, 100, 5), np.arange(1.0, 50, 5), np.arange(0.5, 500), indexing="ij"
+    )
+    position, zeros = np.stack([x, y, z], axis=-1).reshape(-1, 3), np.zeros(x.size)
+    like = lyamap.Sightlines(
+        position,
+        zeros,
+        zeros + 1e-3,
+        np.arange(x.size) // 500,
+        (100, 50, 500),
+        2,
+        0.87,
+        0,
+        box_b.cosmology,
+    )
+    delta = lyamap.observe(box_b, like, seed=1).delta.reshape(x.shape)
+    assert max(abs(lagged(delta.reshape(-1, 500), lag)) for lag in (50, 100, 150)) < 0.02
+    assert abs(lagged(delta.reshape(20, -1).T, 10)) < 0.02
