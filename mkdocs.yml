@@ -60,6 +60,7 @@ plugins:
             filters: ["!^_"]
             heading_level: 3
             members_order: source
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_root_heading: true
