@@ -46,7 +46,27 @@ def write_table(table: Table, path: Path, kind: str) -> None:
 
 
 def read_catalogue(path: str | Path) -> Table:
-    """Read a table of spheres, with the columns x, y, z and radius in Mpc/h."""
+    r"""Read a catalogue of spheres, such as voids or protoclusters.
+
+    Parameters
+    ----------
+    path
+        A FITS, ECSV or text table with the columns x, y, z and radius. They are in Mpc/h, unless
+        they state another unit such as kpc/h.
+
+    Returns
+    -------
+    astropy.table.Table
+        The table, with those four columns in Mpc/h and any others as they are.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> from pathlib import Path
+    >>> _ = Path("voids.csv").write_text("x,y,z,radius\n10,20,30,4.5\n")
+    >>> lyamap.read_catalogue("voids.csv")["radius"].tolist()
+    [4.5]
+    """
     path = Path(path)
     with reading(path):
         table = read_table(path, {name: [name] for name in SPHERE})
@@ -63,7 +83,7 @@ def read_catalogue(path: str | Path) -> Table:
 
 
 def stated_blinding(table: Table) -> str | None:
-    """The blinding schemes that a table's header or its column names."""
+    """The blinding schemes that a table states, in its header or in a column `blinding`."""
     names = {str(table.meta.get("blinding", "none"))}
     for column in find_columns(table, ["blinding"]):
         names.update(np.unique(np.ma.compressed(column)).astype(str).tolist())
@@ -95,11 +115,13 @@ def read_quasars(path: Path) -> tuple[FloatArray, FloatArray, FloatArray, IntArr
         columns = redshift_columns(table, REDSHIFTS)
         values = one_meaning("the redshift", columns, partial(in_unit, unit="1"))
         redshift = checked("redshift", values, QUASAR_REDSHIFT, np.float64)
-        if not (columns := find_columns(table, QUASAR_IDS)):
+        columns = find_columns(table, QUASAR_IDS)
+        if not columns:
             return ra, dec, redshift, None
         ids = identities(columns[0]).get("id")
         if ids is None or len(np.unique(ids)) < len(table):
             raise InputError(
-                f"The column {columns[0].name} does not hold distinct whole numbers. Give each quasar its own."
+                f"The column {columns[0].name} does not hold distinct whole numbers. "
+                "Give each quasar its own."
             )
         return ra, dec, redshift, ids

@@ -76,6 +76,7 @@ def _numeric_cells(column: Column) -> list[str] | None:
 
 
 def _decimal_mark(cells: set[str]) -> str:
+    """Whether a point or a comma marks decimals, judged by the cells that can mean only one."""
     if not any("," in cell for cell in cells):
         return "."
     marks = {}
@@ -95,15 +96,13 @@ def _decimal_mark(cells: set[str]) -> str:
 def _with_point(cell: str, decimal: str) -> str:
     thousands = "," if decimal == "." else "."
     whole, mark, rest = cell.lower().partition(decimal)
-    if (
-        thousands in rest
-        or decimal in rest
-        or (thousands in whole and not GROUPED[thousands].fullmatch(whole))
-    ):
+    badly_grouped = thousands in whole and not GROUPED[thousands].fullmatch(whole)
+    if badly_grouped or thousands in rest or decimal in rest:
         raise InputError(
             f"{cell!r} is not a number. Write plain numbers, with a point for decimals."
         )
-    return (whole.replace(thousands, "") + "." * bool(mark) + rest).replace("d", "e")
+    point = "." if mark else ""
+    return (whole.replace(thousands, "") + point + rest).replace("d", "e")
 
 
 def numbers(column: Column, *, gaps: bool = False) -> FloatArray:
@@ -125,8 +124,10 @@ def stated_unit(column: Column) -> str | None:
     if column.unit is not None and str(column.unit):
         return str(column.unit)
     label = re.sub(r"\((k|z)\b[^()/]*\)", "", str(column.name), flags=re.IGNORECASE)  # as in P(k)
-    found = re.search(r"\[(.*)\]", label) or re.search(r"\(.*", label)
-    return (found[1] if found.groups() else found[0]).strip() if found else None
+    if square := re.search(r"\[(.*)\]", label):
+        return square[1].strip()
+    rounded = re.search(r"\(.*", label)
+    return rounded[0].strip() if rounded else None
 
 
 def parse_unit(text: str) -> u.UnitBase | None:
@@ -139,7 +140,8 @@ def parse_unit(text: str) -> u.UnitBase | None:
         base = parse_unit(power[1])
         return None if base is None else base ** int(power[2])
     bare = re.sub(r"[{}$\\]|comoving", "", bare.lower())
-    bare = re.sub(r"c?mpc", "Mpc", re.sub(r"c?kpc", "kpc", re.sub(r"c?gpc", "Gpc", bare)))
+    for length in ("Gpc", "kpc", "Mpc"):
+        bare = re.sub(f"c?{length.lower()}", length, bare)
     bare = re.sub(r"(?<![a-z])h(?![a-z])", "littleh", bare).replace(" / ", "/")
     with u.add_enabled_units(LITTLE_H):
         unit = u.Unit(bare.strip(), parse_strict="silent")
@@ -148,7 +150,8 @@ def parse_unit(text: str) -> u.UnitBase | None:
 
 def in_unit(column: Column, unit: str, *, gaps: bool = False) -> FloatArray:
     """A column converted to `unit` from the one that it states, if any."""
-    text, wanted = stated_unit(column), parse_unit(unit)
+    text = stated_unit(column)
+    wanted = parse_unit(unit)
     stated = wanted if text is None else parse_unit(text)
     if stated is None and unit == "1":
         stated = wanted  # a remark, as in "delta (F/<F> - 1)"
@@ -171,7 +174,8 @@ def degrees(column: Column, *, hours: bool) -> FloatArray:
         parts = SEXAGESIMAL.fullmatch(text.strip().replace("\u2212", "-"))
         if not parts or int(parts[4]) >= 60 or float(parts[5].replace(",", ".")) > 60:
             raise InputError(
-                f"The column {column.name} holds {text!r}. Write degrees, or 10:00:28.6 in every row."
+                f"The column {column.name} holds {text!r}. "
+                "Write degrees, or 10:00:28.6 in every row."
             )
         size = int(parts[2]) + int(parts[4]) / 60 + float(parts[5].replace(",", ".")) / 3600
         angles[row] = -size if parts[1] == "-" else size
@@ -198,16 +202,18 @@ def one_meaning(
 
 
 def identities(column: Column) -> dict[str, NDArray[Any]]:
-    """Whole numbers are the `id`, and anything else is a `name`."""
+    """A column of IDs, under the key `id` if it holds whole numbers or `name` if it holds text."""
     values = np.asarray(column)
     if np.ma.is_masked(column):
         raise InputError(f"The column {column.name} has empty cells. Give every row its id.")
     if values.dtype.kind in "SU":
         return {"name": np.char.encode(values, "utf-8") if values.dtype.kind == "U" else values}
     exact = 2**63 - 1 if values.dtype.kind != "f" else 2 ** (np.finfo(values.dtype).nmant + 1)
-    if np.any(bad := ~((abs(values) <= exact) & (values == np.round(values)))):
+    inexact = ~((abs(values) <= exact) & (values == np.round(values)))
+    if np.any(inexact):
         raise InputError(
-            f"The column {column.name} holds {values[bad][0]}, which is not an exact 64-bit integer.\n"
+            f"The column {column.name} holds {values[inexact][0]}, "
+            "which is not an exact 64-bit integer.\n"
             "Write IDs as plain digits; spreadsheets round them unless the column is text."
         )
     return {"id": values.astype(np.int64)}

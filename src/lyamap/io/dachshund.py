@@ -22,7 +22,10 @@ WORDS = {"true": 1, "yes": 1, "on": 1, "false": 0, "no": 0, "off": 0}
 
 @dataclass(frozen=True)
 class Config:
-    """dachshund's keys and defaults, except that with no `num_pixels` all of them are read. Lengths are in Mpc/h."""
+    """dachshund's keys and their defaults. Lengths are in Mpc/h.
+
+    The one departure is that every pixel is read if `num_pixels` is not given.
+    """
 
     lx: float = 10.0
     ly: float = 10.0
@@ -45,12 +48,17 @@ class Config:
 
 
 def read_config(path: Path) -> Config:
-    """Read `key = value` lines. Words after a number are ignored, as is a title, and the last duplicate wins."""
-    kinds, values = {key.name: type(key.default) for key in fields(Config)}, {}
+    """Read `key = value` lines.
+
+    A title is ignored, and so are words after a number. A key that repeats takes its last value.
+    """
+    kinds = {key.name: type(key.default) for key in fields(Config)}
+    values = {}
     with reading(path):
         if path.stat().st_size > LARGEST_CONFIG:
             raise InputError(
-                f"It is larger than {LARGEST_CONFIG / 1e6:g} MB. Give dachshund's configuration file."
+                f"It is larger than {LARGEST_CONFIG / 1e6:g} MB. "
+                "Give dachshund's configuration file."
             )
         for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
             content = re.sub(r"(^|\s)#.*", "", line).strip()
@@ -75,7 +83,7 @@ def _looks_like_entry(key: str, mark: str, text: str, after_entries: bool) -> bo
 
 
 def _value(name: str, typed: str, kind: type, key: str) -> float | str:
-    """A value. Words may follow a number, as they may in dachshund, but no arithmetic or key may."""
+    """One key's value. As in dachshund, words may follow a number, but not sums or another key."""
     text, rest = VALUE.fullmatch(typed).groups()  # type: ignore[union-attr]
     text = text.strip("\"'")
     if kind is str and text:
@@ -90,8 +98,9 @@ def _value(name: str, typed: str, kind: type, key: str) -> float | str:
             f"{name} is {typed!r}. Give one plain number on the line, and a remark after #."
         )
     switch = key.startswith(("option", "solve"))
+    digits = text.rstrip(",;")
     try:
-        value = float(WORDS.get(text.lower(), text.rstrip(",;")) if switch else text.rstrip(",;"))
+        value = float(WORDS.get(text.lower(), digits) if switch else digits)
     except ValueError:
         raise InputError(
             f"{name} is {text!r}. Give a value; write numbers with a point for decimals."
@@ -103,20 +112,23 @@ def _value(name: str, typed: str, kind: type, key: str) -> float | str:
 
 
 def read_pixels(path: Path) -> FloatArray:
-    """The float64 values of a pixel file, five to a row, after the leading count if there is one."""
+    """The float64 values of a pixel file, five to a row, after any leading count of the rows."""
     size = path.stat().st_size
     count, extra = divmod(size, ROW)
     if count == 0 or extra not in (0, COUNT) or (extra and np.fromfile(path, "<i4", 1)[0] != count):
         raise InputError(
-            f"Its {size} bytes are not rows of five float64 values, with or without a leading count.\n"
-            "Give a whole dachshund or CLAMATO pixel file, or a table that ends in .csv, .ecsv or .fits."
+            f"Its {size} bytes are not rows of five float64 values, "
+            "with or without a leading count.\n"
+            "Give a whole dachshund or CLAMATO pixel file, or a table that ends in .csv, "
+            ".ecsv or .fits."
         )
     require_memory("Reading it", 4.0 * size, "Split it.")
     values = np.fromfile(path, "<f8", offset=extra).reshape(count, 5)
+    # Bytes of another type or order show up as numbers of absurd size.
     sizes = abs(values[np.isfinite(values) & (values != 0)])
-    if np.count_nonzero((sizes < 1e-30) | (sizes > 1e30)) > 0.3 * len(sizes) or np.sum(
-        sizes > 1e6
-    ) > 0.05 * len(sizes):
+    absurd = np.count_nonzero((sizes < 1e-30) | (sizes > 1e30))
+    large = np.count_nonzero(sizes > 1e6)
+    if absurd > 0.3 * len(sizes) or large > 0.05 * len(sizes):
         raise InputError(
             "Its values are not plausible. Store little-endian float64, with lengths in Mpc/h."
         )
@@ -124,8 +136,9 @@ def read_pixels(path: Path) -> FloatArray:
 
 
 def sky_columns(values: FloatArray) -> FloatArray | None:
-    """The same values as whole columns of RA, Dec, redshift, sigma and delta, if they make sense that way."""
-    ra, dec, redshift, sigma, _ = columns = values.reshape(5, -1)
+    """The values as whole columns of RA, Dec, redshift, sigma and delta, if that makes sense."""
+    columns = values.reshape(5, -1)
+    ra, dec, redshift, sigma, _ = columns
     in_forest = (redshift >= 1) & (redshift <= REDSHIFT.highest)
     plausible = np.all((abs(ra) <= 360) & (abs(dec) <= 90) & in_forest) and np.mean(sigma < 0) < 0.1
     return columns if plausible and len(values) > 4 else None

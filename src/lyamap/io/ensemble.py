@@ -46,9 +46,10 @@ def ensemble_folder(
 
 
 class EnsembleFolder:
-    """Files are written in `scratch` and then moved in. `earlier` holds the last run's settings.
+    """An ensemble's files, which are written in `scratch` and then moved in.
 
-    An earlier ensemble that is to be replaced stays whole until the first new member is ready.
+    `earlier` holds the last run's settings. An earlier ensemble that is to be replaced stays whole
+    until the first new member is ready.
     """
 
     def __init__(self, path: Path, scratch: Path, redshift: float, cosmology: Cosmology) -> None:
@@ -76,7 +77,7 @@ class EnsembleFolder:
         return own
 
     def plan(self, settings: Mapping[str, Any], count: int, overwrite: bool) -> None:
-        """Refuse a run that could not carry on or, with `overwrite`, start again. Nothing changes."""
+        """Refuse a run that cannot carry on or, with `overwrite`, start again. No file changes."""
         self._settings = json.loads(json.dumps(settings))
         if overwrite:
             self._stale = self._own - {SETTINGS}
@@ -94,11 +95,13 @@ class EnsembleFolder:
                 raise InputError(
                     f"{self.path} was made with other settings: {name} was {self.earlier[name]}, "
                     f"and is now {self._settings[name]}.\n"
-                    "Use the same settings or another folder, or add `overwrite=True` to start again."
+                    "Use the same settings or another folder, "
+                    "or add `overwrite=True` to start again."
                 )
         if member_file("statistics", count + 1) in self._own:
             raise InputError(
-                f"{self.path} was made with other settings: it has over {count} mocks. Raise `count`."
+                f"{self.path} was made with other settings: it has over {count} mocks. "
+                "Raise `count`."
             )
 
     def member(self, number: int) -> dict[str, FloatArray] | None:
@@ -126,7 +129,8 @@ class EnsembleFolder:
 
     def write_results(self, result: Ensemble) -> None:
         """Write the mean and the covariance, as HDF5 and as CSV."""
-        settings, covariance = self._settings, result.covariance
+        settings = self._settings
+        covariance = result.covariance
         attributes = {"seed": settings["seed"], "settings": settings, "count": len(result.members)}
         arrays = {name: getattr(result, name) for name in ("k", "members", "mean_flux", "mean")}
         arrays |= {"statistic": np.array(result.statistic, "S"), "covariance": covariance}
@@ -152,10 +156,10 @@ class EnsembleFolder:
 def read_ensemble(path: str | Path) -> Ensemble:
     """Read the `ensemble.h5` of a finished run."""
     with hdf5.opened(Path(path), "ensemble") as file:
-        arrays = hdf5.load(
-            {name: file[name] for name in ("statistic", "k", "members", "mean_flux")}
-        )
-        return Ensemble(tuple(arrays.pop("statistic").astype(str).tolist()), **arrays)
+        names = ("statistic", "k", "members", "mean_flux")
+        arrays = hdf5.load({name: file[name] for name in names})
+        statistic = tuple(arrays.pop("statistic").astype(str).tolist())
+        return Ensemble(statistic, **arrays)
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

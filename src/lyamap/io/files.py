@@ -1,7 +1,7 @@
 """Read and write any of the package's files."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import h5py
 
@@ -16,21 +16,41 @@ if TYPE_CHECKING:
     from astropy.table import Table
 
     from lyamap.mock.model import Model
+    from lyamap.stats.ensemble import Ensemble
 
 
 def kind(path: str | Path) -> str:
-    """Whether a file is a "grid", "sightlines", a "model" or a "catalogue"."""
-    if Path(path).name.lower().removesuffix(".gz").endswith(
-        (".fits", ".ecsv", ".csv")
-    ) and not h5py.is_hdf5(path):
+    """Whether a file is a "grid", "sightlines", a "model", an "ensemble" or a "catalogue"."""
+    name = Path(path).name.lower().removesuffix(".gz")
+    if name.endswith((".fits", ".ecsv", ".csv")) and not h5py.is_hdf5(path):
         return "catalogue"
     with hdf5.opened(located(path)) as file:
         return hdf5.kind_of(file)
 
 
-def read(path: str | Path) -> Any:
-    """The `Grid`, `Sightlines`, `Model` or catalogue in a file, or the ready model of this name. Lengths are Mpc/h."""
-    if (found := kind(path)) == "catalogue":
+def read(path: str | Path) -> "Grid | Sightlines | Model | Ensemble | Table":
+    """Read any of lyamap's files.
+
+    Parameters
+    ----------
+    path
+        One of lyamap's HDF5 files, a catalogue that ends in .fits, .ecsv or .csv, or the name of
+        a ready model.
+
+    Returns
+    -------
+    Grid, Sightlines, Model, Ensemble or astropy.table.Table
+        Whichever the file holds. Lengths are in Mpc/h.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> lyamap.write(lyamap.evolve(box=25, cells=32, redshift=2, seed=1), "nbody.h5")
+    >>> lyamap.read("nbody.h5").box.shape
+    (32, 32, 32)
+    """
+    found = kind(path)
+    if found == "catalogue":
         from lyamap.io.catalogue import read_catalogue
 
         return read_catalogue(path)
@@ -38,17 +58,35 @@ def read(path: str | Path) -> Any:
         from lyamap.io.ensemble import read_ensemble
 
         return read_ensemble(path)
-    if found != "model":
-        return read_grid(path) if found == "grid" else read_sightlines(path)
-    from lyamap.io.model import read_model
+    if found == "model":
+        from lyamap.io.model import read_model
 
-    return read_model(path)
+        return read_model(path)
+    return read_grid(path) if found == "grid" else read_sightlines(path)
 
 
 def write(
     item: "Grid | Sightlines | Model | Table", path: str | Path, *, overwrite: bool = False
 ) -> None:
-    """Write a file, whole or not at all. An existing file is replaced only with `overwrite`."""
+    """Write a file, whole or not at all.
+
+    Parameters
+    ----------
+    item
+        A grid, sightlines or a model, which is written as HDF5, or a catalogue.
+    path
+        The file to write. For a catalogue, the extension chooses the format: .fits, .ecsv or .csv.
+    overwrite
+        Whether to replace an existing file. By default it is refused.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> grid = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+    >>> lyamap.write(grid, "dark_matter.h5")
+    >>> lyamap.read("dark_matter.h5").box == grid.box
+    True
+    """
     if isinstance(item, Grid):
         write_grid(item, Path(path), overwrite)
     elif isinstance(item, Sightlines):

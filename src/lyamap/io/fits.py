@@ -29,32 +29,24 @@ STEPPED = ("web_class", "mask")
 def write_cubes(grid: Grid, path: Path) -> None:
     """One image for each field, the main one first, with x along the first FITS axis.
 
-    A map on the sky also has each field as `<NAME>_SKY`, resampled to right ascension, declination and redshift.
+    A map on the sky also has each field as `<NAME>_SKY`, resampled to right ascension, declination
+    and redshift.
     """
     names = list(dict.fromkeys([main_field(grid.fields), *grid.fields]))
     cubes = [(name, name, grid[name].T, _box_header(grid.box)) for name in names]
     if frame := grid.frame:
         wcs, shape = _sky_mesh(grid.box, frame)
-        require_memory(
-            f"The sky cubes of {grid.source}",
-            8.0 * len(names) * np.prod(shape),
-            "Use larger cells.",
-        )
+        size = 8.0 * len(names) * np.prod(shape)
+        require_memory(f"The sky cubes of {grid.source}", size, "Use larger cells.")
         resampled = _on_sky(grid, names, frame, wcs, shape)
-        cubes += [
-            (f"{name}_sky", name, values, wcs.to_header())
-            for name, values in zip(names, resampled, strict=True)
-        ]
+        for name, values in zip(names, resampled, strict=True):
+            cubes.append((f"{name}_sky", name, values, wcs.to_header()))
     hdus = fits.HDUList()
     for label, name, values, header in cubes:
-        header.update(
-            _cards(grid), EXTNAME=_ascii(label).upper(), BUNIT=_unit(grid.kind(name).units)
-        )
-        hdus.append(
-            (fits.ImageHDU if len(hdus) else fits.PrimaryHDU)(
-                np.ascontiguousarray(values, ">f4"), header
-            )
-        )
+        unit = _unit(grid.kind(name).units)
+        header.update(_cards(grid), EXTNAME=_ascii(label).upper(), BUNIT=unit)
+        hdu_type = fits.ImageHDU if len(hdus) else fits.PrimaryHDU
+        hdus.append(hdu_type(np.ascontiguousarray(values, ">f4"), header))
     hdus.writeto(path)
 
 
@@ -114,13 +106,12 @@ def _cards(item: Grid | Sightlines) -> dict[str, Any]:
     cards = {key: attributes[name] for name, key in KEYWORDS.items() if name in attributes}
     if frame := item.frame:
         cards |= {f"FRAME{axis}0": at for axis, at in zip("XYZ", frame.origin, strict=True)}
-    cards |= {
-        "REDSHIFT": item.redshift,
-        "OMEGA_M": item.cosmology.omega_m,
-        "HUBBLE": item.cosmology.hubble,
-    }
-    cards |= {"OMEGA_B": item.cosmology.omega_b} if item.cosmology.omega_b else {}
-    cards |= {"PERIODIC": item.box.periodic} if isinstance(item, Grid) else {}
+    cosmology = item.cosmology
+    cards |= {"REDSHIFT": item.redshift, "OMEGA_M": cosmology.omega_m, "HUBBLE": cosmology.hubble}
+    if cosmology.omega_b:
+        cards["OMEGA_B"] = cosmology.omega_b
+    if isinstance(item, Grid):
+        cards["PERIODIC"] = item.box.periodic
     cards["CREATOR"] = f"lyamap {__version__}"
     return {key: _ascii(value) if isinstance(value, str) else value for key, value in cards.items()}
 
@@ -128,28 +119,28 @@ def _cards(item: Grid | Sightlines) -> dict[str, Any]:
 def _box_header(box: Box) -> fits.Header:
     """FITS has no unit for Mpc/h, so the axes' names carry it."""
     wcs = WCS(naxis=3)
-    wcs.wcs.ctype, wcs.wcs.cname = list("XYZ"), [f"{axis} [comoving Mpc/h]" for axis in "xyz"]
-    wcs.wcs.crpix, wcs.wcs.cdelt, wcs.wcs.crval = (
-        [1, 1, 1],
-        box.cell_size,
-        np.divide(box.cell_size, 2),
-    )
+    wcs.wcs.ctype = list("XYZ")
+    wcs.wcs.cname = [f"{axis} [comoving Mpc/h]" for axis in "xyz"]
+    wcs.wcs.crpix = [1, 1, 1]
+    wcs.wcs.cdelt = box.cell_size
+    wcs.wcs.crval = np.divide(box.cell_size, 2)
     return wcs.to_header()
 
 
 def _sky_mesh(box: Box, frame: Frame) -> tuple[WCS, tuple[int, ...]]:
-    """An equal-area mesh that holds the box and is about as fine, and its shape as NumPy orders it."""
-    middle, cell = np.divide(box.size, 2), min(box.cell_size)
+    """An equal-area mesh that holds the box and is about as fine, and its NumPy shape."""
+    middle = np.divide(box.size, 2)
     (ra, _), (dec, _), (redshift, _) = frame.to_sky(np.array([middle, middle]))
     wcs = WCS(naxis=3)
-    wcs.wcs.ctype, wcs.wcs.cunit, wcs.wcs.radesys = (
-        ["RA---ZEA", "DEC--ZEA", "ZOPT"],
-        ["deg", "deg", ""],
-        "ICRS",
-    )
-    wcs.wcs.crval, wcs.wcs.crpix, wcs.wcs.restwav = [ra, dec, redshift], [1, 1, 1], 1.21567e-7
+    wcs.wcs.ctype = ["RA---ZEA", "DEC--ZEA", "ZOPT"]
+    wcs.wcs.cunit = ["deg", "deg", ""]
+    wcs.wcs.radesys = "ICRS"
+    wcs.wcs.crval = [ra, dec, redshift]
+    wcs.wcs.crpix = [1, 1, 1]
+    wcs.wcs.restwav = 1.21567e-7  # Lyman alpha, in metres
+    # Small steps in declination and in redshift give the size of a cell in each.
     nudged = frame.to_box(np.full(2, ra), dec + np.array([1e-3, 0]), redshift + np.array([0, 1e-3]))
-    degrees, depth = 1e-3 * cell / np.linalg.norm(nudged - middle, axis=1)
+    degrees, depth = 1e-3 * min(box.cell_size) / np.linalg.norm(nudged - middle, axis=1)
     wcs.wcs.cdelt = [-degrees, degrees, depth]
     outline = np.indices((17,) * 3).reshape(3, -1).T / 16 * box.size
     pixels = np.array(wcs.wcs_world2pix(*frame.to_sky(outline), 0))
@@ -170,7 +161,6 @@ def _on_sky(
         inside = np.all((position >= 0) & (position <= grid.box.size), axis=-1)
         cells = grid.box.in_cells(position[inside]).T
         for cube, name in zip(cubes, names, strict=True):
-            cube[plane][inside] = map_coordinates(
-                grid[name], cells, order=int(grid.kinds[name] not in STEPPED), mode="nearest"
-            )
+            order = 0 if grid.kinds[name] in STEPPED else 1
+            cube[plane][inside] = map_coordinates(grid[name], cells, order=order, mode="nearest")
     return cubes

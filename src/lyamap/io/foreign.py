@@ -28,19 +28,22 @@ def group(file: h5py.Group, name: str) -> h5py.Group:
 
 
 def written(dataset: h5py.Dataset) -> h5py.Dataset:
-    """The dataset, unless HDF5 would make up its values: it reads zeros where data or a linked file is absent."""
+    """The dataset, if it holds data. HDF5 reads zeros where data or a linked file is absent."""
     if dataset.dtype.kind not in "fiu":
         raise InputError(f"{dataset.name} holds {dataset.dtype} values. Store real numbers.")
     hdf5.require_filters(dataset)
     if dataset.is_virtual:
         for name in {source.file_name for source in dataset.virtual_sources()} - {"."}:
-            if not (part := Path(dataset.file.filename).parent / name).is_file():
+            part = Path(dataset.file.filename).parent / name
+            if not part.is_file():
                 raise InputError(
-                    f"{dataset.name} links to {part}, which is missing. Keep a snapshot's files together."
+                    f"{dataset.name} links to {part}, which is missing. "
+                    "Keep a snapshot's files together."
                 )
     elif dataset.size and not dataset.id.get_storage_size():
         raise InputError(
-            f"{dataset.name} claims the shape {dataset.shape}, but holds no data. Make the file again."
+            f"{dataset.name} claims the shape {dataset.shape}, but holds no data. "
+            "Make the file again."
         )
     return dataset
 
@@ -70,11 +73,8 @@ class Converted:
 
     def __getitem__(self, index: Any) -> Any:
         values = self.stored[index]
-        with np.errstate(
-            over="ignore", invalid="ignore"
-        ):  # what is not finite is refused later, by name
-            return (
-                values
-                if (self.factor, self.offset) == (1, 0)
-                else values * self.factor + self.offset
-            )
+        if (self.factor, self.offset) == (1, 0):
+            return values
+        # Values that are not finite are refused later, under their field's name.
+        with np.errstate(over="ignore", invalid="ignore"):
+            return values * self.factor + self.offset

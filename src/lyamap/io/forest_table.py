@@ -32,24 +32,22 @@ def read_forest_table(path: Path) -> Forests:
     """Read a table. Rows form a forest if they share an ID or, with no IDs, a position."""
     table = read_table(path, REQUIRED)
     rows: dict[str, NDArray[Any]] = dict(sky_angles(table))
-    for column in find_columns(table, IDS)[:1]:
-        rows |= identities(column)
-    for name, aliases in (("source_redshift", SOURCE_REDSHIFTS), ("continuum_sigma", ())):
-        if columns := find_columns(table, aliases or [name]):
-            rows[name] = one_meaning(name, columns, partial(_unitless, gaps=bool(aliases)))
-    delta, sigma = (
-        one_meaning(name, find_columns(table, REQUIRED[name]), partial(_unitless, gaps=True))
-        for name in ("delta", "sigma")
-    )
+    if columns := find_columns(table, IDS):
+        rows |= identities(columns[0])
+    with_gaps = partial(_unitless, gaps=True)
+    if columns := find_columns(table, SOURCE_REDSHIFTS):
+        rows["source_redshift"] = one_meaning("source_redshift", columns, with_gaps)
+    if columns := find_columns(table, ["continuum_sigma"]):
+        rows["continuum_sigma"] = one_meaning("continuum_sigma", columns, _unitless)
+    delta = one_meaning("delta", find_columns(table, REQUIRED["delta"]), with_gaps)
+    sigma = one_meaning("sigma", find_columns(table, REQUIRED["sigma"]), with_gaps)
     first, line = _group(rows)
     redshift, source = _redshifts(table, first, line)
     if source is not None:
         rows.setdefault("source_redshift", source)
     blinded = "unnamed" if find_columns(table, ["delta_blind"]) else "none"
-    return replace(
-        _forests(rows, first, line, redshift, delta, sigma),
-        blinding=stated_blinding(table) or blinded,
-    )
+    forests = _forests(rows, first, line, redshift, delta, sigma)
+    return replace(forests, blinding=stated_blinding(table) or blinded)
 
 
 def grouped(
@@ -69,7 +67,8 @@ def _group(rows: dict[str, NDArray[Any]]) -> tuple[IntArray, IntArray]:
     first = np.sort(first)
     for name in ("ra", "dec"):
         offset = (rows[name] - rows[name][first][line] + 180) % 360 - 180
-        if np.any(moved := abs(offset) > SAME_PLACE):
+        moved = abs(offset) > SAME_PLACE
+        if np.any(moved):
             raise InputError(
                 f"The id {key[moved][0]} has more than one {name}. Give each sightline its own id."
             )
@@ -92,7 +91,7 @@ def _forests(
 def _redshifts(
     table: Table, first: IntArray, line: IntArray
 ) -> tuple[FloatArray, FloatArray | None]:
-    """The pixels' redshifts, and the sources' if a column of redshifts is constant in each forest."""
+    """The pixels' redshifts, and the sources' if some such column is constant in each forest."""
     columns = {column.name: _as_redshift(column) for column in redshift_columns(table, DEPTHS)}
     if not columns:
         raise InputError(f"It has no column {' or '.join(DEPTHS)}. Add one.")

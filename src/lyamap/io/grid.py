@@ -29,7 +29,27 @@ def field_names(path: str | Path) -> list[str]:
 
 
 def read_grid(path: str | Path, fields: Iterable[str] | None = None) -> Grid:
-    """Read a grid, with all of its fields or only those named. Its box is in Mpc/h; `Grid` gives the other units."""
+    """Read a grid, or only some of its fields.
+
+    Parameters
+    ----------
+    path
+        A grid file.
+    fields
+        The names of the fields to read. By default all of them are read.
+
+    Returns
+    -------
+    Grid
+        Its box is in Mpc/h, and `Grid` gives the other units.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> lyamap.write(lyamap.evolve(box=25, cells=32, redshift=2, seed=1), "evolved.h5")
+    >>> list(lyamap.read_grid("evolved.h5", ["dm_density"]).fields)
+    ['dm_density']
+    """
     with hdf5.opened(Path(path), "grid") as file:
         box, arrays = _selected(file, fields)
         header = hdf5.read_header(file, OWN)
@@ -37,7 +57,10 @@ def read_grid(path: str | Path, fields: Iterable[str] | None = None) -> Grid:
 
 
 def read_field(path: str | Path, field: str | None = None, beside: Collection[str] = ()) -> Grid:
-    """Read one field, by default the main one, with `constrained` and those `beside` it that the file has."""
+    """Read one field, by default the main one.
+
+    The mask `constrained` and the fields named in `beside` come with it, if the file has them.
+    """
     present = field_names(path)
     others = [name for name in present if name in (*beside, "constrained")]
     return read_grid(path, [field or main_field(present), *others])
@@ -64,7 +87,7 @@ def _arrays(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 
 def _kinds(arrays: Mapping[str, h5py.Dataset]) -> dict[str, str]:
-    """The kinds that datasets declare. Release 0.1.0 declared none, but only it used these names."""
+    """The kind of each dataset, as it declares it or, for the numbered fields, by its name."""
     kinds = {}
     for name, array in arrays.items():
         if str(array.attrs.get("kind")) in KINDS:
@@ -96,19 +119,17 @@ def write_tiles(
     path: Path,
     overwrite: bool,
 ) -> None:
-    """Write a grid from tiles that fill these cells, holding one at a time. The header is the first tile's."""
+    """Write a grid from tiles that fill the cells in `cores`, holding one tile at a time.
+
+    The file's header is that of the first tile.
+    """
     require_space(path, 4.0 * field_count * box.cells)
     remaining = iter(cores)
 
     def add(tile: Grid, core: Spans, file: h5py.File) -> None:
         if not file.attrs:
-            header = {
-                **tile.attributes,
-                **tile.sky_attributes(),
-                **attributes,
-                "box_size": box.size,
-                "periodic": box.periodic,
-            }
+            header = {**tile.attributes, **tile.sky_attributes(), **attributes}
+            header |= {"box_size": box.size, "periodic": box.periodic}
             hdf5.write_header(file, "grid", tile.redshift, tile.cosmology, header)
             for name in tile.fields:
                 dataset = file.create_dataset(name, box.shape, np.float32)
@@ -125,7 +146,7 @@ def write_tiles(
 def read_columns(
     path: str | Path, fields: Iterable[str], x: IntArray, y: IntArray
 ) -> dict[str, FloatArray]:
-    """The whole columns of the named fields at each pair of these indices, which may repeat or wrap round."""
+    """The fields' whole columns at each pair of these indices, which may repeat or wrap round."""
     with hdf5.opened(Path(path), "grid") as file:
         return {
             name: checked(name, _columns(file[name], x, y), standard_kind(name)) for name in fields
@@ -133,16 +154,16 @@ def read_columns(
 
 
 def _columns(array: h5py.Dataset, x: IntArray, y: IntArray) -> FloatArray:
-    (rows, row_of), (columns, column_of) = (
-        np.unique(index, return_inverse=True) for index in (x, y)
-    )
-    x_runs, y_runs = (
-        np.split(index, np.flatnonzero(np.diff(index) > 1) + 1) for index in (rows, columns)
-    )
-    block = np.block(
-        [[[array[i[0] : i[-1] + 1, j[0] : j[-1] + 1]] for j in y_runs] for i in x_runs]
-    )
+    rows, row_of = np.unique(x, return_inverse=True)
+    columns, column_of = np.unique(y, return_inverse=True)
+    block = np.block([[[array[i, j]] for j in _runs(columns)] for i in _runs(rows)])
     return block[row_of[:, None], column_of]
+
+
+def _runs(indices: IntArray) -> list[slice]:
+    """Sorted indices as slices of consecutive ones, which HDF5 reads quickly."""
+    gaps = np.flatnonzero(np.diff(indices) > 1) + 1
+    return [slice(run[0], run[-1] + 1) for run in np.split(indices, gaps)]
 
 
 def read_corner(path: str | Path, fields: Iterable[str], cells: int) -> tuple[Box, Grid]:
@@ -150,7 +171,8 @@ def read_corner(path: str | Path, fields: Iterable[str], cells: int) -> tuple[Bo
     with hdf5.opened(Path(path), "grid") as file:
         box, arrays = _selected(file, fields)
         nx, ny = (min(side, round(math.cbrt(cells))) for side in box.shape[:2])
-        spans = (slice(0, nx), slice(0, ny), slice(0, min(cells // (nx * ny), box.shape[2])))
+        nz = min(cells // (nx * ny), box.shape[2])
+        spans = (slice(0, nx), slice(0, ny), slice(0, nz))
         corner = box if box.part(spans).shape == box.shape else box.part(spans)
         header = hdf5.read_header(file, OWN)
         return box, Grid(corner, {name: array[spans] for name, array in arrays.items()}, **header)

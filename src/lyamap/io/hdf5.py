@@ -33,14 +33,14 @@ READY_MODELS = ("pm-z2",)
 
 @contextmanager
 def opened(path: Path, kind: str | None = None) -> Iterator[h5py.File]:
-    """One of the package's files, of the given kind if any. Faults found in the block are reported with its name."""
+    """One of the package's files, of the given kind if any. Errors in the block name the file."""
     with reading(path), h5py.File(path) as file:
         _check_format(file, kind)
         yield file
 
 
 def kind_of(file: h5py.File) -> str:
-    """Whether the file is a "grid", "sightlines" or a "model"."""
+    """Whether the file is a "grid", "sightlines", a "model" or an "ensemble"."""
     return str(attribute(file, "format")).strip().lower().removeprefix("lyamap-")
 
 
@@ -53,9 +53,11 @@ def _check_format(file: h5py.File, kind: str | None) -> None:
         )
     if kind not in (None, found):
         raise InputError(f"{file.filename} is a {found} file.\nGive {MAKERS[str(kind)]}.")
-    if (version := number(file, "format_version")) != FORMAT_VERSION:
+    version = number(file, "format_version")
+    if version != FORMAT_VERSION:
         raise InputError(
-            f"format_version is {version:g}, but this release reads {FORMAT_VERSION}. Upgrade lyamap."
+            f"format_version is {version:g}, but this release reads {FORMAT_VERSION}. "
+            "Upgrade lyamap."
         )
 
 
@@ -108,12 +110,9 @@ def require_filters(dataset: h5py.Dataset) -> None:
 
 def load(arrays: Mapping[str, h5py.Dataset]) -> dict[str, NDArray[Any]]:
     """Read datasets, unless their header claims more than the machine can hold."""
-    size = sum(
-        np.prod(array.shape, dtype=float) * array.dtype.itemsize for array in arrays.values()
-    )
-    require_memory(
-        f"Reading {', '.join(arrays)}", size, "Use a smaller box, or a machine with more memory."
-    )
+    sizes = (np.prod(array.shape, dtype=float) * array.dtype.itemsize for array in arrays.values())
+    remedy = "Use a smaller box, or a machine with more memory."
+    require_memory(f"Reading {', '.join(arrays)}", sum(sizes), remedy)
     return {name: array[()] for name, array in arrays.items()}
 
 
@@ -152,29 +151,28 @@ def write_header(
     file: h5py.File, kind: str, redshift: float, cosmology: Cosmology, attributes: Mapping[str, Any]
 ) -> None:
     """Write the root attributes. Mappings become JSON, and None is left out."""
-    values = (
-        f"lyamap-{kind}",
-        FORMAT_VERSION,
-        __version__,
-        redshift,
-        cosmology.omega_m,
-        cosmology.hubble,
-    )
-    for name, value in {
+    header = {
         **attributes,
-        **dict(zip(HEADER, (*values, cosmology.omega_b), strict=True)),
-    }.items():
-        if value is not None:
-            file.attrs[name] = (
-                json.dumps(value, default=float) if isinstance(value, Mapping) else value
-            )
+        "format": f"lyamap-{kind}",
+        "format_version": FORMAT_VERSION,
+        "lyamap_version": __version__,
+        "redshift": redshift,
+        "omega_m": cosmology.omega_m,
+        "hubble": cosmology.hubble,
+        "omega_b": cosmology.omega_b,
+    }
+    for name, value in header.items():
+        if isinstance(value, Mapping):
+            file.attrs[name] = json.dumps(value, default=float)
+        elif value is not None:
+            file.attrs[name] = value
 
 
 def write_hdf5(path: Path, fill: Callable[[h5py.File], None]) -> None:
     """Call `fill` on a new file, or on one to add to.
 
-    HDF5 can crash on a full disk or an interrupt. So a failed write is hidden from it until the file
-    is closed, and it runs in a thread, since Python raises a signal only in the main one.
+    HDF5 can crash on a full disk or an interrupt. So a failed write is hidden from it until the
+    file is closed, and it runs in a thread, since Python raises a signal only in the main one.
     """
 
     def write() -> None:
@@ -215,10 +213,8 @@ class _PatientFile(io.FileIO):
 
 
 def located(path: str | Path) -> Path:
-    """The file of the ready model with this name, unless a file has that name; any other path as it is."""
+    """The path as it is or, if it names a ready model and no file, that model's file."""
     name = str(path).lower()
-    return (
-        READY_FOLDER / f"{name}.h5"
-        if name in READY_MODELS and not Path(path).is_file()
-        else Path(path)
-    )
+    if name in READY_MODELS and not Path(path).is_file():
+        return READY_FOLDER / f"{name}.h5"
+    return Path(path)

@@ -54,7 +54,8 @@ class Part:
 
 def _damaged(group: h5py.Group, key: str, expected: str) -> InputError:
     return InputError(
-        f"{group.name.rstrip('/')}/{key} is missing, or is not {expected}. Copy the file or train the model again."
+        f"{group.name.rstrip('/')}/{key} is missing, or is not {expected}. "
+        "Copy the file or train the model again."
     )
 
 
@@ -91,7 +92,8 @@ def list_of(read: Reader) -> Reader:
     """The reader for a numbered list."""
 
     def read_list(group: h5py.Group, key: str) -> tuple[Any, ...]:
-        if not isinstance(items := group.get(key), h5py.Group):
+        items = group.get(key)
+        if not isinstance(items, h5py.Group):
             raise _damaged(group, key, "a list")
         return tuple(read(items, str(index)) for index in range(count(items, "length")))
 
@@ -102,9 +104,11 @@ def part(*tags: str) -> Reader:
     """The reader for a part with one of these tags."""
 
     def read_part(group: h5py.Group, key: str) -> Any:
-        if not isinstance(item := group.get(key), h5py.Group):
+        item = group.get(key)
+        if not isinstance(item, h5py.Group):
             raise _damaged(group, key, "a part of a model")
-        if (tag := text(item, "part")) not in tags:
+        tag = text(item, "part")
+        if tag not in tags:
             raise InputError(
                 f"{item.name} is a {tag}, which this release does not know there. Upgrade lyamap."
             )
@@ -113,7 +117,9 @@ def part(*tags: str) -> Reader:
     return read_part
 
 
-FILTER, SCALE, SOURCES = part("CompactFilter"), part("Scale"), list_of(part("Source"))
+FILTER = part("CompactFilter")
+SCALE = part("Scale")
+SOURCES = list_of(part("Source"))
 PARTS = {
     "BiasStep": Part(
         bias.BiasStep,
@@ -186,7 +192,8 @@ ROOT = Part(
 
 def read_model(path: str | Path) -> Model:
     """Read a model from a file, or the ready model of this name."""
-    if not (found := hdf5.located(path)).exists():
+    found = hdf5.located(path)
+    if not found.exists():
         names = ", ".join(hdf5.READY_MODELS)
         raise InputError(f"{path} does not exist. Check the path, or name a ready model: {names}.")
     with hdf5.opened(found, "model") as file:

@@ -19,17 +19,18 @@ NAMES = {
 
 
 def read_nyx(file: h5py.File, velocity_unit: str | None = None) -> MeshSnapshot:
-    """The snapshot in an open file. `velocity_unit` overrides the velocities' own labels, which can be wrong."""
-    domain, universe = group(file, "domain"), group(file, "universe")
+    """The snapshot in an open file. `velocity_unit` overrides its labels, which can be wrong."""
+    domain = group(file, "domain")
+    universe = group(file, "universe")
     box = Box(hdf5.attribute(domain, "size"), tuple(hdf5.numbers(domain, "shape")))
     arrays = {}
     for stored, name in NAMES.items():
-        if isinstance(dataset := file.get(stored), h5py.Dataset):
+        dataset = file.get(stored)
+        if isinstance(dataset, h5py.Dataset):
             factor = in_km_per_s(velocity_unit or _label(dataset)) if "velocity" in name else 1.0
             arrays[name] = Converted(written(dataset), factor)
-    cosmology = flat_cosmology(
-        *(hdf5.number(universe, name) for name in ("omega_m", "omega_l", "hubble", "omega_b"))
-    )
+    parameters = ("omega_m", "omega_l", "hubble", "omega_b")
+    cosmology = flat_cosmology(*(hdf5.number(universe, name) for name in parameters))
     return MeshSnapshot(box, arrays, hdf5.number(universe, "redshift"), cosmology, file.filename)
 
 

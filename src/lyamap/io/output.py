@@ -27,7 +27,7 @@ LOCK = ".lyamap.lock"
 
 @dataclass(frozen=True)
 class Output:
-    """A place in `folder` for one output, of which an earlier run wrote the files named in `own`."""
+    """A place in `folder` for one output. An earlier run of it wrote the files named in `own`."""
 
     folder: Path
     own: Collection[str]
@@ -40,7 +40,8 @@ class Output:
             parent = _nearest_folder(path)
             if not (parent.is_dir() and os.access(parent, os.W_OK)):
                 raise InputError(
-                    f"{path} cannot be made, because {parent} is not a writable folder. Write elsewhere."
+                    f"{path} cannot be made, because {parent} is not a writable folder. "
+                    "Write elsewhere."
                 )
             if not (path.exists() or path.is_symlink()):
                 continue
@@ -76,8 +77,11 @@ def require_writable(path: Path, overwrite: bool, inputs: Sequence[Path] = ()) -
 
 
 def require_space(path: Path, size: float) -> None:
-    """Refuse a large output of `size` bytes that its disk has no room for."""
-    if size > 1e9 and size > (free := shutil.disk_usage(_nearest_folder(path)).free):
+    """Refuse an output of `size` bytes, if it is over 1 GB and its disk has no room for it."""
+    if size <= 1e9:
+        return
+    free = shutil.disk_usage(_nearest_folder(path)).free
+    if size > free:
         raise InputError(
             f"{path} would take {size / 1e9:.3g} GB, but its disk has {free / 1e9:.3g} GB free.\n"
             "Write elsewhere, or ask for less."
@@ -129,11 +133,8 @@ class Report:
         written = {path.name: _checksum(path) for path in scratch.iterdir()}
         shared = {name for files in record.values() for name in files}
         changed = [name for name in written if _checksum(folder / name) != written[name]]
-        stale = [
-            name
-            for name in earlier.keys() - written.keys() - shared
-            if _checksum(folder / name) == earlier[name]
-        ]
+        dropped = earlier.keys() - written.keys() - shared
+        stale = [name for name in dropped if _checksum(folder / name) == earlier[name]]
         output.require_free([*changed, *stale])
         # The record goes first, so that a run killed in between still knows its own files.
         (scratch / RECORD).write_text(json.dumps(record | {self.kind: written}, indent=1))

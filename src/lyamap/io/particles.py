@@ -20,9 +20,8 @@ from lyamap.simulation.snapshot import Particles, ParticleSnapshot
 
 PIECE = 2**19  # particles
 GAS, DARK_MATTER = 0, 1
-CELL_SUPPORT = 2.5 * math.cbrt(
-    3 / (4 * math.pi)
-)  # a moving-mesh cell's kernel: 2.5 radii, over volume^(1/3)
+# A moving-mesh cell's kernel reaches 2.5 of its radii. This is that over volume^(1/3).
+CELL_SUPPORT = 2.5 * math.cbrt(3 / (4 * math.pi))
 NAMES = {
     "position": ("IntCoordinates", "Coordinates"),
     "velocity": ("Velocities", "Velocity"),
@@ -42,17 +41,14 @@ NAMES = {
 def read_particles(
     file: h5py.File, length_unit: str | None = None, velocity_unit: str | None = None
 ) -> ParticleSnapshot:
-    """The snapshot of which this open file is the whole or any part. The units override the file's own."""
-    conventions, parts = (
-        Conventions(file, length_unit, velocity_unit),
-        part_files(Path(file.filename)),
-    )
+    """The snapshot of which this open file is the whole or a part. Given units override its own."""
+    conventions = Conventions(file, length_unit, velocity_unit)
+    parts = part_files(Path(file.filename))
     counts = [_counts(part, conventions.redshift) for part in parts]
     kinds = {}
     for kind in (GAS, DARK_MATTER):
-        filled = {
-            part: count[kind] for part, count in zip(parts, counts, strict=True) if count[kind]
-        }
+        in_each = zip(parts, counts, strict=True)
+        filled = {part: count[kind] for part, count in in_each if count[kind]}
         _require_total(file["Header"], kind, sum(filled.values()))
         kinds[kind] = partial(_pieces, filled, kind, conventions) if filled else None
     with h5py.File(parts[int(np.argmax(np.sum(counts, axis=1)))]) as fullest:
@@ -72,31 +68,33 @@ def part_files(path: Path) -> list[Path]:
     """Every file of the snapshot to which this one belongs."""
     with h5py.File(path) as file:
         header = group(file, "Header")
-        count = (
-            int(hdf5.number(header, "NumFilesPerSnapshot"))
-            if "NumFilesPerSnapshot" in header.attrs
-            else 1
-        )
+        count = 1
+        if "NumFilesPerSnapshot" in header.attrs:
+            count = int(hdf5.number(header, "NumFilesPerSnapshot"))
     if count <= 1:
         return [path]
-    if not (name := re.fullmatch(r"(.*)\.\d+(\.\w+)", path.name)):
+    name = re.fullmatch(r"(.*)\.\d+(\.\w+)", path.name)
+    if not name:
         raise InputError(
-            f"The header counts {count} files, but this name has no number. Name them as snap.0.hdf5."
+            f"The header counts {count} files, but this name has no number. "
+            "Name them as snap.0.hdf5."
         )
     parts = []
     for number in range(count):
         parts.append(path.with_name(f"{name[1]}.{number}{name[2]}"))
         if not parts[-1].is_file():
             raise InputError(
-                f"The snapshot has {count} files, but {parts[-1]} is missing. Put them in one folder."
+                f"The snapshot has {count} files, but {parts[-1]} is missing. "
+                "Put them in one folder."
             )
     return parts
 
 
 def _counts(part: Path, redshift: float) -> list[int]:
-    """The gas and dark matter particles in one file, which may have no group for a kind that it lacks."""
+    """The numbers of gas and dark matter particles in one file, which may lack either group."""
     with reading(part), h5py.File(part) as file:
-        if not abs((found := hdf5.number(group(file, "Header"), "Redshift")) - redshift) < 1e-6:
+        found = hdf5.number(group(file, "Header"), "Redshift")
+        if not abs(found - redshift) < 1e-6:
             raise InputError(
                 f"The redshift is {found:g}, but another part's is {redshift:g}. Use one snapshot."
             )
@@ -109,16 +107,17 @@ def _positions(file: h5py.File, kind: int) -> h5py.Dataset | None:
 
 
 def _require_total(header: h5py.Group, kind: int, found: int) -> None:
-    """Totals may be split into two words of 32 bits, or be whole in the first with the second repeated."""
+    """Refuse a snapshot whose files do not hold as many particles as its header counts."""
     low = int(hdf5.numbers(header, "NumPart_Total", 2)[kind])
-    high = (
-        int(hdf5.numbers(header, "NumPart_Total_HighWord", 2)[kind])
-        if "NumPart_Total_HighWord" in header.attrs
-        else 0
-    )
-    if (total := low if low >= 2**32 else low % 2**32 + (high << 32)) != found:
+    high = 0
+    if "NumPart_Total_HighWord" in header.attrs:
+        high = int(hdf5.numbers(header, "NumPart_Total_HighWord", 2)[kind])
+    # Some codes split a total into two words of 32 bits; others keep it whole in the first too.
+    total = low if low >= 2**32 else low % 2**32 + (high << 32)
+    if total != found:
         raise InputError(
-            f"The header counts {total} particles of type {kind}, but there are Coordinates for {found}.\n"
+            f"The header counts {total} particles of type {kind}, "
+            f"but there are Coordinates for {found}.\n"
             "Use a whole snapshot."
         )
 
@@ -135,7 +134,9 @@ class _Columns:
     """The datasets of one kind of particle in one file."""
 
     def __init__(self, particles: h5py.Group, count: int, conventions: Conventions) -> None:
-        self.particles, self.count, self.conventions = particles, count, conventions
+        self.particles = particles
+        self.count = count
+        self.conventions = conventions
         self.names = {
             name: stored
             for name, options in NAMES.items()
@@ -146,42 +147,35 @@ class _Columns:
     def read(self, name: str, rows: slice) -> FloatArray:
         if name not in self.names:
             raise InputError(
-                f"{self.particles.name} has no {' or '.join(NAMES[name])}; it holds {', '.join(self.particles)}.\n"
+                f"{self.particles.name} has no {' or '.join(NAMES[name])}; "
+                f"it holds {', '.join(self.particles)}.\n"
                 "Use a snapshot that has it. Gas can be left out with `gas=False`."
             )
         dataset = written(self.particles[self.names[name]])
-        if dataset.shape != (
-            shape := (self.count, 3) if name in ("position", "velocity") else (self.count,)
-        ):
+        shape = (self.count, 3) if name in ("position", "velocity") else (self.count,)
+        if dataset.shape != shape:
             raise InputError(
                 f"{dataset.name} has the shape {dataset.shape}. Give it the shape {shape}."
             )
         stored = dataset.astype(np.float64) if name == "position" else dataset
         factor = self.conventions.factor(name, dataset)
         if self.names[name] == "IntCoordinates":  # the whole range of the integers spans the box
-            factor *= (
-                hdf5.number(self.particles.file["Header"], "BoxSize")
-                / 256.0**dataset.dtype.itemsize
-            )
+            box_size = hdf5.number(self.particles.file["Header"], "BoxSize")
+            factor *= box_size / 256.0**dataset.dtype.itemsize
         return Converted(stored, factor)[rows]
 
     def piece(self, rows: slice, kind: int) -> Particles:
-        position, velocity, mass = (
-            self.read("position", rows),
-            self.read("velocity", rows),
-            self._mass(rows, kind),
-        )
+        position = self.read("position", rows)
+        velocity = self.read("velocity", rows)
+        mass = self._mass(rows, kind)
         if kind == DARK_MATTER:
             return Particles(position, velocity, mass)
         with np.errstate(all="ignore"):  # what is not finite is refused later, by name
             density = self.read("density", rows) if "density" in self.names else None
-            gas = (
-                self._support(rows, mass),
-                self._temperature(rows),
-                self._neutral(rows, mass),
-                density,
-            )
-        return Particles(position, velocity, mass, *gas)
+            support = self._support(rows, mass)
+            temperature = self._temperature(rows)
+            neutral = self._neutral(rows, mass)
+        return Particles(position, velocity, mass, support, temperature, neutral, density)
 
     def _mass(self, rows: slice, kind: int) -> FloatArray:
         header = self.particles.file["Header"]

@@ -54,9 +54,9 @@ def _write(target: BinaryIO, piece: bytes) -> None:
 
 
 def fitted_order(folder: Path) -> int | None:
-    """The order of the continuum fit, from the attributes that picca keeps beside its Delta folder."""
-    places = (folder, folder.resolve().parent / "Log")
-    for path in (place / "delta_attributes.fits.gz" for place in places):
+    """The continuum fit's order, from the attributes that picca keeps beside its Delta folder."""
+    for place in (folder, folder.resolve().parent / "Log"):
+        path = place / "delta_attributes.fits.gz"
         if path.is_file():
             with suppress(OSError), unpacked(path) as plain, fitsio.FITS(str(plain)) as file:
                 if "FIT_METADATA" in file:
@@ -85,9 +85,8 @@ def read_picca(path: Path, order: int | None = None) -> Forests | None:
         if "METADATA" in file:
             return _images({hdu.get_extname().upper(): hdu for hdu in hdus}, order)
         if not hdus:
-            return Forests(
-                {"ra": np.zeros(0), "dec": np.zeros(0)}, np.zeros(0, int), *np.zeros((3, 0))
-            )
+            no_places = {"ra": np.zeros(0), "dec": np.zeros(0)}
+            return Forests(no_places, np.zeros(0, int), *np.zeros((3, 0)))
         return _tables(hdus, order) if "RA" in _header(hdus[0]) else None
 
 
@@ -96,7 +95,9 @@ def _header(hdu: Any) -> dict[str, Any]:
 
 
 def _tables(hdus: list[Any], order: int | None) -> Forests:
-    headers, tables = [_header(hdu) for hdu in hdus], [hdu.read(upper=True) for hdu in hdus]
+    """The flavour that has one table for each forest."""
+    headers = [_header(hdu) for hdu in hdus]
+    tables = [hdu.read(upper=True) for hdu in hdus]
     names = tables[0].dtype.names
     if any(table.dtype.names != names for table in tables):
         raise InputError(
@@ -121,17 +122,21 @@ def _tables(hdus: list[Any], order: int | None) -> Forests:
 
 
 def _images(hdus: Mapping[str, Any], order: int | None) -> Forests:
+    """The flavour that has one image for each quantity, with a row for each forest."""
     rows = hdus["METADATA"].read(upper=True)
     redshift = _redshift(hdus, lambda name: hdus[name].read().astype(float))
 
     def image(name: str) -> FloatArray:
-        if (shape := tuple(hdus[name].get_dims())) != (len(rows), len(redshift)):
+        shape = tuple(hdus[name].get_dims())
+        if shape != (len(rows), len(redshift)):
             raise InputError(
-                f"{name} has the shape {shape}, not that of the forests and wavelengths. Make it again."
+                f"{name} has the shape {shape}, not that of the forests and wavelengths. "
+                "Make it again."
             )
         return hdus[name].read().ravel()
 
-    delta = image(delta_name := _first(hdus, "DELTA_BLIND", "DELTA"))
+    delta_name = _first(hdus, "DELTA_BLIND", "DELTA")
+    delta = image(delta_name)
     inside = np.flatnonzero(~np.isnan(delta))
     line, wavelength = np.divmod(inside, len(redshift))
 
@@ -139,28 +144,22 @@ def _images(hdus: Mapping[str, Any], order: int | None) -> Forests:
         return (delta if name == delta_name else image(name))[inside].astype(float)
 
     metadata = {name: rows[name] for name in rows.dtype.names}
-    return _forests(
-        metadata,
-        line,
-        redshift[wavelength],
-        hdus,
-        column,
-        {"ORDER": order, **_header(hdus["METADATA"])},
-    )
+    header = {"ORDER": order, **_header(hdus["METADATA"])}
+    return _forests(metadata, line, redshift[wavelength], hdus, column, header)
 
 
 def _first(present: Collection[str], *names: str) -> str:
-    if not (found := [name for name in names if name in present]):
-        raise InputError(f"It has no {' or '.join(names)}. Give one of picca's delta files.")
-    return found[0]
+    for name in names:
+        if name in present:
+            return name
+    raise InputError(f"It has no {' or '.join(names)}. Give one of picca's delta files.")
 
 
 def _redshift(names: Collection[str], column: Callable[[str], FloatArray]) -> FloatArray:
-    name = _first(names, "LOGLAM", "LAMBDA")
+    if _first(names, "LOGLAM", "LAMBDA") == "LAMBDA":
+        return column("LAMBDA") / LYMAN_ALPHA - 1
     with np.errstate(over="ignore"):
-        return (
-            np.exp(np.log(10) * column(name)) if name == "LOGLAM" else column(name)
-        ) / LYMAN_ALPHA - 1
+        return np.exp(np.log(10) * column("LOGLAM")) / LYMAN_ALPHA - 1
 
 
 def _forests(
@@ -180,11 +179,10 @@ def _forests(
         raise InputError("RA or DEC is out of range. Store them in radians, as picca does.")
     columns["source_redshift"] = metadata[_first(metadata, "Z")].astype(float)
     columns["id"] = metadata[_first(metadata, *IDS)].astype(np.int64)
-    delta_name, blinding = (
-        _first(names, "DELTA_BLIND", "DELTA"),
-        str(header.get("BLINDING", "none")).strip(),
-    )
-    blinding = "unnamed" if (delta_name, blinding) == ("DELTA_BLIND", "none") else blinding
+    delta_name = _first(names, "DELTA_BLIND", "DELTA")
+    blinding = str(header.get("BLINDING", "none")).strip()
+    if delta_name == "DELTA_BLIND" and blinding == "none":
+        blinding = "unnamed"
     orders = np.ravel(metadata.get("ORDER", header["ORDER"]))
     modes = 1 if orders.dtype.kind in "iuf" and np.all(orders == 0) else 2
     with np.errstate(all="ignore"):
@@ -198,7 +196,7 @@ def _forests(
 def _noise(
     names: Collection[str], column: Callable[[str], FloatArray], header: Mapping[str, Any]
 ) -> tuple[str, FloatArray]:
-    """The flavour's rule for the noise in delta, and its result: not finite where there is no data."""
+    """The flavour's rule for the noise in delta, and that noise, which is not finite in gaps."""
     if _first(names, "IVAR", "WEIGHT") == "WEIGHT":
         return FROM_WEIGHT, 1 / np.sqrt(column("WEIGHT"))
     if "DIFF" in names or "CONT" not in names or QSONIC_KEYS & header.keys():

@@ -32,7 +32,7 @@ def find_files(paths: str | Path | Iterable[str | Path]) -> list[Path]:
         if not matches:
             raise InputError(f"{path} does not exist. Check the path.")
         files += [file for match in matches for file in _files_of(match)]
-    if any(map(_is_delta_file, files)) or len(files) > 1:
+    if len(files) > 1:
         beside = {file.parent for file in files if _is_delta_file(file)}
         files = [file for file in files if not _is_by_product(file, file.parent in beside)]
     if not files:
@@ -41,7 +41,7 @@ def find_files(paths: str | Path | Iterable[str | Path]) -> list[Path]:
 
 
 def read_ahead(files: Sequence[Path]) -> Iterator[Content]:
-    """Each file's content. Two are read at a time, so that one unpacks while the other is parsed."""
+    """Each file's content. Two are read at once, so that one unpacks while the other is parsed."""
     from concurrent.futures import ThreadPoolExecutor
 
     @functools.cache
@@ -99,7 +99,8 @@ def _read(path: Path, order_in: Callable[[Path], int | None]) -> Content:
 
             return read_forest_table(path)
         rows = read_pixels(path)
-        if (columns := sky_columns(rows)) is None:
+        columns = sky_columns(rows)
+        if columns is None:
             return rows
         from lyamap.io.forest_table import grouped
 

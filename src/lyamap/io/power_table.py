@@ -22,14 +22,34 @@ LENGTH_POWERS = {"k": -1, "P": 3}
 VALUE = r"(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"
 REDSHIFT = re.compile(rf"(?:\bz\s*[=:]|\bat z|\bredshift\s*[=:]?)\s*{VALUE}", re.IGNORECASE)
 SCALE_FACTOR = re.compile(rf"(?:\ba\s*=|\bscale factor\s*[=:]?)\s*{VALUE}", re.IGNORECASE)
-PROSE_UNIT = r"\b{}(?:\(k\))?\s*(?:\[([^\]]*Mpc[^\]]*)\]|(?:is )?in (?:units of )?((?:h )?[^\s,;]*Mpc[^\s,;]*))"
+PROSE_UNIT = (
+    r"\b{}(?:\(k\))?\s*(?:\[([^\]]*Mpc[^\]]*)\]"  # as in "k [h/Mpc]"
+    r"|(?:is )?in (?:units of )?((?:h )?[^\s,;]*Mpc[^\s,;]*))"  # as in "k is in h/Mpc"
+)
 
 
 def read_spectrum(path: str | Path) -> Spectrum:
-    """Read k and P from a table: the columns of those names, or else the first two.
+    """Read a table of the linear matter power spectrum.
 
-    It is taken at the redshift and in the units that its title or its header states, and otherwise
-    at z = 0, in h/Mpc and (Mpc/h)^3. The result is today's spectrum in those units.
+    Parameters
+    ----------
+    path
+        A table whose columns k and P are those of these names, or else the first two. It is taken
+        at the redshift and in the units that its title or its header states, and otherwise at
+        z = 0, in h/Mpc and (Mpc/h)^3.
+
+    Returns
+    -------
+    Spectrum
+        Today's spectrum, with k in h/Mpc and P in (Mpc/h)^3.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> np.savetxt("power.txt", [[0.01, 2e4], [0.1, 5e3], [1, 70]], header="k P")
+    >>> lyamap.read_spectrum("power.txt").power.round().tolist()
+    [20000.0, 5000.0, 70.0]
     """
     path = Path(path)
     with reading(path):
@@ -37,7 +57,7 @@ def read_spectrum(path: str | Path) -> Spectrum:
         columns = {name: find_columns(table, aliases) for name, aliases in COLUMNS.items()}
         k, power = (one_meaning(name, found, numbers) for name, found in columns.items())
         if np.any(np.diff(k) < 0) and np.any(np.diff(k) > 0):  # a title of numbers looks like a row
-            Spectrum(k, power, str(path))
+            Spectrum(k, power, str(path))  # a fault that this finds is the better one to report
             raise InputError(
                 "It has k neither rising nor falling. Sort the rows, and start any title with #."
             )
@@ -48,7 +68,8 @@ def read_spectrum(path: str | Path) -> Spectrum:
             power_h = -3 * k_h  # both follow one convention, unless each states its own
         if k_h is None and power_h is not None:
             k_h = -power_h / 3
-        stated = Stated(_redshift(table, title), None if k_h is None else (k_h, power_h or 0))
+        h_powers = None if k_h is None else (k_h, power_h or 0)
+        stated = Stated(_redshift(table, title), h_powers)
         return Spectrum.of_table(k * k_factor, power * power_factor, stated, str(path))
 
 
@@ -61,7 +82,8 @@ def _unit(name: str, column: Column, title: str) -> tuple[float, float | None]:
         text = "h/Mpc"  # as CAMB labels it
     if text is None:
         return 1.0, None
-    if (unit := parse_unit(text)) is not None:
+    unit = parse_unit(text)
+    if unit is not None:
         h_power = dict(zip(unit.bases, unit.powers, strict=True)).get(LITTLE_H, 0)
         length = unit / LITTLE_H**h_power
         if length.is_equivalent(u.Mpc ** LENGTH_POWERS[name]):

@@ -59,9 +59,8 @@ def write_transmissions(
                 own = vstack([earlier[name][kept], own])
                 with reading(folder / name), fits.open(folder / name) as file:
                     flux = np.vstack([file["F_LYA"].data[kept], flux])
-                    header |= {
-                        key: file["METADATA"].header[key] for key in ("HPXNSIDE", "HPXPIXEL")
-                    }
+                    for key in ("HPXNSIDE", "HPXPIXEL"):
+                        header[key] = file["METADATA"].header[key]
             if len(own):
                 _write(scratch / name, own, flux, header)
                 written.append(name)
@@ -82,7 +81,8 @@ def _earlier_skewers(folder: Path) -> dict[str, Table]:
 def _require_other_ids(rows: Table, earlier: Mapping[str, Table], folder: Path) -> None:
     for name, table in earlier.items():
         others = table[table["PATCH"] != rows["PATCH"][0]]
-        if len(shared := np.intersect1d(others["MOCKID"], rows["MOCKID"])):
+        shared = np.intersect1d(others["MOCKID"], rows["MOCKID"])
+        if len(shared):
             raise InputError(
                 f"{folder / name} already has the ID {shared[0]}, in another patch.\n"
                 "Give each quasar its own ID and one patch, or write to another folder."
@@ -98,6 +98,7 @@ def _write(path: Path, quasars: Table, flux: FloatArray, cards: Mapping[str, Any
         fits.ImageHDU(WAVELENGTH, header, "WAVELENGTH"),
         fits.ImageHDU(flux, header, "F_LYA"),
     ]
-    fits.HDUList(hdus).writeto(content := io.BytesIO())
+    content = io.BytesIO()
+    fits.HDUList(hdus).writeto(content)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(igzip.compress(content.getbuffer(), 1, mtime=0))

@@ -42,7 +42,8 @@ def reading(path: Path) -> Iterator[None]:
             raise
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise InputError(
-            f"{path} is truncated, damaged or of another kind ({reason}).\nCopy or make the file again."
+            f"{path} is truncated, damaged or of another kind ({reason}).\n"
+            "Copy or make the file again."
         ) from error
 
 

@@ -31,12 +31,10 @@ def read_sightlines(path: str | Path) -> Sightlines:
 
 def write_sightlines(sightlines: Sightlines, path: Path, overwrite: bool) -> None:
     """Write sightlines."""
-    attributes = {
-        **sightlines.attributes,
-        **sightlines.sky_attributes(),
-        **{name: getattr(sightlines, name) for name in SCALARS},
-    }
-    arrays = {**sightlines.columns, **{name: getattr(sightlines, name) for name in PIXEL_ARRAYS}}
+    scalars = {name: getattr(sightlines, name) for name in SCALARS}
+    pixels = {name: getattr(sightlines, name) for name in PIXEL_ARRAYS}
+    attributes = {**sightlines.attributes, **sightlines.sky_attributes(), **scalars}
+    arrays = {**sightlines.columns, **pixels}
     header = ("sightlines", sightlines.redshift, sightlines.cosmology, attributes)
     with staged_file(path, overwrite) as scratch:
         hdf5.write_file(scratch, *header, lambda file: file.update(arrays))

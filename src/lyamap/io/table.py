@@ -5,6 +5,7 @@ import gzip
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from astropy.io import ascii as astropy_ascii
@@ -17,9 +18,8 @@ LARGEST_FILE = 1e9  # bytes, once unpacked
 FITS = (".fits", ".fit")
 DELIMITERS = (",", ";", "\t", "|", " ")
 TITLE_LINES = 1000
-COMMENT = re.compile(
-    r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|!|//|```)"
-)  # a spreadsheet's #DIV/0! is no comment
+# A spreadsheet's #N/A or #DIV/0! does not start a comment.
+COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|!|//|```)")
 FILLER = ' \t,;|"-=+:'  # all that an empty row or a rule is made of
 SUMMARY = re.compile(r"\W*(grand )?(totals?|sum|mean|average)\b", re.IGNORECASE)
 BRACKETS = r"\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\)(?:\^?-?\d)?"
@@ -159,9 +159,8 @@ def _trimmed(line: str, delimiter: str) -> str:
 def _cells(line: str, delimiter: str) -> list[str]:
     if '"' not in line:
         return line.split(delimiter)
-    return next(
-        csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
-    )
+    line = line[: csv.field_size_limit()]
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
 
 
 def _unique(labels: list[str]) -> list[str]:
@@ -190,7 +189,10 @@ def _even_rows(rows: dict[int, str], delimiter: str, width: int) -> list[str]:
         if len(cells) > width:
             row = row.rsplit(delimiter, len(cells) - width)[0]
         if delimiter == "\t":  # astropy would strip the tab beside an empty first or last cell
-            row = '""' * row.startswith("\t") + row + '""' * row.endswith("\t")
+            if row.startswith("\t"):
+                row = '""' + row
+            if row.endswith("\t"):
+                row += '""'
         even.append(row)
     return even
 
@@ -200,12 +202,11 @@ def _parse(rows: list[str], delimiter: str, labels: list[str]) -> Table:
         return Table(names=labels)
     names = [str(number) for number in range(len(labels))]
     options = {"format": "no_header", "delimiter": delimiter, "names": names, "guess": False}
+    read = partial(astropy_ascii.read, rows, comment=None, **options)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "OverflowError")  # such a column is kept as text
-        table = astropy_ascii.read(rows, comment=None, **options)
+        table = read()
     if any(column.dtype.kind == "U" for column in table.itercols()):
-        table = repair_numbers(
-            table, lambda: astropy_ascii.read(rows, comment=None, converters={"*": str}, **options)
-        )
+        table = repair_numbers(table, partial(read, converters={"*": str}))
     table.rename_columns(names, labels)
     return table
