@@ -20,7 +20,8 @@ from lyamap.simulation.evolve import Solver, evolve
 from lyamap.stats.ensemble import Ensemble, ensemble_edges, measure
 from lyamap.workflows.resources import PROCESS_BYTES, Resources
 
-MOST_MEMBERS, FEWEST_CELLS = 99_999, 8
+MOST_MEMBERS = 99_999
+FEWEST_CELLS = 8
 MEMBER_BYTES = 20e3  # on disk, without its mock
 
 
@@ -37,11 +38,48 @@ def ensemble(
     scheduler: str | None = None,
     overwrite: bool = False,
 ) -> Ensemble:
-    """Make `count` mocks in cubes of `box` Mpc/h, and write their spectra's mean and covariance in `folder`.
+    """Make many independent mocks, and write the mean and covariance of their power spectra.
 
-    Each has its own Gaussian initial conditions, evolved as the model's dark matter was. `k_edges` are in h/Mpc.
-    A rerun carries on where the last one stopped, with its seed if none is given, and may raise `count`. The mocks are
-    made on `workers` local Dask processes or through a `scheduler`, if either is given.
+    Each mock has its own Gaussian initial conditions, evolved as the model's dark matter was. A
+    rerun carries on where the last one stopped, and may raise `count`.
+
+    Parameters
+    ----------
+    model
+        A `Model`, its file, or a ready model's name. It must have been trained on dark matter
+        from `evolve`.
+    folder
+        Where to write the results, and to keep each mock's statistics.
+    count
+        The number of mocks, from 2 to 99,999.
+    box
+        The side of each cube, in Mpc/h. It must hold 8 or more whole cells of the model.
+    seed
+        The seed from which each mock's own is derived. By default a rerun keeps the last run's,
+        and a new run draws one.
+    keep_boxes
+        Whether to keep each mock, and not only its statistics. By default they are not kept.
+    k_edges
+        The edges of the bins of k, in h/Mpc. By default there are up to 32 bins, each a whole
+        number of fundamental modes wide.
+    workers
+        Make the mocks on this many local Dask processes. By default they are made in this one.
+    scheduler
+        The address of a Dask scheduler, whose workers make the mocks instead.
+    overwrite
+        Whether to start again. By default a run carries on from what is in the folder.
+
+    Returns
+    -------
+    Ensemble
+        Every mock's multipoles and 1D power, with their mean and covariance.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> mocks = lyamap.ensemble("pm-z2", "mocks", count=3, box=25, seed=1)
+    >>> len(mocks.members)
+    3
     """
     resources = Resources(None, workers, scheduler)
     model = model if isinstance(model, Model) else read_model(model)
@@ -52,14 +90,16 @@ def ensemble(
     size = PROCESS_BYTES + Solver(**model.solver_settings).bytes_per_cell * mesh.cells
     resources.require_memory(f"Evolving {dimensions(mesh.shape)} cells", size, "Use a smaller box.")
     with ensemble_folder(Path(folder), model.redshift, model.cosmology) as store:
-        seed = settle_seed(store.earlier.get("seed") if seed is None and not overwrite else seed)
+        if seed is None and not overwrite:
+            seed = store.earlier.get("seed")
+        seed = settle_seed(seed)
         settings = {"model": _fingerprint(model), "box": mesh.size, "seed": seed}
         settings |= {"keep_boxes": keep_boxes, "k_edges": edges, "lyamap_version": __version__}
         store.plan(settings, count, overwrite)
         measured = {number: store.member(number) for number in range(1, count + 1)}
         missing = [number for number, found in measured.items() if found is None]
-        member_bytes = MEMBER_BYTES + keep_boxes * 4.0 * len(model.steps) * mesh.cells
-        require_space(store.path / "members", member_bytes * len(missing))
+        mock_bytes = 4.0 * len(model.steps) * mesh.cells if keep_boxes else 0
+        require_space(store.path / "members", (MEMBER_BYTES + mock_bytes) * len(missing))
 
         def job(number: int) -> tuple[Any, ...]:
             place = store.scratch.absolute() / member_file("mock", number)
@@ -83,16 +123,17 @@ def _mesh(model: Model, side: float) -> Box:
         )
     if not model.solver_settings:
         raise InputError(
-            f"{model.source} did not learn on dark matter from evolve, so its mocks would be biased.\n"
-            "Evolve the reference's linear field, and train with `dark_matter`; or use the ready model pm-z2."
+            f"{model.source} did not learn on dark matter from evolve, "
+            "so its mocks would be biased.\n"
+            "Evolve the reference's linear field, and train with `dark_matter`; "
+            "or use the ready model pm-z2."
         )
     shape = [max(FEWEST_CELLS, round(min(side / cell, 1e6))) for cell in model.cell_size]
-    if any(
-        abs(side / cells / cell - 1) > CELL_TOLERANCE
-        for cells, cell in zip(shape, model.cell_size, strict=True)
-    ):
+    ratios = [side / cells / cell for cells, cell in zip(shape, model.cell_size, strict=True)]
+    if any(abs(ratio - 1) > CELL_TOLERANCE for ratio in ratios):
         raise InputError(
-            f"A box of {side:g} Mpc/h does not hold {FEWEST_CELLS} or more whole cells of {model.source}.\n"
+            f"A box of {side:g} Mpc/h does not hold {FEWEST_CELLS} or more whole cells of "
+            f"{model.source}.\n"
             f"Use `box` {shape[0] * model.cell_size[0]:g}."
         )
     return Box((side,) * 3, tuple(shape))
@@ -100,25 +141,20 @@ def _mesh(model: Model, side: float) -> Box:
 
 def _fingerprint(model: Model) -> str:
     """Two trainings that agree in all of these made the same model."""
-    traits: tuple[Any, ...] = (
-        model.references,
-        model.fitted_error,
-        model.held_out_error,
-        model.needs,
-    )
-    return hashlib.blake2b(
-        repr((*traits, [step.target for step in model.steps])).encode(), digest_size=8
-    ).hexdigest()
+    targets = [step.target for step in model.steps]
+    traits = (model.references, model.fitted_error, model.held_out_error, model.needs, targets)
+    return hashlib.blake2b(repr(traits).encode(), digest_size=8).hexdigest()
 
 
 def _member(
     model: Model, box: Box, seed: int, edges: Sequence[float], path: Path | None
 ) -> dict[str, FloatArray]:
     settings = {"cosmology": model.cosmology, "velocities": "z", **model.solver_settings}
-    mock = model.paint(
-        evolve(box=box.size, cells=box.shape, redshift=model.redshift, seed=seed, **settings),
-        seed=seed,
+    dark_matter = evolve(
+        box=box.size, cells=box.shape, redshift=model.redshift, seed=seed, **settings
     )
+    mock = model.paint(dark_matter, seed=seed)
+    del dark_matter
     if path:
         write_grid(mock, path, overwrite=True)
     return measure(mock, main_field(mock.fields), edges)

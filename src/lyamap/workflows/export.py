@@ -22,16 +22,35 @@ FORMATS = ("fits", "dachshund", "vtk", "quickquasars")
 def export(
     item: "Grid | Sightlines | Table", to: str, path: str | Path, *, overwrite: bool = False
 ) -> None:
-    """Write a grid, sightlines or a catalogue as "fits", "dachshund" or "vtk". Lengths stay in Mpc/h.
+    """Write a grid, sightlines or a catalogue for another program. Lengths stay in Mpc/h.
 
-    "quickquasars" is `export_quickquasars` with its defaults.
+    Parameters
+    ----------
+    item
+        The grid, sightlines or catalogue.
+    to
+        "fits", "dachshund" or "vtk"; or "quickquasars", which is `export_quickquasars` with its
+        defaults. dachshund has no format for a catalogue, and takes only a grid's main field.
+    path
+        The file to write, or for quickquasars the folder.
+    overwrite
+        Whether to replace an existing file. By default it is refused.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> from astropy.io import fits
+    >>> lyamap.export(lyamap.evolve(box=25, cells=32, redshift=2, seed=1), "fits", "cube.fits")
+    >>> fits.getdata("cube.fits", "DM_DENSITY").shape
+    (32, 32, 32)
     """
-    to, path = choose("export format", to, FORMATS), Path(path)
+    to = choose("export format", to, FORMATS)
     if to == "quickquasars":
         export_quickquasars(cast(Grid, item), path, overwrite=overwrite)
         return
-    with staged_file(path, overwrite) as scratch:
-        {"fits": _fits, "dachshund": _dachshund, "vtk": _vtk}[to](item, scratch)
+    write = {"fits": _fits, "dachshund": _dachshund, "vtk": _vtk}[to]
+    with staged_file(Path(path), overwrite) as scratch:
+        write(item, scratch)
 
 
 def _fits(item: "Grid | Sightlines | Table", path: Path) -> None:
@@ -60,28 +79,16 @@ def _vtk(item: "Grid | Sightlines | Table", path: Path) -> None:
     blinding = item.blinding if isinstance(item, Grid | Sightlines) else blinding_of(item.meta)
     title = f"lyamap, in comoving Mpc/h; blinding: {blinding or 'none'}"
     if isinstance(item, Grid):
-        vtk.write_image(
-            item.box,
-            {name: item[name] for name in [main_field(item.fields), *item.fields]},
-            title,
-            path,
-        )
+        fields = {name: item[name] for name in [main_field(item.fields), *item.fields]}
+        vtk.write_image(item.box, fields, title, path)
     elif isinstance(item, Sightlines):
-        vtk.write_points(
-            item.position,
-            {name: getattr(item, name) for name in ("delta", "sigma", "sightline")},
-            title,
-            path,
-        )
+        columns = {name: getattr(item, name) for name in ("delta", "sigma", "sightline")}
+        vtk.write_points(item.position, columns, title, path)
     else:
-        columns = {
-            name: np.asarray(one)
-            for name, one in item.items()
-            if one.dtype.kind in "biuf" and one.ndim == 1
-        }
-        vtk.write_points(
-            np.column_stack([columns.pop(axis) for axis in "xyz"]), columns, title, path
-        )
+        numeric = [name for name, one in item.items() if one.dtype.kind in "biuf" and one.ndim == 1]
+        columns = {name: np.asarray(item[name]) for name in numeric}
+        position = np.column_stack([columns.pop(axis) for axis in "xyz"])
+        vtk.write_points(position, columns, title, path)
 
 
 def export_quickquasars(
@@ -100,9 +107,49 @@ def export_quickquasars(
 ) -> dict[Path, int]:
     """Write HEALPix transmission files of skewers through copies of a periodic mock.
 
-    `quasars` is a catalogue of ra, dec and redshift. Otherwise `quasar_density` per square degree are drawn within
-    `radius` degrees of `centre`, from the `dark_matter` if given and otherwise from the mock's own matter.
-    `mean_flux_law` is (A, gamma) in exp(-A (1 + z)^gamma).
+    Parameters
+    ----------
+    mock
+        A periodic grid of flux.
+    folder
+        Where to write the files. Several patches of sky may share it.
+    quasars
+        The file of a catalogue of ra and dec, in degrees, and redshift. By default quasars are
+        drawn at random.
+    dark_matter
+        The grid that quasars are drawn from. By default it is the mock's own matter.
+    centre
+        The right ascension and declination about which they are drawn, in degrees. By default
+        (180, 30).
+    radius
+        The radius within which they are drawn, in degrees. By default 1.5.
+    quasar_density
+        The number that are drawn in each square degree, 60 by default.
+    mean_flux_law
+        (A, gamma) in the mean flux exp(-A (1 + z)^gamma). By default (0.001845, 3.924).
+    nside
+        The HEALPix resolution of the files, a power of 2 up to 1024. By default 16.
+    seed
+        The random seed. By default one is drawn, and recorded in the files.
+    overwrite
+        Whether to replace earlier skewers of the same patch of sky. By default that is refused.
+
+    Returns
+    -------
+    dict
+        The number of skewers that went into each file, by its path.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> box = lyamap.Box((100, 100, 100), (16, 16, 16))
+    >>> flux = np.random.default_rng(1).uniform(0.6, 1, box.shape)
+    >>> mock = lyamap.Grid(box, {"flux_redshift": flux}, 2.3, lyamap.Cosmology(0.3, 0.7))
+    >>> np.savetxt("quasars.txt", [[180, 30, 2.5], [180.1, 30, 2.8]], header="ra dec z")
+    >>> files = lyamap.export_quickquasars(mock, "skewers", quasars="quasars.txt", seed=1)
+    >>> sum(files.values())
+    2
     """
     from lyamap.io.catalogue import read_quasars
     from lyamap.io.quickquasars import write_transmissions
@@ -119,16 +166,18 @@ def export_quickquasars(
 
     if not isinstance(mock, Grid) or mock.kind(main_field(mock.fields)) is not FLUX:
         raise InputError(
-            f"{getattr(mock, 'source', 'A catalogue')} holds no flux. Export a mock from `lyamap paint`."
+            f"{getattr(mock, 'source', 'A catalogue')} holds no flux. "
+            "Export a mock from `lyamap paint`."
         )
-    field, seed = flux_field(mock.fields), settle_seed(seed)
+    field = flux_field(mock.fields)
+    seed = settle_seed(seed)
     require_positive("The mean flux law's amplitude", mean_flux_law[0])
     require_positive("The mean flux law's exponent", mean_flux_law[1], or_zero=True)
     if quasars:
         ra, dec, redshift, ids = read_quasars(Path(quasars))
-        chosen = Quasars(
-            ra, dec, redshift, redshift, ids_by_position(ra, dec) if ids is None else ids
-        )
+        if ids is None:
+            ids = ids_by_position(ra, dec)
+        chosen = Quasars(ra, dec, redshift, redshift, ids)
         frame = centred_on(chosen, mock.cosmology.omega_m)
     else:
         if not (abs(centre[0]) <= 360 and abs(centre[1]) <= 90):

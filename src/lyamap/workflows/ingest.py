@@ -59,30 +59,62 @@ def ingest(
 ) -> Sightlines:
     """Read picca's or QSOnic's deltas, tables, or CLAMATO's or dachshund's pixels.
 
-    `frame` is "comoving" or "clamato", and `resolution_sigma` is in Mpc/h. `continuum_modes` counts the terms, mean
-    then slope, that were fitted out of each forest: by default what the files say. `cuts` are the
-    fields of `Cuts`. dachshund's pixels have no sky position, so they take a `box_size` in Mpc/h and a `box_redshift`.
-    `attributes["settings"]` records the pixels and sightlines that each cut removed.
+    A table of pixels that lyamap exported records its own frame, cosmology and resolution, which
+    then take the place of the defaults below.
+
+    Parameters
+    ----------
+    paths
+        One or more files, folders or glob patterns.
+    frame
+        How the sky is placed in a box: "comoving" (the default) or "clamato".
+    omega_m
+        The matter density, for distances. By default 0.31.
+    hubble
+        H0 / (100 km/s/Mpc), which is only recorded, since lengths are in Mpc/h. By default 0.7.
+    resolution_sigma
+        The spectrograph's Gaussian sigma, in Mpc/h. By default 0.7.
+    continuum_modes
+        The number of terms, mean and then slope, that were fitted out of each forest. By default
+        it is what the files say.
+    box_size
+        The box's three sides in Mpc/h, only for dachshund's pixels, which have no sky position.
+        By default the box just holds them.
+    box_redshift
+        The redshift of dachshund's pixels, 2.3 by default.
+    **cuts
+        The fields of `Cuts`, none of which applies by default. `redshift`, `ra` and `dec` (in
+        degrees) and `rest_wavelength` (in Angstrom) are each a range to keep. `snr_min` is the
+        lowest mean S/N per Angstrom of a forest, `rebin` averages pixels in bins of that many
+        Angstrom, and `sigma_floor` raises any smaller sigma.
+
+    Returns
+    -------
+    Sightlines
+        The survey. Its `attributes["settings"]` records the pixels and sightlines that each cut
+        removed.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> pixels = [[ra, 2.2, z, 0.1, 0.3] for ra in (150, 150.1) for z in (2.30, 2.31, 2.32)]
+    >>> np.savetxt("pixels.txt", pixels, header="ra dec redshift delta sigma")
+    >>> sightlines = lyamap.ingest("pixels.txt", redshift=(2.305, 2.5))
+    >>> sightlines.count, len(sightlines.delta)
+    (2, 4)
     """
-    files, chosen = find_files(paths), Cuts(**cuts)
-    given: dict[str, Any] = {
-        "frame": frame,
-        "omega_m": omega_m,
-        "hubble": hubble,
-        "resolution_sigma": resolution_sigma,
-    }
-    given = {name: value for name, value in given.items() if value is not None}
+    files = find_files(paths)
+    chosen = Cuts(**cuts)
+    options = dict(frame=frame, omega_m=omega_m, hubble=hubble, resolution_sigma=resolution_sigma)
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     contents = read_ahead(files)
     first = next(contents)
     setting = replace(_recorded(first), **given)
     require_positive("resolution_sigma", setting.resolution_sigma, or_zero=True)
-    pixels, lines = Counter[str](), Counter[str]()
-    settings = {
-        "files": len(files),
-        **asdict(chosen),
-        "pixels_removed": pixels,
-        "sightlines_removed": lines,
-    }
+    pixels, lines = Counter[str](), Counter[str]()  # how many of each are removed by each cut
+    settings = {"files": len(files), **asdict(chosen)}
+    settings |= {"pixels_removed": pixels, "sightlines_removed": lines}
 
     if isinstance(first, np.ndarray):
         with reading(files[0]):
@@ -122,7 +154,8 @@ def _on_sky(
     fixed = ClamatoFrame() if choose("sky frame", setting.frame, FRAMES) == "clamato" else None
     if fixed and setting.omega_m != fixed.omega_m:
         raise InputError(
-            f"omega_m is {setting.omega_m:g}, but CLAMATO's frame has {fixed.omega_m}. Leave out `omega_m`."
+            f"omega_m is {setting.omega_m:g}, but CLAMATO's frame has {fixed.omega_m}. "
+            "Leave out `omega_m`."
         )
     parts = []
     for done, (path, content) in enumerate(zip(files, contents, strict=True)):
@@ -136,8 +169,9 @@ def _on_sky(
     progress.report("Reading", 1)
     if not parts:
         raise _nothing_left(files, pixels)
+    schemes = {part.blinding for part in parts} - {"none"}
     attributes = {
-        "blinding": " ".join(sorted({part.blinding for part in parts} - {"none"})) or "none",
+        "blinding": " ".join(sorted(schemes)) or "none",
         "continuum_modes": max(part.continuum_modes for part in parts),
         **_noise_found(parts),
     }
@@ -147,14 +181,14 @@ def _on_sky(
 def _as_forests(content: Content) -> Forests:
     if isinstance(content, Forests):
         return content
-    if isinstance(content, np.ndarray) or not (frame := content.frame):
+    if isinstance(content, np.ndarray) or not content.frame:
         raise InputError(
             "Its pixels have no sky position. Ingest them alone, with no cut or frame."
         )
     return Forests(
         content.columns,
         content.sightline,
-        frame.to_sky(content.position)[2],
+        content.frame.to_sky(content.position)[2],
         content.delta,
         content.sigma,
         content.attributes.get("noise_rule", Forests.noise_rule),
@@ -176,9 +210,8 @@ def _within_frame(
 
 def _noise_found(parts: Sequence[Forests]) -> dict[str, Any]:
     """The rules for the noise, any factor fitted to the weights, and how the scatter compares."""
-    found: dict[str, Any] = {
-        "noise_rule": "; ".join(dict.fromkeys(part.noise_rule for part in parts))
-    }
+    rules = dict.fromkeys(part.noise_rule for part in parts)
+    found: dict[str, Any] = {"noise_rule": "; ".join(rules)}
     if factors := [part.variance_factor for part in parts if part.variance_factor is not None]:
         found["weight_variance_factor"] = float(np.median(factors))
     scatters = map(Scatter.of, parts[:: len(parts) // MEASURED_FILES + 1])
@@ -206,7 +239,7 @@ def _in_box(
     redshift = BOX_REDSHIFT if redshift is None else redshift
     require_positive("box_redshift", redshift)
     mean_flux = observed_mean_flux(redshift)
-    keep = has_data(rows[:, 4], rows[:, 3])
+    keep = has_data(rows[:, 4], rows[:, 3])  # the columns are x, y, z, sigma and delta
     pixels[NO_DATA] = int(np.sum(~keep))
     impossible = keep & ~is_possible(rows[:, 4], rows[:, 3], max(mean_flux, 0.01))
     if impossible.any():
@@ -234,8 +267,9 @@ def _in_box(
 
 
 def _nothing_left(files: Sequence[Path], pixels: Counter[str]) -> InputError:
-    source = f"{files[0]}" + f" and {len(files) - 1} more" * (len(files) > 1)
-    if not (removed := [(name, count) for name, count in pixels.items() if count]):
+    source = f"{files[0]} and {len(files) - 1} more" if len(files) > 1 else files[0]
+    removed = [(name, count) for name, count in pixels.items() if count]
+    if not removed:
         return InputError(f"{source}: there are no pixels. Give a file that holds forests.")
     name, count = removed[-1]
     remedy = REMEDIES.get(name, "Widen that cut.")

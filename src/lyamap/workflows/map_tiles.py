@@ -33,24 +33,59 @@ def reconstruct_file(
     overwrite: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
-    """`reconstruct` from file to file, with its `settings`; return those that were used.
+    """`reconstruct` from file to file, in overlapping tiles if the map does not fit in memory.
 
-    A map that needs more than `memory` (bytes, or text such as "8GB") is made and written in overlapping tiles, on
-    `workers` local Dask processes or through a `scheduler` if one is given.
+    Parameters
+    ----------
+    path
+        A sightlines file.
+    output
+        The grid file to write.
+    method
+        "matched" (the default), "wiener" or "orca".
+    memory
+        Each process's budget, in bytes or as text such as "8GB". A map that needs more is made and
+        written in tiles. By default it is half of the machine's memory, or of a worker's.
+    workers
+        Map the tiles on this many local Dask processes. By default they are mapped in this one.
+    scheduler
+        The address of a Dask scheduler, whose workers map the tiles instead.
+    overwrite
+        Whether to replace an existing `output`. By default it is refused.
+    **settings
+        The other arguments of `reconstruct`, such as `cell` in Mpc/h.
+
+    Returns
+    -------
+    dict
+        The settings that were used, including those that came from the survey.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> box = lyamap.Box((16, 16, 16), (16, 16, 16))
+    >>> flux = np.random.default_rng(1).uniform(0.6, 1, box.shape)
+    >>> mock = lyamap.Grid(box, {"flux_redshift": flux}, 2.3, lyamap.Cosmology(0.3, 0.7))
+    >>> lyamap.write(lyamap.observe(mock, "pfs", seed=1), "sightlines.h5")
+    >>> used = lyamap.reconstruct_file("sightlines.h5", "map.h5", "wiener", cell=2)
+    >>> lyamap.read("map.h5")["delta_flux"].shape
+    (8, 8, 8)
     """
-    resources, output = Resources(memory, workers, scheduler), Path(output)
+    resources = Resources(memory, workers, scheduler)
+    output = Path(output)
     require_writable(output, overwrite, [Path(path)])
     sightlines = read_sightlines(path).distinct()
     plan = MapPlan.of(sightlines, method, **settings)
-    box, held = plan.box, PROCESS_BYTES + HELD_PER_PIXEL * len(sightlines.delta)
-    stride = len(sightlines.delta) // 200_000 | 1
+    box = plan.box
+    held = PROCESS_BYTES + HELD_PER_PIXEL * len(sightlines.delta)
+    stride = len(sightlines.delta) // 200_000 | 1  # a sample of the pixels is enough to count them
 
     def cost(tiling: Tiling) -> float:
         shape = np.minimum(tiling.largest, box.shape)
         size = tuple((shape * box.cell_size).tolist())
-        return held + plan.bytes_for(
-            sightlines, size, stride * _most_pixels(sightlines.position[::stride], box, tiling)
-        )
+        pixels = stride * _most_pixels(sightlines.position[::stride], box, tiling)
+        return held + plan.bytes_for(sightlines, size, pixels)
 
     halo = math.ceil(plan.reach(sightlines) / min(box.cell_size[:2]))
     job = f"A map of {sightlines.source} with {dimensions(box.shape)} cells, as set by `cell`,"
@@ -70,42 +105,42 @@ def reconstruct_file(
 
 
 def _most_pixels(position: FloatArray, box: Box, tiling: Tiling) -> int:
-    """The pixels in the fullest tile."""
-    cores, inside = tiling.cores, []
-    for axis, spans in enumerate((cores[:: tiling.counts[1]], cores[: tiling.counts[1]])):
-        bounds = [(one.start, one.stop) for one in (tiling.padded(core)[axis] for core in spans)]
-        inside.append(np.array(bounds) * box.cell_size[axis])
-    edges = [np.unique(bounds) for bounds in inside]
-    total = np.pad(np.histogramdd(position[:, :2], edges)[0].cumsum(0).cumsum(1), (1, 0))
-    (x0, x1), (y0, y1) = (
-        np.searchsorted(at, bounds).T for at, bounds in zip(edges, inside, strict=True)
-    )
+    """The number of pixels in the fullest tile, from their cumulative counts in x and y."""
+    cores = tiling.cores
+    along_y = tiling.counts[1]
+    bounds = []  # the tiles' lower and upper limits in Mpc/h, for x and for y
+    for axis, row in enumerate((cores[::along_y], cores[:along_y])):
+        spans = [tiling.padded(core)[axis] for core in row]
+        bounds.append(np.array([(span.start, span.stop) for span in spans]) * box.cell_size[axis])
+    edges = [np.unique(limits) for limits in bounds]
+    counts = np.histogramdd(position[:, :2], edges)[0]
+    total = np.pad(counts.cumsum(0).cumsum(1), (1, 0))
+    x0, x1 = np.searchsorted(edges[0], bounds[0]).T
+    y0, y1 = np.searchsorted(edges[1], bounds[1]).T
     strips = total[x1] - total[x0]
     return int((strips[:, y1] - strips[:, y0]).max())
 
 
 def _pixels_of(sightlines: Sightlines, box: Box, tiling: Tiling) -> Sightlines:
-    """The pixels in a tile. An empty tile gets one that says nothing, so that its errors are the prior's."""
+    """The pixels in a tile.
+
+    An empty tile gets one pixel that is too noisy to matter, so that its errors are the prior's.
+    """
     if tiling.counts == (1, 1):
         return sightlines
-    scales, (x, y, _) = (sightlines.spacing, sightlines.pixel_length), sightlines.position.T
-    low, high = np.array(box.origin) - 1e-6, np.add(box.origin, box.size) + 1e-6
+    scales = (sightlines.spacing, sightlines.pixel_length)
+    x, y, _ = sightlines.position.T
+    low = np.array(box.origin) - 1e-6
+    high = np.add(box.origin, box.size) + 1e-6
     near = np.flatnonzero((x >= low[0]) & (x <= high[0]))
     near = near[(y[near] >= low[1]) & (y[near] <= high[1])]
     if len(near):
-        return replace(
-            sightlines,
-            scales=scales,
-            **{name: getattr(sightlines, name)[near] for name in PIXEL_ARRAYS},
-        )
-    corner = np.where(low > 0, low, high).clip(0, sightlines.box_size)
-    blank = {
-        "position": corner[None],
-        "delta": np.zeros(1),
-        "sigma": np.full(1, 1e3),
-        "sightline": np.zeros(1, int),
-    }
-    return replace(sightlines, scales=scales, **blank)  # type: ignore[arg-type]
+        pixels = {name: getattr(sightlines, name)[near] for name in PIXEL_ARRAYS}
+    else:
+        corner = np.where(low > 0, low, high).clip(0, sightlines.box_size)
+        pixels = {"position": corner[None], "sightline": np.zeros(1, int)}
+        pixels |= {"delta": np.zeros(1), "sigma": np.full(1, 1e3)}
+    return replace(sightlines, scales=scales, **pixels)
 
 
 def _map_tile(plan: MapPlan, sightlines: Sightlines, tiling: Tiling, core: Spans) -> Grid:

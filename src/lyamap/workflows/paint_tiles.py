@@ -35,17 +35,43 @@ def paint_file(
     scheduler: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """`Model.paint` from file to file. `model` may also be a file, or a ready model's name.
+    """`Model.paint` from file to file, in overlapping tiles if the box does not fit in memory.
 
-    A box that needs more than `memory` (bytes, or text such as "8GB") is read, painted and written in overlapping
-    tiles, on `workers` local Dask processes or through a `scheduler`, whose workers must be able to read `path`.
+    Parameters
+    ----------
+    model
+        A `Model`, its file, or a ready model's name.
+    path
+        A grid file of dark matter, with the model's cell size and redshift.
+    output
+        The grid file to write.
+    seed
+        The random seed. By default one is drawn, and recorded in the output.
+    any_dark_matter
+        Whether to paint even dark matter that is unlike the model's own. By default it is refused.
+    memory
+        Each process's budget, in bytes or as text such as "8GB". A box that needs more is read,
+        painted and written in tiles. By default it is half of the machine's memory, or of a
+        worker's.
+    workers
+        Paint the tiles on this many local Dask processes. By default they are painted in this one.
+    scheduler
+        The address of a Dask scheduler, whose workers paint the tiles instead. They must be able
+        to read `path`.
+    overwrite
+        Whether to replace an existing `output`. By default it is refused.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> lyamap.write(lyamap.evolve(box=25, cells=32, redshift=2, seed=1), "dark.h5")
+    >>> lyamap.paint_file("pm-z2", "dark.h5", "mock.h5", seed=2)
+    >>> lyamap.read("mock.h5")["flux_redshift"].shape
+    (32, 32, 32)
     """
-    resources, seed, path, output = (
-        Resources(memory, workers, scheduler),
-        settle_seed(seed),
-        Path(path),
-        Path(output),
-    )
+    resources = Resources(memory, workers, scheduler)
+    seed = settle_seed(seed)
+    path, output = Path(path), Path(output)
     require_writable(output, overwrite, [path] if isinstance(model, Model) else [path, Path(model)])
     model = model if isinstance(model, Model) else read_model(model)
     box, corner = read_corner(path, model.needs, SAMPLE_CELLS)
@@ -59,18 +85,17 @@ def paint_file(
         ]
         return PROCESS_BYTES + BYTES_PER_CELL * math.prod(shape)
 
-    tiling = Tiling.within(
-        box.shape, HALO, cost, resources.budget, f"Painting {dimensions(box.shape)} cells of {path}"
-    )
+    job = f"Painting {dimensions(box.shape)} cells of {path}"
+    tiling = Tiling.within(box.shape, HALO, cost, resources.budget, job)
     cores = tiling.cores
     if len(cores) == 1:
         whole = [(model, path.absolute() if scheduler else path, seed)]
         tiles = resources.run(_paint_whole, whole, 1, "Painting", cost(tiling))
     else:
+        # A grid of one cell carries the redshift, cosmology and attributes to each tile.
         first = (slice(0, 1),) * 3
-        header = replace(
-            corner, box=box.part(first), fields={name: corner[name][first] for name in model.needs}
-        )
+        fields = {name: corner[name][first] for name in model.needs}
+        header = replace(corner, box=box.part(first), fields=fields)
         jobs = ((model, path.absolute(), header, box, core, tiling.halos, seed) for core in cores)
         results = resources.run(_paint_tile, jobs, len(cores), "Painting tiles", cost(tiling))
         tiles = _with_mean_checked(results, box, str(path))
@@ -97,7 +122,7 @@ def _paint_tile(
 def _with_mean_checked(
     results: Iterable[tuple[Grid, dict[str, float]]], box: Box, source: str
 ) -> Iterator[Grid]:
-    """Only the whole box must have the mean density, so that is checked last, before the file is kept."""
+    """Pass the tiles on, and check the whole box's mean density before its file is kept."""
     means: dict[str, float] = {}
     for tile, sums in results:
         means = {name: means.get(name, 0) + total / box.cells for name, total in sums.items()}

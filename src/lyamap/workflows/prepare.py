@@ -34,18 +34,59 @@ def prepare(
     velocity_unit: str | None = None,
     raw: RawLayout | None = None,
 ) -> Grid:
-    """Dark matter, gas and flux from a snapshot, on `cells` cells along its longest side. It is read in pieces.
+    """Make a grid of dark matter, gas and flux from a snapshot, which is read in pieces.
 
-    `snapshot` is a Nyx file; a Gadget, Arepo or SWIFT snapshot's folder or any of its files; a raw or `.npy` grid
-    that `raw` describes; or a snapshot in memory. `axis` is the line of sight, which becomes the grid's last axis.
-    `length_unit` ("kpc/h", "Mpc/h", "kpc" or "Mpc") and `velocity_unit` ("km/s", "m/s" or "cm/s") override a file's.
+    Parameters
+    ----------
+    snapshot
+        A Nyx file; the folder or any file of a Gadget, Arepo or SWIFT snapshot; a raw or `.npy`
+        grid that `raw` describes; or a snapshot in memory.
+    cells
+        The number of cells along the longest side.
+    mean_flux
+        Scale the optical depth to give this mean flux in redshift space. By default it is not
+        scaled.
+    axis
+        The line of sight, which becomes the grid's last axis: "x", "y" or "z" (the default).
+    gas
+        Whether to make gas and flux, as is the default where the snapshot has gas.
+    hi
+        The source of neutral hydrogen: "snapshot", the default where it has any, or "equilibrium".
+    photoionisation
+        The photoionisation rate for equilibrium, in 1/s. By default 1.2e-12.
+    window
+        How dark matter particles are assigned to cells: "ngp", "cic" (the default) or "tsc".
+    gas_window
+        How gas particles are assigned: by one of those, or by "sph" (the default).
+    kernel_scale
+        A factor on the gas particles' smoothing lengths, 1 by default.
+    refine
+        The optical depth has at least this many pixels to a cell, 2 by default. For particles,
+        `refine` squared skewers cross each cell.
+    pixel
+        The greatest width of those pixels, in km/s. By default it is 20 for particles, and a mesh
+        has no limit.
+    length_unit
+        "kpc/h", "Mpc/h", "kpc" or "Mpc", to override the unit in a particle snapshot's file.
+    velocity_unit
+        "km/s", "m/s" or "cm/s", to override the unit in the file.
+    raw
+        The layout of a raw or `.npy` grid. Other snapshots describe themselves.
 
-    Optical depth is scaled to give `mean_flux` in redshift space, if that is given. It has at least `refine` pixels
-    to a cell, each at most `pixel` km/s wide (by default 20 for particles). `hi` is "snapshot", the default where
-    there is one, or "equilibrium" at the rate `photoionisation` in 1/s. `gas=False` leaves out gas and flux.
+    Returns
+    -------
+    Grid
+        The fields, ready for `train` or `Model.paint`.
 
-    For particles, `window` ("ngp", "cic" or "tsc") assigns dark matter, and `gas_window` (those, or "sph") assigns
-    gas. `kernel_scale` multiplies smoothing lengths, and `refine` squared skewers cross each cell.
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> box = lyamap.Box((20, 20, 20), (16, 16, 16))
+    >>> arrays = {"dm_density": np.ones(box.shape)}
+    >>> snapshot = lyamap.MeshSnapshot(box, arrays, 2.0, lyamap.Cosmology(0.3, 0.7))
+    >>> lyamap.prepare(snapshot, cells=8)["dm_density"].shape
+    (8, 8, 8)
     """
     settings = Settings(
         cells,
@@ -85,7 +126,8 @@ def _first_file(path: Path) -> Path:
                 f"{path} is a snapshot in MP-Gadget's bigfile format, which lyamap does not read.\n"
                 "Convert it to HDF5 with MP-Gadget's tools/convert_bigfile_gadget_hdf5.py."
             )
-        if len(firsts := [*path.glob("*.0.hdf5"), *path.glob("*.0.h5")]) != 1:
+        firsts = [*path.glob("*.0.hdf5"), *path.glob("*.0.h5")]
+        if len(firsts) != 1:
             raise InputError(
                 f"{path} holds {len(firsts)} files named like snap.0.hdf5. Give a snapshot's file."
             )
@@ -116,14 +158,17 @@ def _opened(
             if raw is None:
                 _refuse_gadget_binary(path)
                 raise InputError(
-                    f"{path} is not HDF5. If it is a raw or .npy grid, give `box`, `redshift` and `order`\n"
-                    "(xyz for C order, zyx for Fortran's). Otherwise copy it again, or convert it to HDF5."
+                    f"{path} is not HDF5. "
+                    "If it is a raw or .npy grid, give `box`, `redshift` and `order`\n"
+                    "(xyz for C order, zyx for Fortran's). "
+                    "Otherwise copy it again, or convert it to HDF5."
                 )
             yield read_raw(path, raw, velocity_unit)
             return
         if raw is not None:
             raise InputError(
-                f"{path} is HDF5, and describes itself. Leave out `box` and the other raw grid options."
+                f"{path} is HDF5, and describes itself. "
+                "Leave out `box` and the other raw grid options."
             )
         with h5py.File(path) as file:
             if "Header" in file:
@@ -132,6 +177,7 @@ def _opened(
                 yield read_nyx(file, velocity_unit)
             else:
                 raise InputError(
-                    f"{path} has neither a Header nor native_fields; it holds {', '.join(file) or 'nothing'}.\n"
+                    f"{path} has neither a Header nor native_fields; "
+                    f"it holds {', '.join(file) or 'nothing'}.\n"
                     "Give a Nyx, Gadget, Arepo or SWIFT snapshot."
                 )

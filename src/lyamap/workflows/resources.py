@@ -25,10 +25,11 @@ PROCESS_BYTES = 0.3e9  # what Python and the libraries take
 
 @dataclass(frozen=True)
 class Resources:
-    """`memory` is each process's budget, in bytes or as text such as "8GB"; by default half of `available`.
+    """The memory and the processes that a job may use.
 
-    `workers` starts a local cluster, and `scheduler` is the address of a running one. The budget alone decides the
-    tiles, so results do not depend on either.
+    `memory` is each process's budget, in bytes or as text such as "8GB", and by default half of
+    `available`. `workers` starts a local cluster, and `scheduler` is the address of a running one.
+    The budget alone decides the tiles, so results do not depend on either.
     """
 
     memory: float | str | None = None
@@ -44,7 +45,8 @@ class Resources:
             optional("distributed", "dask", "`scheduler`" if self.scheduler else "`workers`")
         if self.memory is not None and not 0 < self.budget <= self.available:
             raise InputError(
-                f"memory is {self.memory}. Give a size above 0 and within {self.available / 1e9:.3g} GB."
+                f"memory is {self.memory}. "
+                f"Give a size above 0 and within {self.available / 1e9:.3g} GB."
             )
 
     @cached_property
@@ -66,14 +68,17 @@ class Resources:
             raise InputError(
                 f"memory is {self.memory!r}. Give a size with its unit, such as 8GB or 500MB."
             )
-        return float(parts[1]) * (1024 if parts[3] else 1000) ** ("kmgt".index(parts[2]) + 1)
+        amount, prefix, binary = parts.groups()
+        base = 1024 if binary else 1000
+        return float(amount) * base ** ("kmgt".index(prefix) + 1)
 
     def require_memory(self, job: str, size: float, remedy: str) -> None:
         """Refuse a job of `size` bytes that does not fit where it would run."""
         if size > self.available:
             place = "a worker" if self.scheduler else "this machine"
             raise InputError(
-                f"{job} needs {size / 1e9:.3g} GB, but {place} has {self.available / 1e9:.3g} GB.\n{remedy}"
+                f"{job} needs {size / 1e9:.3g} GB, but {place} has {self.available / 1e9:.3g} GB.\n"
+                f"{remedy}"
             )
 
     def run(
@@ -84,13 +89,12 @@ class Resources:
         task: str,
         size: float,
     ) -> Iterator[T]:
-        """`function(*job)` for each of `count` jobs of `size` bytes, in order. Few are under way at any time."""
+        """`function(*job)` for each of `count` jobs of `size` bytes, in order, a few at a time."""
         with self._client(count, size) as client:
-            results = (
-                _on_cluster(client, function, jobs)
-                if client
-                else _here(function, jobs, quiet=count > 1)
-            )
+            if client:
+                results = _on_cluster(client, function, jobs)
+            else:
+                results = _here(function, jobs, quiet=count > 1)
             for done in range(count):
                 progress.report(task, done / count)
                 yield next(results)
@@ -125,7 +129,8 @@ def _connected(address: Any) -> Iterator[Any]:
             yield client
         except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
             raise LyamapError(
-                f"The cluster lost a job ({type(error).__name__}).\nCheck its logs, and its workers' memory."
+                f"The cluster lost a job ({type(error).__name__}).\n"
+                "Check its logs, and its workers' memory."
             ) from error
 
 
@@ -146,7 +151,8 @@ def local_cluster(workers: int) -> Any:
 
 def _here(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], quiet: bool) -> Iterator[T]:
     for job in jobs:
-        yield (progress.silenced()(function) if quiet else function)(*job)
+        call = progress.silenced()(function) if quiet else function
+        yield call(*job)
 
 
 def _on_cluster(
