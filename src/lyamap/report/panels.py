@@ -1,5 +1,6 @@
 """What the figures share: their layout, slices through fields, and saving."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def figure_of(
 ) -> tuple[Figure, list[Axes]]:
     """A figure with this many panels, each of `size` inches."""
     columns = min(columns, panels)
-    rows = -(-panels // columns)
+    rows = math.ceil(panels / columns)
     figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(panels)]
 
@@ -59,26 +60,24 @@ def colours(kind: FieldKind, values: FloatArray) -> dict[str, Any]:
         return {"cmap": "viridis", "norm": LogNorm(lowest, highest, clip=True)}
     if values.min() >= 0:
         return {"cmap": "viridis", "norm": Normalize(values.min(), values.max())}
-    return {
-        "cmap": "RdBu",
-        "norm": CenteredNorm(halfrange=float(np.quantile(abs(values), 0.995)) or 1),
-    }
+    limit = float(np.quantile(abs(values), 0.995)) or 1
+    return {"cmap": "RdBu", "norm": CenteredNorm(halfrange=limit)}
 
 
 class Slice:
     """The plane of a box that is normal to `axis` at `position` Mpc/h, by default halfway."""
 
     def __init__(self, box: Box, axis: str = "x", position: float | None = None) -> None:
-        self.box, self.normal = box, AXES.index(choose("axis", axis, AXES))
+        self.box = box
+        self.normal = AXES.index(choose("axis", axis, AXES))
         side = box.size[self.normal]
         if position is not None and not 0 <= position <= side:
             raise InputError(
                 f"The slice at {axis} = {position:g} is outside the box. Give 0 to {side:g} Mpc/h."
             )
-        self.index = min(
-            int((0.5 if position is None else position / side) * box.shape[self.normal]),
-            box.shape[self.normal] - 1,
-        )
+        fraction = 0.5 if position is None else position / side
+        cells = box.shape[self.normal]
+        self.index = min(int(fraction * cells), cells - 1)
         self.position = float(box.centres(self.normal)[self.index])
         self.vertical, self.horizontal = (other for other in range(3) if other != self.normal)
 
@@ -91,19 +90,15 @@ class Slice:
 
     def label(self, axes: Axes, title: str) -> None:
         """Give a panel this plane's limits and labels."""
-        axes.set(
-            xlabel=f"{AXES[self.horizontal]} [Mpc/h]",
-            ylabel=f"{AXES[self.vertical]} [Mpc/h]",
-            aspect="equal",
-        )
+        across, up = AXES[self.horizontal], AXES[self.vertical]
+        axes.set(xlabel=f"{across} [Mpc/h]", ylabel=f"{up} [Mpc/h]", aspect="equal")
         axes.set(xlim=(0, self.box.size[self.horizontal]), ylim=(0, self.box.size[self.vertical]))
         axes.set_title(title, parse_math=False)
 
     def show(self, axes: Axes, field: FloatArray, title: str, style: dict[str, Any]) -> Colorbar:
         """Draw this plane of a field, with a colour bar."""
-        return axes.figure.colorbar(
-            self.draw(axes, self.of(field), title, style), ax=axes, shrink=0.85
-        )
+        image = self.draw(axes, self.of(field), title, style)
+        return axes.figure.colorbar(image, ax=axes, shrink=0.85)
 
     def draw(self, axes: Axes, values: FloatArray, title: str, style: dict[str, Any]) -> AxesImage:
         """Draw values on this plane."""

@@ -22,7 +22,33 @@ def write_population(
     blinding: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write `radius_function.csv`, `profile.csv` and a figure of both, marked with the name of any `blinding`."""
+    """Write `radius_function.csv`, `profile.csv` and `population.png`, a figure of both.
+
+    Parameters
+    ----------
+    radii
+        The result of `radius_function`.
+    profile
+        The result of `stacked_profile`.
+    folder
+        Where to write the files.
+    blinding
+        The name of the data's blinding scheme, with which the results are then marked. By default
+        there is none.
+    overwrite
+        Whether to replace an earlier report in the folder. By default it is refused.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> from pathlib import Path
+    >>> grid = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+    >>> voids = lyamap.find_voids(grid, volume_fraction=0.2)
+    >>> radii = lyamap.radius_function(voids, grid)
+    >>> lyamap.write_population(radii, lyamap.stacked_profile(voids, grid), "voids")
+    >>> sorted(path.name for path in Path("voids").glob("*.csv"))
+    ['profile.csv', 'radius_function.csv']
+    """
     figure, (left, right) = figure_of(2)
     show_radius_function(left, radii, None)
     show_profile(right, profile, None)
@@ -36,13 +62,8 @@ def write_population(
 def show_radius_function(axes: Axes, radii: RadiusFunction, label: str | None) -> None:
     """Draw the bins that hold any object."""
     filled = radii.count > 0
-    axes.errorbar(
-        (radii.lower + radii.upper)[filled] / 2,
-        radii.density[filled],
-        radii.error[filled],
-        fmt=".-",
-        label=label,
-    )
+    radius = (radii.lower + radii.upper)[filled] / 2
+    axes.errorbar(radius, radii.density[filled], radii.error[filled], fmt=".-", label=label)
     axes.set(title="Radius function", xlabel="radius [Mpc/h]", ylabel="dn/dr [(h/Mpc)$^4$]")
     if filled.any():
         axes.set_yscale("log")
@@ -50,7 +71,6 @@ def show_radius_function(axes: Axes, radii: RadiusFunction, label: str | None) -
 
 def show_profile(axes: Axes, profile: Profile, label: str | None) -> None:
     """Draw a stacked profile with its error."""
-    axes.errorbar(
-        profile.distance, profile.contrast, np.nan_to_num(profile.error), fmt=".-", label=label
-    )
+    error = np.nan_to_num(profile.error)
+    axes.errorbar(profile.distance, profile.contrast, error, fmt=".-", label=label)
     axes.set(title="Stacked profile", xlabel="distance / radius", ylabel="contrast", xlim=(0, 3))

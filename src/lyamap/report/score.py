@@ -1,5 +1,6 @@
 """The report that compares a map with the truth."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -18,29 +19,46 @@ FILES = ("report.md", "score.json", "flux.png", "web.png", "objects.png")
 REPORT = Report("score", FILES)
 LABELS = ("truth", "map")
 SINGLE = ("pearson", "slope", "rms_error", "web_agreement")
+PER_EIGENVALUE = ("eigenvalue_correlation", "alignment")
 FLUX_EDGES = 60
+WEB_COLOURS = ("#f7f7f7", "#a6bddb", "#2b6cb0", "#d7301f")
 
 
 def write_score(score: Score, folder: str | Path, *, overwrite: bool = False) -> None:
-    """Write `report.md` with its three figures, and `score.json`."""
-    names = (
-        "smoothing_sigma",
-        *SINGLE,
-        "confusion",
-        "eigenvalue_correlation",
-        "alignment",
-        "alignment_pdf",
-    )
-    content, blinding = {name: getattr(score, name) for name in names}, score.webs[1].blinding
+    """Write a map's scores as `report.md`, with its three figures, and as `score.json`.
+
+    Parameters
+    ----------
+    score
+        The result of `score`.
+    folder
+        Where to write the files.
+    overwrite
+        Whether to replace an earlier report in the folder. By default it is refused.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> from pathlib import Path
+    >>> box = lyamap.Box((32, 32, 32), (16, 16, 16))
+    >>> flux = np.random.default_rng(1).uniform(0.6, 1, box.shape)
+    >>> truth = lyamap.Grid(box, {"flux_redshift": flux}, 2.3, lyamap.Cosmology(0.3, 0.7))
+    >>> flux_map = lyamap.reconstruct(lyamap.observe(truth, seed=1), "wiener", cell=2)
+    >>> lyamap.write_score(lyamap.score(flux_map, truth), "score")
+    >>> sorted(path.name for path in Path("score").glob("*.png"))
+    ['flux.png', 'objects.png', 'web.png']
+    """
+    names = ("smoothing_sigma", *SINGLE, "confusion", *PER_EIGENVALUE, "alignment_pdf")
+    content = {name: getattr(score, name) for name in names}
     for kind, population in score.populations.items():
         content[kind] = {
-            "count": dict(zip(LABELS, map(len, population.catalogues), strict=True)),
+            "count": _labelled(map(len, population.catalogues)),
             "overlap": asdict(population.overlap),
-            "radius_function": dict(
-                zip(LABELS, map(asdict, population.radius_functions), strict=True)
-            ),
-            "profile": dict(zip(LABELS, map(asdict, population.profiles), strict=True)),
+            "radius_function": _labelled(map(asdict, population.radius_functions)),
+            "profile": _labelled(map(asdict, population.profiles)),
         }
+    blinding = score.webs[1].blinding
     with REPORT.staged(Path(folder), overwrite) as scratch:
         write_report("Map score", score_table(score), FILES[2:5], scratch / FILES[0])
         write_json(content, scratch / FILES[1])
@@ -49,94 +67,70 @@ def write_score(score: Score, folder: str | Path, *, overwrite: bool = False) ->
         write_blinding(blinding, scratch)
 
 
+def _labelled(pair: Iterable[object]) -> dict[str, object]:
+    return dict(zip(LABELS, pair, strict=True))
+
+
 def score_table(score: Score) -> str:
     """The scores, as Markdown."""
     rows = [(name, f"{getattr(score, name):.4f}") for name in SINGLE]
-    rows += [
-        (name, ", ".join(f"{value:.3f}" for value in getattr(score, name)))
-        for name in ("eigenvalue_correlation", "alignment")
-    ]
+    for name in PER_EIGENVALUE:
+        rows.append((name, ", ".join(f"{value:.3f}" for value in getattr(score, name))))
     confusion = [
         (name, *(f"{share:.1%}" for share in row))
         for name, row in zip(CLASSES, score.confusion, strict=True)
     ]
-    objects = [
-        (
-            kind,
-            *(str(len(table)) for table in one.catalogues),
-            f"{one.overlap.total_completeness:.1%}",
-            f"{one.overlap.total_purity:.1%}",
-        )
-        for kind, one in score.populations.items()
+    objects = []
+    for kind, population in score.populations.items():
+        counts = [str(len(table)) for table in population.catalogues]
+        shares = (population.overlap.total_completeness, population.overlap.total_purity)
+        objects.append((kind, *counts, *(f"{share:.1%}" for share in shares)))
+    tables = [
+        markdown((f"smoothed by {score.smoothing_sigma:g} Mpc/h", "score"), rows),
+        markdown(("true class, found as", *CLASSES), confusion),
+        markdown(("objects", "true", "found", "completeness", "purity"), objects),
     ]
-    return "\n\n".join(
-        [
-            markdown((f"smoothed by {score.smoothing_sigma:g} Mpc/h", "score"), rows),
-            markdown(("true class, found as", *CLASSES), confusion),
-            markdown(("objects", "true", "found", "completeness", "purity"), objects),
-        ]
-    )
+    return "\n\n".join(tables)
 
 
 def _flux(score: Score) -> Figure:
     figure, (*slices, distribution, scatter) = figure_of(4, 2, (5, 4.1))
-    known = (
-        np.ones(score.flux[0].shape, bool) if score.webs[0].known is None else score.webs[0].known
-    )
+    known = score.webs[0].known
+    if known is None:
+        known = np.ones(score.flux[0].shape, bool)
     values = [flux[known] for flux in score.flux]
     edges = np.linspace(min(map(np.min, values)), max(map(np.max, values)), FLUX_EDGES)
     plane = Slice(score.webs[0].box)
     for axes, flux, label in zip(slices, score.flux, LABELS, strict=True):
-        plane.show(
-            axes,
-            np.ma.masked_array(flux, ~known),
-            f"Smoothed flux: {label}",
-            {"cmap": "magma", "norm": Normalize(edges[0], edges[-1])},
-        )
+        style = {"cmap": "magma", "norm": Normalize(edges[0], edges[-1])}
+        plane.show(axes, np.ma.masked_array(flux, ~known), f"Smoothed flux: {label}", style)
         distribution.stairs(np.histogram(flux[known], edges, density=True)[0], edges, label=label)
     distribution.set(xlabel="smoothed flux", ylabel="PDF")
     distribution.legend()
     true, found = (flux.ravel()[:: flux.size // 2**20 | 1] for flux in values)
-    scatter.pcolormesh(
-        edges, edges, np.histogram2d(found, true, [edges, edges])[0], norm=LogNorm(1)
-    )
+    cells = np.histogram2d(found, true, [edges, edges])[0]
+    scatter.pcolormesh(edges, edges, cells, norm=LogNorm(1))
     scatter.plot(edges, edges, "k:")
     scatter.plot(edges, found.mean() + score.slope * (edges - true.mean()), "C3")
-    scatter.set(
-        title=f"slope {score.slope:.3f}, Pearson r {score.pearson:.3f}",
-        xlabel="true flux",
-        ylabel="map's flux",
-    )
+    scatter.set_title(f"slope {score.slope:.3f}, Pearson r {score.pearson:.3f}")
+    scatter.set(xlabel="true flux", ylabel="map's flux")
     return figure
 
 
 def _web(score: Score) -> Figure:
     figure, (*slices, confusion, alignment) = figure_of(4, 2, (5, 4.1))
-    style = {
-        "cmap": ListedColormap(["#f7f7f7", "#a6bddb", "#2b6cb0", "#d7301f"]),
-        "norm": Normalize(-0.5, 3.5),
-    }
+    style = {"cmap": ListedColormap(WEB_COLOURS), "norm": Normalize(-0.5, 3.5)}
     for axes, web, label in zip(slices, score.webs, LABELS, strict=True):
-        Slice(web.box).show(axes, web["web_class"], f"Web: {label}", style).set_ticks(
-            range(4), labels=CLASSES
-        )
+        bar = Slice(web.box).show(axes, web["web_class"], f"Web: {label}", style)
+        bar.set_ticks(range(4), labels=CLASSES)
     confusion.imshow(score.confusion, cmap="Blues", vmin=0, vmax=1.4, aspect="auto")
     for (row, column), share in np.ndenumerate(score.confusion):
         confusion.text(column, row, f"{share:.0%}", ha="center", va="center")
-    confusion.set(
-        xticks=range(4),
-        yticks=range(4),
-        xticklabels=CLASSES,
-        yticklabels=CLASSES,
-        xlabel="map",
-        ylabel="truth",
-    )
-    for rank, (density, correlation) in enumerate(
-        zip(score.alignment_pdf, score.eigenvalue_correlation, strict=True)
-    ):
-        alignment.stairs(
-            density, COSINE_EDGES, label=f"eigenvector {rank + 1}; eigenvalue r = {correlation:.2f}"
-        )
+    confusion.set(xticks=range(4), xticklabels=CLASSES, xlabel="map")
+    confusion.set(yticks=range(4), yticklabels=CLASSES, ylabel="truth")
+    for rank, density in enumerate(score.alignment_pdf):
+        label = f"eigenvector {rank + 1}; eigenvalue r = {score.eigenvalue_correlation[rank]:.2f}"
+        alignment.stairs(density, COSINE_EDGES, label=label)
     alignment.set(title="Alignment with the truth", xlabel="|cosine|", ylabel="PDF")
     alignment.legend(loc="upper left")
     return figure
@@ -149,15 +143,10 @@ def _objects(score: Score) -> Figure:
         overlap = population.overlap
         for name in ("completeness", "purity"):
             left.plot((overlap.lower + overlap.upper) / 2, getattr(overlap, name), ".-", label=name)
-        left.set(
-            title=kind.capitalize(),
-            xlabel="radius [Mpc/h]",
-            ylabel="share of volume",
-            ylim=(0, 1.02),
-        )
-        for radii, profile, label in zip(
-            population.radius_functions, population.profiles, LABELS, strict=True
-        ):
+        left.set_title(kind.capitalize())
+        left.set(xlabel="radius [Mpc/h]", ylabel="share of volume", ylim=(0, 1.02))
+        curves = zip(population.radius_functions, population.profiles, LABELS, strict=True)
+        for radii, profile, label in curves:
             show_radius_function(middle, radii, label)
             show_profile(right, profile, label)
         left.legend()

@@ -1,4 +1,4 @@
-"""A long survey's map, as strips along the line of sight with its sightlines, spheres and a redshift axis."""
+"""A long survey's map, as strips along the line of sight with its sightlines and spheres."""
 
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,9 @@ from lyamap.report.panels import Slice, colours, figure_of
 if TYPE_CHECKING:
     from astropy.table import Table
 
-STRIPS, MOST_LINES, MOST_CIRCLES = 4, 2000, 2000
+STRIPS = 4
+MOST_LINES = 2000
+MOST_CIRCLES = 2000
 
 
 def strips(
@@ -23,34 +25,24 @@ def strips(
 ) -> Figure:
     """Evenly spaced slices, or the one at `position` Mpc/h. Unconstrained cells are grey."""
     first = Slice(grid.box, axis, position)
-    side, width, height = (
-        grid.box.size[n] for n in (first.normal, first.horizontal, first.vertical)
-    )
-    count = STRIPS if position is None else 1
-    planes = (
-        [Slice(grid.box, axis, (n + 1) * side / (count + 1)) for n in range(count)]
-        if count > 1
-        else [first]
-    )
-    columns = 1 if width > 2 * height else min(2, count)
-    figure, panels = figure_of(
-        count, columns, (13 / columns, 1.1 + min(11 / columns * height / width, 7))
-    )
+    side = grid.box.size[first.normal]
+    width, height = grid.box.size[first.horizontal], grid.box.size[first.vertical]
+    planes = [first]
+    if position is None:
+        planes = [Slice(grid.box, axis, (n + 1) * side / (STRIPS + 1)) for n in range(STRIPS)]
+    columns = 1 if width > 2 * height else min(2, len(planes))
+    inches = (13 / columns, 1.1 + min(11 / columns * height / width, 7))
+    figure, panels = figure_of(len(planes), columns, inches)
+    ends = grid.attributes.get("sightline_ends", ())
     style = colours(grid.kind(field), np.array([plane.of(grid[field]) for plane in planes]))
     for axes, plane in zip(panels, planes, strict=True):
         values = plane.of(grid[field])
         hidden = plane.of(grid["constrained"]) < 0.5 if "constrained" in grid else False
         image = plane.draw(axes, np.ma.masked_array(values, hidden), "", style)
         axes.set_facecolor("0.8")
-        axes.text(
-            0.004,
-            0.96,
-            str(plane),
-            transform=axes.transAxes,
-            va="top",
-            bbox={"color": "white", "pad": 1},
-        )
-        if np.shape(ends := grid.attributes.get("sightline_ends", ()))[1:] == (2, 3):
+        backing = {"color": "white", "pad": 1}
+        axes.text(0.004, 0.96, str(plane), transform=axes.transAxes, va="top", bbox=backing)
+        if np.shape(ends)[1:] == (2, 3):
             _show_tracks(axes, np.asarray(ends), plane, 2.5 * grid.box.cell_size[plane.normal])
         show_spheres(axes, catalogue, plane)
         if grid.frame and plane.horizontal == 2:
@@ -66,41 +58,36 @@ def show_spheres(axes: Axes, catalogue: "Table | None", plane: Slice) -> None:
     if catalogue is None:
         return
     centres = np.column_stack([catalogue[axis] for axis in "xyz"])
-    squared = (
-        np.asarray(catalogue["radius"]) ** 2 - (centres[:, plane.normal] - plane.position) ** 2
-    )
+    offset = centres[:, plane.normal] - plane.position
+    squared = np.asarray(catalogue["radius"]) ** 2 - offset**2
     for n in np.flatnonzero(squared > 0)[:MOST_CIRCLES]:
         centre = centres[n, plane.horizontal], centres[n, plane.vertical]
-        axes.add_patch(
-            Circle(centre, squared[n] ** 0.5, fill=False, color="darkgreen", linewidth=1)
-        )
+        circle = Circle(centre, squared[n] ** 0.5, fill=False, color="darkgreen", linewidth=1)
+        axes.add_patch(circle)
 
 
 def _show_tracks(axes: Axes, ends: FloatArray, plane: Slice, reach: float) -> None:
     """The part of each sightline that is within `reach` Mpc/h of the plane."""
-    start, step = ends[:, 0], ends[:, 1] - ends[:, 0]
+    start = ends[:, 0]
+    step = ends[:, 1] - start
     rate = np.where(step[:, plane.normal] == 0, 1e-9, step[:, plane.normal])
-    limits = np.sort(
-        [(plane.position + gap - start[:, plane.normal]) / rate for gap in (-reach, reach)], 0
-    ).clip(0, 1)
-    tracks = (start[:, None] + limits.T[..., None] * step[:, None])[limits[0] < limits[1]][
-        :MOST_LINES
-    ]
-    lines = LineCollection(
-        list(tracks[..., [plane.horizontal, plane.vertical]]), colors="black", linewidths=0.4
-    )
-    axes.add_collection(lines, autolim=False)
+    # The fractions of its length at which each sightline enters and leaves that slab.
+    crossings = [(plane.position + gap - start[:, plane.normal]) / rate for gap in (-reach, reach)]
+    limits = np.sort(crossings, 0).clip(0, 1)
+    tracks = start[:, None] + limits.T[..., None] * step[:, None]
+    tracks = tracks[limits[0] < limits[1]][:MOST_LINES]
+    segments = list(tracks[..., [plane.horizontal, plane.vertical]])
+    axes.add_collection(LineCollection(segments, colors="black", linewidths=0.4), autolim=False)
 
 
 def _add_redshifts(axes: Axes, grid: Grid, plane: Slice) -> None:
-    """Along the middle of the strip."""
+    """Add an axis on top that gives the redshift along the middle of the strip."""
     assert grid.frame
     path = np.tile(np.divide(grid.box.size, 2), (200, 1))
-    path[:, plane.normal], path[:, 2] = (
-        plane.position,
-        np.linspace(-0.1, 1.1, 200) * grid.box.size[2],
-    )
-    depth, redshift = path[:, 2], grid.frame.redshift(*path.T)
+    depth = np.linspace(-0.1, 1.1, 200) * grid.box.size[2]
+    path[:, plane.normal] = plane.position
+    path[:, 2] = depth
+    redshift = grid.frame.redshift(*path.T)
     if np.all(np.diff(redshift) > 0):
         scales = (lambda z: np.interp(z, depth, redshift), lambda z: np.interp(z, redshift, depth))
         axes.secondary_xaxis("top", functions=scales).set_xlabel("redshift")

@@ -14,9 +14,8 @@ BLINDING_FILE = "blinding.txt"
 def write_blinding(blinding: str | None, folder: Path) -> None:
     """Name the blinding scheme, if there is one, beside tables that have no place for it."""
     if blinding:
-        (folder / BLINDING_FILE).write_text(
-            f"These results are from blinded data: {blinding}\n", "utf-8"
-        )
+        notice = f"These results are from blinded data: {blinding}\n"
+        (folder / BLINDING_FILE).write_text(notice, "utf-8")
 
 
 def write_csv(result: Any, path: Path) -> None:
@@ -37,10 +36,8 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def write_report(title: str, tables: str, figures: Iterable[str], path: Path) -> None:
     """A Markdown page of tables, followed by the figures beside it."""
-    path.write_text(
-        "\n\n".join([f"# {title}", tables, *(f"![{Path(name).stem}]({name})" for name in figures)])
-        + "\n"
-    )
+    images = [f"![{Path(name).stem}]({name})" for name in figures]
+    path.write_text("\n\n".join([f"# {title}", tables, *images]) + "\n")
 
 
 def write_json(content: Mapping[str, Any], path: Path) -> None:

@@ -18,15 +18,8 @@ from lyamap.report.tables import markdown, write_blinding, write_json, write_rep
 from lyamap.stats.distribution import value_edges
 from lyamap.stats.validation import POLES, Comparison, Validation
 
-FILES = (
-    "report.md",
-    "validation.json",
-    "fields.png",
-    "phases.png",
-    "distributions.png",
-    "spectra.png",
-)
-REPORT = Report("validation", FILES)
+FIGURES = ("fields.png", "phases.png", "distributions.png", "spectra.png")
+REPORT = Report("validation", ("report.md", "validation.json", *FIGURES))
 TRAINING_BOX = (
     "The truth is the training box, so these errors are smaller than those on a new box will be."
 )
@@ -35,78 +28,77 @@ TRAINING_BOX = (
 def write_validation(
     validation: Validation, folder: str | Path, *, overwrite: bool = False
 ) -> None:
-    """Write `report.md` with its four figures, and `validation.json`."""
-    content = {
-        name: getattr(validation, name)
-        for name in ("field", "mocks", "truth_is_training_box", "band_edges", "scores")
-    }
-    content |= {
-        "truth": validation.truth.source,
-        "curves": {name: asdict(curve) for name, curve in validation.curves.items()},
-    }
+    """Write the mocks' scores as `report.md`, with its four figures, and as `validation.json`.
+
+    Parameters
+    ----------
+    validation
+        The result of `validate`.
+    folder
+        Where to write the files.
+    overwrite
+        Whether to replace an earlier report in the folder. By default it is refused.
+
+    Examples
+    --------
+    Here a quick gravity solver stands in for the mock, and a better one for the truth.
+
+    >>> import lyamap
+    >>> truth = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+    >>> mock = lyamap.evolve(box=25, cells=32, redshift=2, seed=1, solver="2lpt")
+    >>> validation = lyamap.validate(mock, truth)
+    >>> lyamap.write_validation(validation, "validation")  # doctest: +SKIP
+    """
+    names = ("field", "mocks", "truth_is_training_box", "band_edges", "scores")
+    content = {name: getattr(validation, name) for name in names}
+    content["truth"] = validation.truth.source
+    content["curves"] = {name: asdict(curve) for name, curve in validation.curves.items()}
     blinding = validation.example.blinding or validation.truth.blinding
     with REPORT.staged(Path(folder), overwrite) as scratch:
-        write_report("Validation", validation_table(validation), FILES[2:], scratch / FILES[0])
-        write_json(content, scratch / FILES[1])
-        for name, draw in zip(FILES[2:], (_fields, _phases, _distributions, _spectra), strict=True):
+        write_report("Validation", validation_table(validation), FIGURES, scratch / "report.md")
+        write_json(content, scratch / "validation.json")
+        for name, draw in zip(FIGURES, (_fields, _phases, _distributions, _spectra), strict=True):
             save(mark_blinding(draw(validation), blinding), scratch / name)
         write_blinding(blinding, scratch)
 
 
 def validation_table(validation: Validation) -> str:
     """The scores, as Markdown."""
-
-    def text(name: str, value: float) -> str:
-        return (
-            f"{value:+.2%}"
-            if name.endswith("error")
-            else f"{value:.2%}"
-            if name.endswith("scatter")
-            else f"{value:.4f}"
-        )
-
-    single = [
-        (name, text(name, value))
-        for name, value in validation.scores.items()
-        if isinstance(value, float)
-    ]
-    banded = [
-        (name, *(text(name, one) for one in value))
-        for name, value in validation.scores.items()
-        if not isinstance(value, float)
-    ]
+    single, banded = [], []
+    for name, value in validation.scores.items():
+        if isinstance(value, float):
+            single.append((name, _score_text(name, value)))
+        else:
+            banded.append((name, *(_score_text(name, one) for one in value)))
     bands = [f"{low:g} to {high:g}" for low, high in pairwise(validation.band_edges)]
-    notes = [TRAINING_BOX] if validation.truth_is_training_box else []
-    return "\n\n".join(
-        [
-            *notes,
-            markdown((f"mean of {validation.mocks} mock(s)", "score"), single),
-            markdown((WAVENUMBER, *bands), banded),
-            "Multipole errors are fractions of the true monopole. Scatter is between seeds.",
-        ]
-    )
+    parts = [TRAINING_BOX] if validation.truth_is_training_box else []
+    parts.append(markdown((f"mean of {validation.mocks} mock(s)", "score"), single))
+    parts.append(markdown((WAVENUMBER, *bands), banded))
+    parts.append("Multipole errors are fractions of the true monopole. Scatter is between seeds.")
+    return "\n\n".join(parts)
+
+
+def _score_text(name: str, value: float) -> str:
+    if name.endswith("error"):
+        return f"{value:+.2%}"
+    return f"{value:.2%}" if name.endswith("scatter") else f"{value:.4f}"
 
 
 def _shared(validation: Validation) -> list[str]:
     """The fields in both mock and truth, the scored one first."""
-    return list(
-        dict.fromkeys(
-            [
-                validation.field,
-                *(name for name in validation.example.fields if name in validation.truth),
-            ]
-        )
-    )
+    in_both = [name for name in validation.example.fields if name in validation.truth]
+    return list(dict.fromkeys([validation.field, *in_both]))
 
 
 def _fields(validation: Validation) -> Figure:
     """Slices of truth and mock, and a skewer through each."""
-    truth, mock, names = validation.truth, validation.example, _shared(validation)
+    truth, mock = validation.truth, validation.example
+    names = _shared(validation)
     figure, panels = figure_of(3 * len(names))
-    plane, row = Slice(truth.box), truth.box.shape[1] // 2
-    for name, left, middle, right in zip(
-        names, panels[::3], panels[1::3], panels[2::3], strict=True
-    ):
+    plane = Slice(truth.box)
+    row = truth.box.shape[1] // 2
+    for number, name in enumerate(names):
+        left, middle, right = panels[3 * number : 3 * number + 3]
         style = colours(truth.kind(name), plane.of(truth[name]))
         plane.show(left, truth[name], f"True {name}", style)
         plane.show(middle, mock[name], f"Mock {name}", style)
@@ -118,29 +110,24 @@ def _fields(validation: Validation) -> Figure:
 
 
 def _phases(validation: Validation) -> Figure:
-    """Joint distributions of each field with the one before it, and of the flux with each; truth above mock."""
+    """Joint distributions of each field with the one before it, and of the flux with each.
+
+    The truth's are in the top row, and the mock's below them.
+    """
     truth, field = validation.truth, validation.field
-    gas = [
-        name
-        for name in ("dm_density", "hii_density", "hi_density")
-        if name in truth and name != field
-    ]
-    gas = [name for name in gas if name == "dm_density" or name in validation.example]
-    pairs = [*pairwise(gas), *((name, field) for name in gas)]
-    if "temperature" in _shared(validation) and gas:
-        pairs.append((gas[-1], "temperature"))
-    figure, panels = figure_of(2 * len(pairs or [field]), len(pairs or [field]), (3.4, 3.1))
+    painted = [name for name in ("hii_density", "hi_density") if name in validation.example]
+    densities = [name for name in ("dm_density", *painted) if name in truth and name != field]
+    pairs = [*pairwise(densities), *((name, field) for name in densities)]
+    if "temperature" in _shared(validation) and densities:
+        pairs.append((densities[-1], "temperature"))
+    pairs = pairs or [(field, field)]
+    figure, panels = figure_of(2 * len(pairs), len(pairs), (3.4, 3.1))
     grids = [("Truth", truth.fields), ("Mock", {**truth.fields, **validation.example.fields})]
-    for axes, ((title, fields), (x, y)) in zip(
-        panels, product(grids, pairs or [(field, field)]), strict=True
-    ):
+    stride = truth.box.cells // 2**21 | 1
+    for axes, ((title, fields), (x, y)) in zip(panels, product(grids, pairs), strict=True):
         edges = [value_edges(truth.kind(name), truth[name]) for name in (x, y)]
-        stride = truth.box.cells // 2**21 | 1
-        cells = np.histogram2d(
-            truth[x].ravel()[::stride] if x == y else fields[x].ravel()[::stride],
-            fields[y].ravel()[::stride],
-            edges,
-        )[0]
+        across = truth[x] if x == y else fields[x]
+        cells = np.histogram2d(across.ravel()[::stride], fields[y].ravel()[::stride], edges)[0]
         axes.pcolormesh(*edges, cells.T, norm=LogNorm(1, max(2, cells.sum() / 20)))
         axes.set(title=title, xscale=_scale(truth, x), yscale=_scale(truth, y))
         axes.set_xlabel(x, parse_math=False)
@@ -165,25 +152,20 @@ def _spectra(validation: Validation) -> Figure:
     curves = validation.curves
     figure, panels = figure_of(12, 4, (4, 3.2))
     for name, top, bottom in zip((*POLES, "power_1d"), panels, panels[4:], strict=False):
-        curve, unit = curves[name], curves["power_1d" if name == "power_1d" else "monopole"].truth
+        curve = curves[name]
+        unit = curve.truth if name == "power_1d" else curves["monopole"].truth
+        unit_name = "power" if name == "power_1d" else "monopole"
         _show(top, Comparison(curve.x, curve.x * curve.truth, curve.x * curve.mocks))
         top.set(title=name, xlabel=WAVENUMBER, ylabel="k P")
         for percent in (5, 2, 1):
             bottom.axhspan(-percent, percent, color="k", alpha=0.08, linewidth=0)
         _show(bottom, Comparison(curve.x, 0 * unit, 100 * _ratio(curve.mocks - curve.truth, unit)))
-        bottom.set(
-            xlabel=WAVENUMBER,
-            ylabel=f"error [% of true {'power' if name == 'power_1d' else 'monopole'}]",
-            ylim=(-15, 15),
-        )
+        bottom.set(xlabel=WAVENUMBER, ylabel=f"error [% of true {unit_name}]", ylim=(-15, 15))
     shapes = {name: curve for name, curve in curves.items() if name.startswith("bispectrum")}
     for axes, (name, curve) in zip(panels[8:], shapes.items(), strict=False):
         _show(axes, curve)
-        axes.set(
-            title=name.removeprefix("bispectrum "),
-            xlabel="angle [degrees]",
-            ylabel="reduced bispectrum",
-        )
+        axes.set_title(name.removeprefix("bispectrum "))
+        axes.set(xlabel="angle [degrees]", ylabel="reduced bispectrum")
     monopole = curves["monopole"]
     correlation = _ratio(curves["cross"].mocks, np.sqrt(monopole.mocks * monopole.truth))
     _show(panels[-1], Comparison(monopole.x, 0 * monopole.truth + 1, correlation))
@@ -195,11 +177,9 @@ def _spectra(validation: Validation) -> Figure:
 
 def _show(axes: Axes, curve: Comparison) -> None:
     filled = np.isfinite(curve.x) & np.isfinite(curve.truth)
-    x, mean, spread = (
-        curve.x[filled],
-        curve.mocks.mean(axis=0)[filled],
-        curve.mocks.std(axis=0)[filled],
-    )
+    x = curve.x[filled]
+    mean = curve.mocks.mean(axis=0)[filled]
+    spread = curve.mocks.std(axis=0)[filled]
     axes.plot(x, curve.truth[filled], "k", linewidth=1, label="truth")
     axes.plot(x, mean, "C1", label="mocks: mean and scatter")
     axes.fill_between(x, mean - spread, mean + spread, color="C1", alpha=0.3, linewidth=0)
