@@ -54,13 +54,11 @@ def _root(
 
 
 def main() -> None:
-    """The program. A command is short-lived, so it skips work that only a long-lived process needs."""
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # jobs use their own threads, and idle BLAS threads spin
-    gc.set_threshold(
-        200_000
-    )  # importing Numba makes so many objects that collecting them takes a quarter of the time
+    """The program. A command is short-lived, so it skips work that only a long process needs."""
+    # Jobs use their own threads, and idle BLAS threads would spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Importing Numba makes so many objects that collecting them would take a quarter of its time.
+    gc.set_threshold(200_000)
     keep_freed_memory()
     atexit.register(gc.freeze)
     for stop in STOPS:  # so that a batch system's stop or a closed terminal leaves no scratch files

@@ -1,7 +1,7 @@
 """`demo`, `info` and `plot`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -56,14 +56,13 @@ def plot(
     from lyamap.report import contents, panels
 
     require_writable(output, overwrite, [file])
-    item = read_field(file, field, ["delta_flux"]) if field and kind(file) == "grid" else read(file)
+    one_field = field and kind(file) == "grid"
+    # `plot` itself refuses the kinds of file that have no figure.
+    item: Any = read_field(file, field, ["delta_flux"]) if one_field else read(file)
     table = None
     if catalogue:
         from lyamap.io.catalogue import read_catalogue
 
         table = read_catalogue(catalogue)
-    panels.save(
-        contents.plot(item, field, axis=axis, position=position, catalogue=table),
-        output,
-        overwrite=overwrite,
-    )
+    figure = contents.plot(item, field, axis=axis, position=position, catalogue=table)
+    panels.save(figure, output, overwrite=overwrite)

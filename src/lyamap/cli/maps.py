@@ -64,19 +64,13 @@ def observe(
     from lyamap.survey.observe import flux_field, observe
 
     require_writable(output, overwrite, [grid, like or grid])
-    changes = given(
-        spacing=spacing, resolution_sigma=resolution_sigma, snr_min=snr_min, snr_max=snr_max
-    )
-    changes |= given(
-        snr_slope=snr_slope, continuum_scale=continuum_scale, continuum_floor=continuum_floor
-    )
+    changes = given(spacing=spacing, resolution_sigma=resolution_sigma)
+    changes |= given(snr_min=snr_min, snr_max=snr_max, snr_slope=snr_slope)
+    changes |= given(continuum_scale=continuum_scale, continuum_floor=continuum_floor)
     field = field or flux_field(field_names(grid))
     plan = read_sightlines(like) if like else survey
-    write_sightlines(
-        observe(read_grid(grid, [field]), plan, field=field, seed=seed, **changes),
-        output,
-        overwrite,
-    )
+    sightlines = observe(read_grid(grid, [field]), plan, field=field, seed=seed, **changes)
+    write_sightlines(sightlines, output, overwrite)
 
 
 def reconstruct(
@@ -138,16 +132,11 @@ def reconstruct(
     settings = given(prior=prior and read_field(prior), amplitude=amplitude)
     settings |= given(variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
     settings |= given(k0=k0, k1=k1, k2=k2, k3=k3, alpha=alpha, smoothing_sigma=smoothing_sigma)
-    settings |= given(tolerance=tolerance, max_iterations=max_iterations)
-    settings |= given(
-        errors=errors, error_smoothing_sigma=error_smoothing_sigma, error_draws=error_draws
-    )
+    settings |= given(tolerance=tolerance, max_iterations=max_iterations, errors=errors)
+    settings |= given(error_smoothing_sigma=error_smoothing_sigma, error_draws=error_draws)
     settings |= given(cell=cell, realisations=realisations, tune=tune, seed=seed, device=device)
     settings |= given(memory=memory, workers=workers, scheduler=scheduler, overwrite=overwrite)
     used = reconstruct_file(sightlines, output, method, **settings)
     if tune:
-        print(
-            ", ".join(
-                f"{name} = {value:.4g}" for name, value in used.items() if isinstance(value, float)
-            )
-        )
+        tuned = {name: value for name, value in used.items() if isinstance(value, float)}
+        print(", ".join(f"{name} = {value:.4g}" for name, value in tuned.items()))

@@ -24,8 +24,8 @@ Properties = Annotated[
     str | None,
     Option(
         metavar="A,B",
-        help="hydro-bam: what this step uses beside its convolved field. Any of the earlier densities, hessian_1, "
-        "hessian_2, hessian_3, tidal_2, tidal_3 and web_class, or none.",
+        help="hydro-bam: what this step uses beside its convolved field. Any of the earlier "
+        "densities, hessian_1, hessian_2, hessian_3, tidal_2, tidal_3 and web_class, or none.",
     ),
 ]
 
@@ -40,7 +40,8 @@ def train(
     gas: Annotated[
         str,
         Option(
-            help="The gas that flux is drawn from: painted, reference (the simulation's own) or none."
+            help="The gas that flux is drawn from: "
+            "painted, reference (the simulation's own) or none."
         ),
     ] = "painted",
     temperature: Annotated[
@@ -57,7 +58,8 @@ def train(
         list[Path] | None,
         Option(
             metavar="GRID",
-            help="Learn from this dark matter, with the reference's phases. One for each reference.",
+            help="Learn from this dark matter, with the reference's phases. "
+            "One for each reference.",
         ),
     ] = None,
     seed: Seed = None,
@@ -72,33 +74,20 @@ def train(
     from lyamap.report.describe import describe_model
 
     require_writable(output, overwrite, [*grids, *(dark_matter or [])])
-    lists = given(
-        hii=hii_properties,
-        hi=hi_properties,
-        temperature=temperature_properties,
-        flux=flux_properties,
-    )
+    lists = given(hii=hii_properties, hi=hi_properties)
+    lists |= given(temperature=temperature_properties, flux=flux_properties)
     properties = {
         step: [name for name in text.lower().replace(",", " ").split() if name != "none"]
         for step, text in lists.items()
     }
-    settings = given(
-        method=method,
-        space=space,
-        gas=gas,
-        temperature=temperature,
-        redshift_hi=redshift_hi,
-        properties=properties,
-    )
+    settings = given(method=method, space=space, gas=gas, properties=properties)
+    settings |= given(temperature=temperature, redshift_hi=redshift_hi)
     plan = training.Plan(**settings)
     replaced = [name for name in DARK_FIELDS if name in plan.needs and dark_matter]
-    references = [
-        read_grid(
-            path,
-            [name for name in plan.reference_fields(field_names(path)) if name not in replaced],
-        )
-        for path in grids
-    ]
+    references = []
+    for path in grids:
+        needed = plan.reference_fields(field_names(path))
+        references.append(read_grid(path, [name for name in needed if name not in replaced]))
     solved = [read_grid(path, replaced or None) for path in dark_matter] if dark_matter else None
     model = training.train(references, dark_matter=solved, seed=seed, **settings)
     write_model(model, output, overwrite)
@@ -122,16 +111,9 @@ def paint(
     """Paint gas and flux on a dark matter grid."""
     from lyamap.workflows.paint_tiles import paint_file
 
-    resources = given(memory=memory, workers=workers, scheduler=scheduler)
-    paint_file(
-        model,
-        grid,
-        output,
-        seed=seed,
-        any_dark_matter=any_dark_matter,
-        overwrite=overwrite,
-        **resources,
-    )
+    settings = given(seed=seed, any_dark_matter=any_dark_matter, overwrite=overwrite)
+    settings |= given(memory=memory, workers=workers, scheduler=scheduler)
+    paint_file(model, grid, output, **settings)
 
 
 def ensemble(
@@ -154,16 +136,13 @@ def ensemble(
     from lyamap.io.ensemble import RESULTS
     from lyamap.workflows.ensemble import ensemble
 
-    settings = given(
-        seed=seed, k_edges=numbers("--k-edges", k_edges), workers=workers, scheduler=scheduler
-    )
-    result = ensemble(
-        model, output, count=count, box=box, keep_boxes=keep_boxes, overwrite=overwrite, **settings
-    )
-    print(
-        f"{count} mocks of {len(result.k)} band powers each: {', '.join(str(output / name) for name in RESULTS)}"
-    )
+    settings = given(seed=seed, k_edges=numbers("--k-edges", k_edges), keep_boxes=keep_boxes)
+    settings |= given(workers=workers, scheduler=scheduler, overwrite=overwrite)
+    result = ensemble(model, output, count=count, box=box, **settings)
+    files = ", ".join(str(output / name) for name in RESULTS)
+    print(f"{count} mocks of {len(result.k)} band powers each: {files}")
     if count <= len(result.k) + 2:
         print(
-            "With so few mocks for its size, the covariance cannot be inverted. Raise --count, or give --k-edges."
+            "With so few mocks for its size, the covariance cannot be inverted. "
+            "Raise --count, or give --k-edges."
         )

@@ -29,7 +29,8 @@ Memory = Annotated[
     str | None,
     Option(
         metavar="SIZE",
-        help="Each process's budget, such as 8GB; half the machine's by default. Larger jobs are tiled.",
+        help="Each process's budget, such as 8GB; half the machine's by default. "
+        "Larger jobs are tiled.",
         rich_help_panel=LARGE_JOBS,
     ),
 ]
@@ -62,13 +63,13 @@ def given(**settings: Any) -> dict[str, Any]:
 
 
 def as_options(message: str) -> str:
-    """A message from the library, with each `parameter` or `parameter=value` spelled as its option."""
+    """A library message, with each `parameter` or `parameter=value` spelled as its option."""
 
     def option(match: re.Match[str]) -> str:
         name, value = match[1].replace("_", "-"), match[2]
-        return {None: f"--{name}", "True": f"--{name}", "False": f"--no-{name}"}.get(
-            value, f"--{name} {value}"
-        )
+        if value in (None, "True"):
+            return f"--{name}"
+        return f"--no-{name}" if value == "False" else f"--{name} {value}"
 
     return re.sub(r"`([a-z][a-z0-9_]*)(?:=([\w.-]+))?`", option, message)
 
@@ -81,9 +82,8 @@ class GroupedHelp(TyperCommand):
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
                 kind = "Arguments" if parameter.param_type_name == "argument" else "Options"
-                groups.setdefault(getattr(parameter, "rich_help_panel", None) or kind, []).append(
-                    record
-                )
+                title = getattr(parameter, "rich_help_panel", None) or kind
+                groups.setdefault(title, []).append(record)
         for title, records in groups.items():
             if records:
                 with formatter.section(title):

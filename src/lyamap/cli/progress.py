@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class _Bars:
-    """Shows one task at a time, and clears it when it is done, so that results print on a clean screen."""
+    """Shows one task at a time, and clears it when done, so results print on a clean screen."""
 
     def __init__(self) -> None:
         self.bar: Progress | None = None

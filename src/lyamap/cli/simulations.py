@@ -82,24 +82,18 @@ def prepare(
     from lyamap.io.output import require_writable
     from lyamap.workflows import prepare as workflow
 
-    layout = given(
-        box=box, redshift=redshift, order=order, fields=field or None, shape=shape, dtype=dtype
-    )
+    layout = given(box=box, redshift=redshift, order=order)
+    layout |= given(fields=field or None, shape=shape, dtype=dtype)
     raw = _raw_layout(snapshot, layout, given(omega_m=omega_m, hubble=hubble, omega_b=omega_b))
-    inputs = [*workflow.snapshot_files(snapshot), *map(Path, raw.fields.values() if raw else ())]
+    inputs = workflow.snapshot_files(snapshot)
+    if raw:
+        inputs += map(Path, raw.fields.values())
     require_writable(output, overwrite, inputs)
-    settings = given(
-        mean_flux=mean_flux,
-        axis=axis,
-        gas=gas,
-        hi=hi,
-        photoionisation=photoionisation,
-        refine=refine,
-    )
-    settings |= given(pixel=pixel, window=window, gas_window=gas_window, kernel_scale=kernel_scale)
-    grid = workflow.prepare(
-        snapshot, cells, length_unit=length_unit, velocity_unit=velocity_unit, raw=raw, **settings
-    )
+    settings = given(mean_flux=mean_flux, gas=gas, hi=hi, photoionisation=photoionisation)
+    settings |= given(axis=axis, refine=refine, pixel=pixel)
+    settings |= given(window=window, gas_window=gas_window, kernel_scale=kernel_scale)
+    settings |= given(length_unit=length_unit, velocity_unit=velocity_unit)
+    grid = workflow.prepare(snapshot, cells, raw=raw, **settings)
     write_grid(grid, output, overwrite)
     print(_summary(grid))
 
@@ -107,15 +101,14 @@ def prepare(
 def _raw_layout(
     snapshot: Path, layout: dict[str, Any], cosmology: dict[str, float]
 ) -> "RawLayout | None":
-    from dataclasses import replace
-
     from lyamap.io.raw import RawLayout
 
     if not (layout or cosmology):
         return None
     if missing := [f"--{name}" for name in ("box", "redshift", "order") if name not in layout]:
         raise InputError(
-            f"{snapshot}: a raw grid also needs {' and '.join(missing)}; the order is xyz for C or zyx for Fortran.\n"
+            f"{snapshot}: a raw grid also needs {' and '.join(missing)}; "
+            "the order is xyz for C or zyx for Fortran.\n"
             "For an HDF5 snapshot, leave out the raw grid options."
         )
     try:
@@ -139,8 +132,9 @@ def _summary(grid: "Grid") -> str:
 
     notes = grid.attributes
     lines = [
-        f"{dimensions(grid.box.shape)} cells over {dimensions(grid.box.size)} Mpc/h at z = {grid.redshift:g}, "
-        f"Omega_m = {grid.cosmology.omega_m:g}: {', '.join(sorted(grid.fields))}."
+        f"{dimensions(grid.box.shape)} cells over {dimensions(grid.box.size)} Mpc/h "
+        f"at z = {grid.redshift:g}, Omega_m = {grid.cosmology.omega_m:g}: "
+        f"{', '.join(sorted(grid.fields))}."
     ]
     if "flux_redshift" in grid:
         lines.append(
@@ -149,7 +143,8 @@ def _summary(grid: "Grid") -> str:
         )
     if "dm_velocity_source" in notes:
         lines.append(
-            "The snapshot has no dark matter velocity along the line of sight, so the gas's stands in."
+            "The snapshot has no dark matter velocity along the line of sight, "
+            "so the gas's stands in."
         )
     elif "dm_velocity_z" not in grid:
         lines.append(
@@ -210,23 +205,14 @@ def evolve(
     table = Path(spectrum) if spectrum is not None and spectrum.lower() not in SOURCES else None
     require_writable(output, overwrite, [path for path in (linear, table) if path])
     densities = given(omega_m=omega_m, omega_b=omega_b, hubble=hubble)
+    settings = given(box=box, seed=seed, sigma_8=sigma_8, tilt=tilt, fixed=fixed, paired=paired)
+    settings |= given(solver=solver, steps=steps, particles=particles, velocities=velocities)
     grid = evolve.evolve(
         read_grid(linear, [evolve.LINEAR]) if linear else None,
         cells=cells,
         redshift=redshift,
         cosmology=replace(FIDUCIAL, **densities) if densities else None,
         spectrum=read_spectrum(table) if table else spectrum,
-        fixed=fixed,
-        paired=paired,
-        velocities=velocities,
-        **given(
-            box=box,
-            seed=seed,
-            solver=solver,
-            steps=steps,
-            particles=particles,
-            sigma_8=sigma_8,
-            tilt=tilt,
-        ),
+        **settings,
     )
     write_grid(grid, output, overwrite)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from lyamap.cli.options import Edges, Field, Folder, GridFile, Overwrite, Truth, numbers
+from lyamap.cli.options import Edges, Field, Folder, GridFile, Overwrite, Truth, given, numbers
 
 
 def stats(
@@ -40,24 +40,14 @@ def stats(
 
     REPORT.require_free(output, overwrite)
     edges = numbers("--k-edges", k_edges)
-    field = field or main_field(field_names(grid))
-    names = [
-        field,
-        *([cross_field] if cross_field and not cross else []),
-        *({MATTER} & set(field_names(grid))),
-    ]
-    own = read_grid(grid, [*names, *({"constrained"} & set(field_names(grid)))])
+    present = field_names(grid)
+    field = field or main_field(present)
+    names = [field, cross_field] if cross_field and not cross else [field]
+    names += [name for name in (MATTER, "constrained") if name in present]
+    own = read_grid(grid, names)
     other = read_field(cross, cross_field or field, [MATTER]) if cross else None
-    summary = summarise(
-        own,
-        field,
-        other=other,
-        other_field=cross_field,
-        window=window,
-        shot_noise=shot_noise,
-        edges=edges,
-        sides=triangle,
-    )
+    settings = given(window=window, shot_noise=shot_noise, edges=edges, sides=triangle)
+    summary = summarise(own, field, other=other, other_field=cross_field, **settings)
     write_summary(summary, output, overwrite=overwrite)
 
 

@@ -8,6 +8,11 @@ from typer import Option
 
 from lyamap.cli.options import Field, Folder, GridFile, Output, Overwrite, Truth, given
 
+OUTCOME = (
+    "{kind} fill {volume_fraction:.1%} of the volume; "
+    "thresholds {seed_threshold:.3g} and {mean_threshold:.3g}."
+)
+
 Smoothing = Annotated[
     float | None, Option(help="Gaussian smoothing, in Mpc/h. By default 2, or two coarse cells.")
 ]
@@ -15,7 +20,8 @@ Thresholds = Annotated[
     tuple[float, float] | None,
     Option(
         metavar="SEED MEAN",
-        help="Of a seed cell and of a sphere's mean: delta for flux, rho over its mean for density.",
+        help="Of a seed cell and of a sphere's mean: "
+        "delta for flux, rho over its mean for density.",
     ),
 ]
 VolumeFraction = Annotated[
@@ -53,16 +59,10 @@ def web(
     from lyamap.structure.web import find_web
 
     require_writable(output, overwrite, [grid])
-    settings = given(
-        smoothing_sigma=smoothing_sigma, threshold=threshold, void_fraction=void_fraction
-    )
-    result = find_web(
-        read_field(grid, field),
-        field,
-        eigenvalues=eigenvalues,
-        eigenvectors=eigenvectors,
-        **settings,
-    )
+    settings = given(threshold=threshold, void_fraction=void_fraction)
+    settings |= given(smoothing_sigma=smoothing_sigma)
+    settings |= given(eigenvalues=eigenvalues, eigenvectors=eigenvectors)
+    result = find_web(read_field(grid, field), field, **settings)
     write_grid(result, output, overwrite)
 
 
@@ -80,12 +80,8 @@ def voids(
     """Catalogue spherical voids, as .fits, .ecsv or .csv."""
     from lyamap.structure.catalogues import find_voids
 
-    settings = given(
-        thresholds=thresholds,
-        volume_fraction=volume_fraction,
-        smoothing_sigma=smoothing_sigma,
-        min_radius=min_radius,
-    )
+    settings = given(thresholds=thresholds, volume_fraction=volume_fraction)
+    settings |= given(smoothing_sigma=smoothing_sigma, min_radius=min_radius)
     _catalogue(find_voids, grid, field, settings, output, summary, overwrite)
 
 
@@ -103,12 +99,8 @@ def clusters(
     """Catalogue spherical protoclusters, as .fits, .ecsv or .csv."""
     from lyamap.structure.catalogues import find_clusters
 
-    settings = given(
-        thresholds=thresholds,
-        volume_fraction=volume_fraction,
-        smoothing_sigma=smoothing_sigma,
-        min_radius=min_radius,
-    )
+    settings = given(thresholds=thresholds, volume_fraction=volume_fraction)
+    settings |= given(smoothing_sigma=smoothing_sigma, min_radius=min_radius)
     _catalogue(find_clusters, grid, field, settings, output, summary, overwrite)
 
 
@@ -141,8 +133,7 @@ def _catalogue(
         radii, profile = radius_function(table, grid), stacked_profile(table, grid, field)
         write_population(radii, profile, summary, blinding=grid.blinding, overwrite=overwrite)
     write_catalogue(table, output, overwrite)
-    outcome = "{kind} fill {volume_fraction:.1%} of the volume; thresholds {seed_threshold:.3g} and {mean_threshold:.3g}."
-    print(len(table), outcome.format_map(table.meta))
+    print(len(table), OUTCOME.format_map(table.meta))
 
 
 def score(

@@ -69,15 +69,13 @@ def ingest(
     from lyamap.report.describe import describe_ingestion
     from lyamap.workflows.ingest import ingest
 
-    require_writable(output, overwrite, files := find_files(deltas))
-    settings = given(
-        redshift=redshift, ra=ra, dec=dec, rest_wavelength=rest_wavelength, snr_min=snr_min
-    )
-    settings |= given(rebin=rebin, sigma_floor=sigma_floor, omega_m=omega_m, hubble=hubble)
+    files = find_files(deltas)
+    require_writable(output, overwrite, files)
+    settings = given(redshift=redshift, ra=ra, dec=dec, rest_wavelength=rest_wavelength)
+    settings |= given(snr_min=snr_min, rebin=rebin, sigma_floor=sigma_floor)
+    settings |= given(frame=frame, omega_m=omega_m, hubble=hubble)
     settings |= given(resolution_sigma=resolution_sigma, continuum_modes=continuum_modes)
-    sightlines = ingest(
-        files, frame=frame, box_size=box_size, box_redshift=box_redshift, **settings
-    )
+    sightlines = ingest(files, box_size=box_size, box_redshift=box_redshift, **settings)
     write_sightlines(sightlines, output, overwrite)
     print(describe_ingestion(sightlines))
 
@@ -91,14 +89,11 @@ def dachshund(
     from lyamap.workflows.dachshund import dachshund
 
     run = dachshund(config, overwrite=overwrite)
-    which = (
-        f"all {run.read}"
-        if run.read == run.stored
-        else f"only the first {run.read} of {run.stored}"
-    )
-    print(
-        f"Wrote {', '.join(map(str, run.files))}: {dimensions(run.shape)} cells from {which} pixels."
-    )
+    files = ", ".join(map(str, run.files))
+    which = f"all {run.read}"
+    if run.read != run.stored:
+        which = f"only the first {run.read} of {run.stored}"
+    print(f"Wrote {files}: {dimensions(run.shape)} cells from {which} pixels.")
     if run.dropped:
         print(f"Dropped {run.dropped} pixel(s) with an impossible delta.")
 
@@ -134,15 +129,13 @@ def export(
     from lyamap.io.output import require_writable
     from lyamap.workflows.export import export, export_quickquasars
 
-    settings = given(
-        quasars=quasars, centre=centre, radius=radius, quasar_density=quasar_density, seed=seed
-    )
-    settings |= given(mean_flux_law=mean_flux_law, nside=nside, dark_matter=dark_matter)
+    settings = given(quasars=quasars, centre=centre, radius=radius, quasar_density=quasar_density)
+    settings |= given(seed=seed, mean_flux_law=mean_flux_law, nside=nside, dark_matter=dark_matter)
     if to.strip().lower() == "quickquasars":
         tracers = [] if quasars else ["dm_density", "hii_density", "dm_velocity_z"]
-        settings |= given(
-            dark_matter=dark_matter and read_field(dark_matter, "dm_density", tracers[2:])
-        )
+        if dark_matter:
+            velocity = [] if quasars else ["dm_velocity_z"]
+            settings["dark_matter"] = read_field(dark_matter, "dm_density", velocity)
         mock = read_field(file, field, [] if dark_matter else tracers)
         skewers = export_quickquasars(mock, output, overwrite=overwrite, **settings)
         print(f"Wrote {sum(skewers.values())} skewers in {len(skewers)} file(s) under {output}.")
@@ -150,13 +143,10 @@ def export(
     if settings:
         raise InputError(f"Only --to quickquasars takes {', '.join(settings)}. Leave that out.")
     require_writable(output, overwrite, [file])
-    if kind(file) in ("model", "ensemble"):
+    found = kind(file)
+    if found in ("model", "ensemble"):
         raise InputError(
-            f"{file} is a file of the kind {kind(file)}.\nGive a grid, sightlines or a catalogue."
+            f"{file} is a file of the kind {found}.\nGive a grid, sightlines or a catalogue."
         )
-    export(
-        read_field(file, field) if field and kind(file) != "catalogue" else read(file),
-        to,
-        output,
-        overwrite=overwrite,
-    )
+    item = read_field(file, field) if field and found != "catalogue" else read(file)
+    export(item, to, output, overwrite=overwrite)
