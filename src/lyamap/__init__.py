@@ -1,4 +1,7 @@
-"""Mocks and 3D maps of the Lyman-alpha forest. The public names are listed in `__init__.pyi`, and load on first use."""
+"""Mocks and 3D maps of the Lyman-alpha forest.
+
+The public names are listed in `__init__.pyi`, and each loads on first use.
+"""
 
 import lazy_loader
 

@@ -15,11 +15,8 @@ from lyamap.core.fields import plain
 def side_lengths(size: ArrayLike) -> tuple[float, ...]:
     """Three checked lengths, from three or from a cube's one."""
     sides = plain("box_size", size, "Mpc/h").ravel()
-    if (
-        sides.dtype.kind not in "iuf"
-        or len(sides) not in (1, 3)
-        or not np.all((sides > 0) & (sides < 1e12))
-    ):
+    has_lengths = sides.dtype.kind in "iuf" and len(sides) in (1, 3)
+    if not (has_lengths and np.all((sides > 0) & (sides < 1e12))):
         raise InputError(
             f"box_size is {sides.tolist()}. Give three lengths between 0 and 1e12, in Mpc/h."
         )
@@ -28,16 +25,32 @@ def side_lengths(size: ArrayLike) -> tuple[float, ...]:
 
 def dimensions(values: Iterable[float]) -> str:
     """Numbers written as `a x b x c`."""
-    return " x ".join(
-        f"{value:.4g}" if isinstance(value, float) else str(value) for value in values
-    )
+    words = (f"{value:.4g}" if isinstance(value, float) else str(value) for value in values)
+    return " x ".join(words)
 
 
 @dataclass(frozen=True)
 class Box:
-    """A mesh of `shape` cells over `size` comoving Mpc/h. The last axis is the line of sight.
+    """A regular mesh of cells over a comoving volume. The last axis is the line of sight.
 
-    Only a tile of a larger box has an `origin`, in Mpc/h.
+    Parameters
+    ----------
+    size
+        The lengths of the three sides, or the one side of a cube, in comoving Mpc/h.
+    shape
+        The number of cells along each of the three axes.
+    periodic
+        Whether opposite faces join, as they do by default. A map of a survey is open instead.
+    origin
+        The position of the lowest corner in Mpc/h, by default (0, 0, 0). Only a tile of a larger
+        box has any other.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> box = lyamap.Box((50, 50, 100), (25, 25, 100))
+    >>> box.cell_size
+    (2.0, 2.0, 1.0)
     """
 
     size: tuple[float, ...]
@@ -57,9 +70,8 @@ class Box:
     def covering(cls, size: tuple[float, ...], cell: float) -> "Box":
         """The open box of this size whose cells are nearest to `cell` Mpc/h."""
         require_positive("cell", cell)
-        return cls(
-            size, tuple(max(1, round(min(side / cell, 1e15))) for side in size), periodic=False
-        )
+        shape = tuple(max(1, round(min(side / cell, 1e15))) for side in size)
+        return cls(size, shape, periodic=False)
 
     @property
     def cell_size(self) -> tuple[float, ...]:
@@ -82,7 +94,24 @@ class Box:
         return math.pi / max(self.cell_size)
 
     def centres(self, axis: int) -> FloatArray:
-        """Cell centres along one axis, in Mpc/h."""
+        """The coordinates of the cells' centres along one axis.
+
+        Parameters
+        ----------
+        axis
+            0, 1 or 2, for x, y or the line of sight z.
+
+        Returns
+        -------
+        ndarray
+            One coordinate for each cell along that axis, in Mpc/h.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> lyamap.Box(8, (4, 4, 4)).centres(2)
+        array([1., 3., 5., 7.])
+        """
         return self.origin[axis] + (np.arange(self.shape[axis]) + 0.5) * self.cell_size[axis]
 
     def in_cells(self, position: FloatArray) -> FloatArray:
@@ -93,19 +122,16 @@ class Box:
         """The open box of these cells."""
         start, stop = np.array([(span.start, span.stop) for span in spans]).T
         origin = self.origin + start * self.cell_size
-        return Box(
-            tuple((stop - start) * self.cell_size),
-            tuple(stop - start),
-            False,
-            tuple(origin.tolist()),
-        )
+        shape = stop - start
+        size = shape * self.cell_size
+        return Box(tuple(size), tuple(shape), periodic=False, origin=tuple(origin.tolist()))
 
     def spans(self, low: ArrayLike, high: ArrayLike) -> tuple[slice, ...]:
         """The cells that overlap the block between two corners in Mpc/h."""
-        start = np.floor(self.in_cells(np.asarray(low)) + 0.5 + 1e-6).clip(
-            0, np.subtract(self.shape, 1)
-        )
-        stop = np.ceil(self.in_cells(np.asarray(high)) + 0.5 - 1e-6).clip(start + 1, self.shape)
+        start = np.floor(self.in_cells(np.asarray(low)) + 0.5 + 1e-6)
+        stop = np.ceil(self.in_cells(np.asarray(high)) + 0.5 - 1e-6)
+        start = start.clip(0, np.subtract(self.shape, 1))
+        stop = stop.clip(start + 1, self.shape)
         return tuple(slice(int(first), int(last)) for first, last in zip(start, stop, strict=True))
 
     def around(self, other: "Box") -> "Box":

@@ -20,7 +20,24 @@ Curve = Callable[[FloatArray | float], FloatArray]
 
 @dataclass(frozen=True)
 class Cosmology:
-    """Density parameters today, and `hubble` = H0 / (100 km/s/Mpc)."""
+    """A flat Lambda-CDM cosmology. Its methods take one redshift or an array of them.
+
+    Parameters
+    ----------
+    omega_m
+        The density of all matter today, over the critical density.
+    hubble
+        h = H0 / (100 km/s/Mpc).
+    omega_b
+        The density of baryons today, over the critical density. By default it is not known.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> cosmology = lyamap.Cosmology(omega_m=0.3, hubble=0.685)
+    >>> round(cosmology.matter_fraction(2.0), 3)
+    0.92
+    """
 
     omega_m: float
     hubble: float
@@ -33,7 +50,24 @@ class Cosmology:
             raise InputError(f"hubble is {self.hubble:g}. Give H0 / (100 km/s/Mpc), such as 0.7.")
 
     def hubble_rate(self, redshift: Values) -> Values:
-        """H(z) in km/s per Mpc/h."""
+        """The expansion rate H(z).
+
+        Parameters
+        ----------
+        redshift
+            One redshift, or an array of them.
+
+        Returns
+        -------
+        float or ndarray
+            H(z) in km/s per Mpc/h.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> round(lyamap.Cosmology(0.3, 0.685).hubble_rate(2.0), 1)
+        296.6
+        """
         return 100 * (self.omega_m * (1 + redshift) ** 3 + 1 - self.omega_m) ** 0.5
 
     def matter_fraction(self, redshift: Values) -> Values:
@@ -49,19 +83,89 @@ class Cosmology:
         return LIGHT_SPEED / (LYMAN_ALPHA * self.hubble_rate(redshift))
 
     def distance(self, redshift: FloatArray | float) -> FloatArray:
-        """The comoving distance in Mpc/h, for redshifts up to 10."""
-        return _distance_curves(self.omega_m)[0](redshift)
+        """The comoving distance to a redshift.
+
+        Parameters
+        ----------
+        redshift
+            One redshift, or an array of them, from 0 to 10.
+
+        Returns
+        -------
+        ndarray
+            The distance in Mpc/h.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> print(lyamap.Cosmology(0.3, 0.685).distance(2.0).round())
+        3626.0
+        """
+        to_distance, _ = _distance_curves(self.omega_m)
+        return to_distance(redshift)
 
     def redshift_at(self, distance: FloatArray | float) -> FloatArray:
-        """The redshift at a comoving distance in Mpc/h."""
-        return _distance_curves(self.omega_m)[1](distance).clip(0, HIGHEST_REDSHIFT)
+        """The redshift at a comoving distance.
+
+        Parameters
+        ----------
+        distance
+            One distance, or an array of them, in Mpc/h.
+
+        Returns
+        -------
+        ndarray
+            The redshift, which is clipped to the range from 0 to 10.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> print(lyamap.Cosmology(0.3, 0.685).redshift_at(3626).round(2))
+        2.0
+        """
+        _, to_redshift = _distance_curves(self.omega_m)
+        return to_redshift(distance).clip(0, HIGHEST_REDSHIFT)
 
     def growth_factor(self, redshift: Values) -> Values:
-        """The growing mode D, which is 1 today."""
+        """The growing mode D of linear density perturbations.
+
+        Parameters
+        ----------
+        redshift
+            One redshift, or an array of them.
+
+        Returns
+        -------
+        float or ndarray
+            D, which is 1 today.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> round(lyamap.Cosmology(0.3, 0.685).growth_factor(2.0), 3)
+        0.421
+        """
         return self._suppression(redshift) / self._suppression(0.0) / (1 + redshift)
 
     def growth_rate(self, redshift: Values) -> Values:
-        """f = d ln D / d ln a."""
+        """The linear growth rate.
+
+        Parameters
+        ----------
+        redshift
+            One redshift, or an array of them.
+
+        Returns
+        -------
+        float or ndarray
+            f = d ln D / d ln a, where a is the scale factor.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> round(lyamap.Cosmology(0.3, 0.685).growth_rate(2.0), 2)
+        0.96
+        """
         return self.matter_fraction(redshift) * (2.5 / self._suppression(redshift) - 1.5)
 
     def second_order_growth(self, redshift: Values) -> tuple[Values, Values]:
@@ -85,7 +189,10 @@ FIDUCIAL = Cosmology(0.3, 0.685, 0.047)  # that of the simulations that ship wit
 
 @functools.cache
 def _distance_curves(omega_m: float) -> tuple[Curve, Curve]:
-    """Splines through the closed form, which are quicker on many pixels and can be inverted."""
+    """Distance against redshift, and the inverse.
+
+    They are splines through the closed form, which is slower on many pixels and has no inverse.
+    """
     from scipy.interpolate import CubicSpline
     from scipy.special import hyp2f1
 

@@ -33,9 +33,11 @@ class FieldKind:
 
 
 DENSITY = FieldKind(
-    "mean", 0, math.inf, "Store rho over its mean; add 1 to an overdensity.", True, 1
+    "mean", 0, remedy="Store rho over its mean; add 1 to an overdensity.", relative=True, traces=1
 )
-FLUX = FieldKind("1", -1e-4, 1 + 1e-4, "Store transmitted flux, from 0 to 1.", True, -1)
+FLUX = FieldKind(
+    "1", -1e-4, 1 + 1e-4, "Store transmitted flux, from 0 to 1.", relative=True, traces=-1
+)
 VELOCITY = FieldKind("km/s", -2e4, 2e4, "Store peculiar velocities in km/s.")
 NUMBER = FieldKind("1")
 LENGTH = FieldKind("Mpc/h")
@@ -85,8 +87,9 @@ def standard_kind(name: str) -> FieldKind:
 
 
 def plain(name: str, values: Any, units: str) -> NDArray[Any]:
-    """The values as a plain array in `units`. A unit is converted, and a masked value is refused."""
-    if np.any(mask := getattr(values, "mask", False)) and not callable(mask):
+    """The values as a plain array, converted to `units`. Masked values are refused."""
+    mask: Any = getattr(values, "mask", False)
+    if np.any(mask) and not callable(mask):  # pandas has a method of that name
         raise InputError(
             f"{name} has {np.count_nonzero(mask)} masked value(s).\nFill or drop them. "
             "In a grid, also add the field constrained, with 0 in those cells and 1 elsewhere."
@@ -126,11 +129,11 @@ def checked(
         bad = ~np.isfinite(array)
         first = [int(index) for index in np.unravel_index(bad.argmax(), bad.shape)]
         raise InputError(
-            f"{name} has {bad.sum()} NaN or infinite value(s), the first at {first}.\nReplace them with real values."
+            f"{name} has {bad.sum()} NaN or infinite value(s), the first at {first}.\n"
+            "Replace them with real values."
         )
     if lowest < kind.lowest or highest > kind.highest:
         value = lowest if lowest < kind.lowest else highest
-        raise InputError(
-            f"{name} has the {'negative ' * (value < 0)}value {value:.4g}.\n{kind.remedy}"
-        )
+        adjective = "negative " if value < 0 else ""
+        raise InputError(f"{name} has the {adjective}value {value:.4g}.\n{kind.remedy}")
     return array

@@ -25,10 +25,11 @@ FROM_WEIGHT = "sigma^2 = 1 / WEIGHT"  # a rule that still counts the forest's ow
 class Forests:
     """Pixels at `redshift` with `delta` and its noise `sigma`, in the forests that `line` numbers.
 
-    `columns` has a row for each forest: `ra` and `dec` in degrees, and any of `id`, `source_redshift` and
-    `continuum_sigma`. A pixel with no data has a delta that is not finite, or a sigma that is not finite and positive.
-    `continuum_modes` counts the terms, mean then slope, that continuum fitting took from each forest.
-    `variance_factor` is the multiple of the forest's variance that was found in their weights.
+    `columns` has a row for each forest: `ra` and `dec` in degrees, and any of `id`,
+    `source_redshift` and `continuum_sigma`. A pixel with no data has a delta that is not finite, or
+    a sigma that is not finite and positive. `continuum_modes` counts the terms, mean then slope,
+    that continuum fitting took from each forest. `variance_factor` is the multiple of the forest's
+    variance that was found in their weights.
     """
 
     columns: Mapping[str, NDArray[Any]] = field(repr=False)
@@ -44,8 +45,8 @@ class Forests:
     def checked(self) -> "Forests":
         """These forests, once their places are known to be on the sky."""
         if len(self.line):
-            for name, kind in (("ra", RA), ("dec", DEC)):
-                checked(name, self.columns[name], kind, np.float64)
+            checked("ra", self.columns["ra"], RA, np.float64)
+            checked("dec", self.columns["dec"], DEC, np.float64)
             checked("redshift", self.redshift, REDSHIFT, np.float64)
         return self
 
@@ -64,7 +65,9 @@ class Forests:
             self,
             columns={name: values[used] for name, values in self.columns.items()},
             line=(np.cumsum(used) - 1)[line],
-            **{name: getattr(self, name)[keep] for name in ("redshift", "delta", "sigma")},
+            redshift=self.redshift[keep],
+            delta=self.delta[keep],
+            sigma=self.sigma[keep],
         )
 
 
@@ -82,5 +85,5 @@ def has_data(delta: FloatArray, sigma: FloatArray) -> NDArray[np.bool_]:
 def is_possible(
     delta: FloatArray, sigma: FloatArray, mean_flux: FloatArray | float
 ) -> NDArray[np.bool_]:
-    """Which deltas a spectrum can hold: a flux from 0 to 1, with room for noise and a bad continuum."""
+    """Which deltas mean a flux from 0 to 1, with room for noise and for a bad continuum."""
     return (delta > -2 - WILDEST_NOISE * sigma) & (delta < 3 / mean_flux + WILDEST_NOISE * sigma)

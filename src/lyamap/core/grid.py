@@ -23,7 +23,8 @@ REDSHIFT_TOLERANCE = 0.02  # grids this close count as being at one redshift
 def require_fields(source: str, present: Iterable[str], needed: Iterable[str]) -> None:
     """Refuse a grid or file that lacks any of the needed datasets."""
     present = list(present)
-    if missing := [name for name in needed if name not in present]:
+    missing = [name for name in needed if name not in present]
+    if missing:
         raise InputError(
             f"{source} has no {', '.join(missing)}; it holds {', '.join(present) or 'nothing'}.\n"
             "Add what is missing, or use a file that has it."
@@ -35,7 +36,8 @@ def require_shape(shapes: Mapping[str, tuple[int, ...]], box: Box) -> None:
     for name, shape in shapes.items():
         if shape != box.shape:
             raise InputError(
-                f"{name} has the shape {shape}, but the box has {box.shape}.\nGive every field the same shape."
+                f"{name} has the shape {shape}, but the box has {box.shape}.\n"
+                "Give every field the same shape."
             )
 
 
@@ -47,10 +49,44 @@ def main_field(present: Iterable[str]) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Grid(Observed):
-    """Fields on a box, as float32 arrays looked up by name: `grid["flux_redshift"]`.
+    """Fields on a box, as float32 arrays that are looked up by name: `grid["flux_redshift"]`.
 
-    Densities are over their mean, velocities in km/s, temperatures in K and flux from 0 to 1. `attributes` holds the
-    settings and seed that made it, and `source` is what error messages call it.
+    Parameters
+    ----------
+    box
+        The mesh on which the fields lie.
+    fields
+        Arrays of the box's shape, by name. Densities are over their mean, velocities are in km/s,
+        temperatures are in K, and flux runs from 0 to 1. If there is a field `constrained`, only
+        the cells in which it is 1 count in statistics.
+    redshift
+        The redshift of the fields.
+    cosmology
+        The background cosmology.
+    attributes
+        The settings and the seed that made the grid. By default there are none.
+    source
+        What error messages call the grid, by default "The grid".
+    kinds
+        What each field is, by name, such as "flux", "density" or "velocity". The kind sets a
+        field's units, its allowed values and its contrast. By default it follows from a standard
+        name such as `dm_density`, and is "unknown" for any other name.
+    frame
+        The sky frame that ties the box to right ascension, declination and redshift, if any.
+    blinding
+        The name of the scheme with which the data were blinded, if they were.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> box = lyamap.Box(16, (8, 8, 8))
+    >>> fields = {"dm_density": np.ones(box.shape)}
+    >>> grid = lyamap.Grid(box, fields, 2.0, lyamap.Cosmology(omega_m=0.3, hubble=0.685))
+    >>> grid
+    <Grid of 8 x 8 x 8 cells over 16 x 16 x 16 Mpc/h at z = 2: dm_density>
+    >>> grid["dm_density"].dtype
+    dtype('float32')
     """
 
     box: Box
@@ -66,13 +102,12 @@ class Grid(Observed):
         if not self.fields:
             raise InputError("There are no fields. A grid needs at least one 3D array.")
         require_shape({name: np.shape(values) for name, values in self.fields.items()}, self.box)
+        declared = {**STANDARD_FIELDS, **self.kinds}
         kinds = {
-            name: self.kinds.get(name, STANDARD_FIELDS.get(name, "unknown")) for name in self.fields
+            name: choose("kind of field", declared.get(name, "unknown"), KINDS)
+            for name in self.fields
         }
-        kinds = {name: choose("kind of field", kind, KINDS) for name, kind in kinds.items()}
-        fields = {
-            name: checked(name, values, KINDS[kinds[name]]) for name, values in self.fields.items()
-        }
+        fields = {name: checked(name, self.fields[name], KINDS[kinds[name]]) for name in kinds}
         object.__setattr__(self, "kinds", kinds)
         object.__setattr__(self, "fields", fields)
         super().__post_init__()
@@ -88,11 +123,11 @@ class Grid(Observed):
         kinds: Mapping[str, str] | None = None,
     ) -> "Grid":
         """A new grid with the redshift, cosmology, sky frame and blinding of its `parent`."""
-        epoch = (parent.redshift, parent.cosmology)
         return cls(
             box,
             fields,
-            *epoch,
+            parent.redshift,
+            parent.cosmology,
             attributes,
             source,
             kinds=kinds or {},
@@ -120,8 +155,11 @@ class Grid(Observed):
 
     @cached_property
     def known(self) -> NDArray[np.bool_] | None:
-        """The cells that `constrained` marks, if there are any others."""
-        if "constrained" not in self or np.all(known := self["constrained"] > 0.5):
+        """A mask of the cells that `constrained` marks, or None if every cell counts."""
+        if "constrained" not in self:
+            return None
+        known = self["constrained"] > 0.5
+        if known.all():
             return None
         if not known.any():
             raise InputError(
@@ -134,33 +172,68 @@ class Grid(Observed):
         return self[name] if self.known is None else self[name][self.known]
 
     def mean(self, name: str) -> float:
-        """The mean of a field over the constrained cells, in its own units."""
+        """The mean of a field over the constrained cells.
+
+        Parameters
+        ----------
+        name
+            The name of the field.
+
+        Returns
+        -------
+        float
+            The mean, in the field's own units.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> grid = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+        >>> round(grid.mean("dm_density"), 3)
+        1.0
+        """
         if self.known is not None:
             return float(self.known_values(name).mean(dtype=np.float64))
         return float(self[name].sum(axis=-1).sum(dtype=np.float64)) / self.box.cells
 
     def normalisation(self, name: str) -> float:
-        """What a field is divided by in its statistics: its mean for flux and densities, otherwise 1."""
-        unit = self.mean(name) if self.kind(name).relative else 1.0
-        if unit <= 0:
+        """What statistics divide a field by: its mean for flux and densities, and otherwise 1."""
+        divisor = self.mean(name) if self.kind(name).relative else 1.0
+        if divisor <= 0:
             raise InputError(
                 f"{self.source}: {name} is 0 everywhere, so it has no contrast. Use another field."
             )
-        return unit
+        return divisor
 
     def contrast(self, name: str) -> FloatArray:
-        """Value / mean - 1 for flux and densities; any other field as it is."""
+        """The fluctuations of a field, which are what its statistics measure.
+
+        Parameters
+        ----------
+        name
+            The name of the field.
+
+        Returns
+        -------
+        ndarray
+            Value / mean - 1 for flux, densities and temperature. Any other field is as it is.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> grid = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+        >>> print(abs(grid.contrast("dm_density").mean()).round(3))
+        0.0
+        """
         return self[name] / self.normalisation(name) - 1 if self.kind(name).relative else self[name]
 
     def fingerprint(self, name: str) -> str:
         """A short hash of a field, by which a training box can be recognised later."""
-        return hashlib.blake2b(
-            self[name][0].tobytes() + self[name][:, 0].tobytes(), digest_size=8
-        ).hexdigest()
+        two_faces = self[name][0].tobytes() + self[name][:, 0].tobytes()
+        return hashlib.blake2b(two_faces, digest_size=8).hexdigest()
 
 
 def on_common_volume(first: Grid, second: Grid) -> tuple[Grid, Grid]:
-    """Two grids of one mesh, each constrained only where both are, and periodic only if both are."""
+    """Two grids of one mesh, constrained only where both are, and periodic only if both are."""
     if first.known is None and second.known is None and first.box.periodic == second.box.periodic:
         return first, second
     masks = [grid.known for grid in (first, second) if grid.known is not None]
@@ -168,9 +241,8 @@ def on_common_volume(first: Grid, second: Grid) -> tuple[Grid, Grid]:
     periodic = first.box.periodic and second.box.periodic
 
     def restricted(grid: Grid) -> Grid:
-        return replace(
-            grid, box=replace(grid.box, periodic=periodic), fields={**grid.fields, **mask}
-        )
+        box = replace(grid.box, periodic=periodic)
+        return replace(grid, box=box, fields={**grid.fields, **mask})
 
     return restricted(first), restricted(second)
 
@@ -179,6 +251,7 @@ def require_same_redshift(grid: Grid, truth: Grid) -> None:
     """Refuse to compare grids from different times."""
     if abs(grid.redshift - truth.redshift) > REDSHIFT_TOLERANCE:
         raise InputError(
-            f"{grid.source} is at redshift {grid.redshift:g}, but {truth.source} is at {truth.redshift:g}.\n"
+            f"{grid.source} is at redshift {grid.redshift:g}, "
+            f"but {truth.source} is at {truth.redshift:g}.\n"
             "Use the truth of the same box and redshift."
         )

@@ -46,16 +46,12 @@ def sound_horizon(cosmology: Cosmology) -> float:
 
 def _transfer(k: FloatArray, cosmology: Cosmology) -> FloatArray:
     """Eisenstein & Hu (1998), equations 28 to 31."""
-    h, matter = cosmology.hubble, cosmology.omega_m * cosmology.hubble**2
+    matter = cosmology.omega_m * cosmology.hubble**2
     baryons = baryon_fraction(cosmology)
-    alpha = (
-        1 - 0.328 * math.log(431 * matter) * baryons + 0.38 * math.log(22.3 * matter) * baryons**2
-    )
-    shape = (
-        cosmology.omega_m
-        * h
-        * (alpha + (1 - alpha) / (1 + (0.43 * k * sound_horizon(cosmology)) ** 4))
-    )
-    q = k * (CMB_TEMPERATURE / 2.7) ** 2 / shape
+    alpha = 1 - 0.328 * math.log(431 * matter) * baryons
+    alpha += 0.38 * math.log(22.3 * matter) * baryons**2
+    gamma = alpha + (1 - alpha) / (1 + (0.43 * k * sound_horizon(cosmology)) ** 4)
+    gamma = cosmology.omega_m * cosmology.hubble * gamma  # the effective shape parameter
+    q = k * (CMB_TEMPERATURE / 2.7) ** 2 / gamma
     log = np.log(2 * math.e + 1.8 * q)
     return log / (log + (14.2 + 731 / (1 + 62.5 * q)) * q**2)

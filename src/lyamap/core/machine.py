@@ -42,8 +42,9 @@ def machine_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cores or 1]
     for folder in _cgroups("cpu"):
-        first = _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
-        for numbers in (first, _numbers(folder / "cpu.max")):
+        version_1 = _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
+        version_2 = _numbers(folder / "cpu.max")
+        for numbers in (version_1, version_2):
             if len(numbers) == 2:
                 quota, period = numbers
                 limits.append(math.ceil(quota / period))
@@ -52,7 +53,10 @@ def machine_cores() -> int:
 
 def require_memory(job: str, size: float, remedy: str) -> None:
     """Refuse a job of `size` bytes that is larger than this machine's memory."""
-    if size > 1e8 and size > (total := machine_memory()):
+    if size <= 1e8:  # any machine has this much, and reading its limits takes time
+        return
+    total = machine_memory()
+    if size > total:
         raise InputError(
             f"{job} needs {size / 1e9:.3g} GB, but this machine has {total / 1e9:.3g} GB.\n{remedy}"
         )

@@ -11,7 +11,8 @@ def optional(module: str, extra: str, job: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        reason = str(error).strip().splitlines()[0]
         raise InputError(
-            f"{job} needs {module}, which cannot be imported ({str(error).strip().splitlines()[0]}).\n"
+            f"{job} needs {module}, which cannot be imported ({reason}).\n"
             f'Install the {extra} extra: in a clone of lyamap, run pip install ".[{extra}]".'
         ) from error

@@ -9,7 +9,8 @@ listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener
 
 def report(task: str, fraction: float) -> None:
     """Tell the listener that `fraction` (0 to 1) of the named task is done."""
-    if (notify := listener.get()) is not None:
+    notify = listener.get()
+    if notify is not None:
         notify(task, fraction)
 
 

@@ -13,11 +13,9 @@ from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, choose
 
 FRAME_KEYS = ("frame", "frame_ra", "frame_dec", "frame_origin", "frame_omega_m")
-CLAMATO_MIDDLE, CLAMATO_NEAR, CLAMATO_DEPTH = (
-    2.3,
-    2.05,
-    871.6,
-)  # two redshifts, and Mpc/h per unit of redshift
+CLAMATO_MIDDLE = 2.3  # the redshift at which angles become lengths
+CLAMATO_NEAR = 2.05  # the redshift of the near face
+CLAMATO_DEPTH = 871.6  # Mpc/h per unit of redshift
 
 
 def directions(ra: FloatArray | float, dec: FloatArray | float) -> FloatArray:
@@ -34,7 +32,7 @@ def angles(vectors: FloatArray) -> tuple[FloatArray, FloatArray]:
 
 @dataclass(frozen=True)
 class Frame(ABC):
-    """A frame about the direction `ra`, `dec` in degrees, in which the box starts at `origin` Mpc/h."""
+    """A frame about the direction `ra`, `dec` in degrees. The box starts at `origin` Mpc/h."""
 
     ra: float
     dec: float
@@ -52,7 +50,10 @@ class Frame(ABC):
     def to_box(
         self, ra: FloatArray, dec: FloatArray, redshift: FloatArray, line: Any = ...
     ) -> FloatArray:
-        """Positions in Mpc/h, along a new last axis. `line` picks each redshift's angles, which are in degrees."""
+        """Positions in Mpc/h, along a new last axis, for angles in degrees.
+
+        If the angles are those of whole sightlines, `line` gives the sightline of each redshift.
+        """
 
     @abstractmethod
     def to_sky(self, position: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -72,14 +73,16 @@ class Frame(ABC):
 
     def attributes(self) -> dict[str, Any]:
         """The frame as a file's attributes."""
-        return dict(
-            zip(FRAME_KEYS, (self.NAME, self.ra, self.dec, self.origin, self.omega_m), strict=True)
-        )
+        values = (self.NAME, self.ra, self.dec, self.origin, self.omega_m)
+        return dict(zip(FRAME_KEYS, values, strict=True))
 
 
 @dataclass(frozen=True)
 class ComovingFrame(Frame):
-    """True positions, with the observer at minus `origin`. z points at `ra`, `dec`, where x is east and y north."""
+    """True comoving positions, with the observer at minus `origin`.
+
+    The z axis points at `ra`, `dec`. In that direction, x points east and y points north.
+    """
 
     NAME = "comoving"
 
@@ -92,13 +95,9 @@ class ComovingFrame(Frame):
     @property
     def axes(self) -> FloatArray:
         """The box's axes, as rows of equatorial unit vectors."""
-        return np.stack(
-            [
-                directions(self.ra + 90, 0),
-                directions(self.ra, self.dec + 90),
-                directions(self.ra, self.dec),
-            ]
-        )
+        east = directions(self.ra + 90, 0)
+        north = directions(self.ra, self.dec + 90)
+        return np.stack([east, north, directions(self.ra, self.dec)])
 
     def to_box(
         self, ra: FloatArray, dec: FloatArray, redshift: FloatArray, line: Any = ...
@@ -107,18 +106,16 @@ class ComovingFrame(Frame):
         return (directions(ra, dec) @ self.axes.T)[line] * distance[..., None] - self.origin
 
     def to_sky(self, position: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-        return *angles((position + self.origin) @ self.axes), self.redshift(
-            *np.moveaxis(position, -1, 0)
-        )
+        ra, dec = angles((position + self.origin) @ self.axes)
+        return ra, dec, self.redshift(*np.moveaxis(position, -1, 0))
 
     def redshift(self, x: FloatArray, y: FloatArray, z: FloatArray) -> FloatArray:
-        distance = np.sqrt(
-            (x + self.origin[0]) ** 2 + (y + self.origin[1]) ** 2 + (z + self.origin[2]) ** 2
-        )
+        x0, y0, z0 = self.origin
+        distance = np.sqrt((x + x0) ** 2 + (y + y0) ** 2 + (z + z0) ** 2)
         return self.background.redshift_at(distance)
 
     def unrolled(self, position: FloatArray) -> FloatArray:
-        """Positions as two equal-area angles from the centre, in radians, and a distance in Mpc/h."""
+        """Positions as two equal-area angles from the centre (radians) and a distance (Mpc/h)."""
         seen = position + self.origin
         distance = np.linalg.norm(seen, axis=-1, keepdims=True)
         stretch = np.sqrt(2 / np.maximum(1 + seen[..., 2:] / distance, 1e-12)) / distance
@@ -127,7 +124,10 @@ class ComovingFrame(Frame):
 
 @dataclass(frozen=True)
 class ClamatoFrame(Frame):
-    """CLAMATO's frame: parallel sightlines at one distance, from a corner, with depth linear in redshift."""
+    """CLAMATO's frame, in which sightlines are parallel and depth is linear in redshift.
+
+    Angles are measured from the corner `ra`, `dec`, and become lengths at one fixed distance.
+    """
 
     ra: float = 149.95
     dec: float = 2.15
@@ -142,14 +142,10 @@ class ClamatoFrame(Frame):
     def to_box(
         self, ra: FloatArray, dec: FloatArray, redshift: FloatArray, line: Any = ...
     ) -> FloatArray:
-        x, y = (
-            ((ra - self.ra + 180) % 360 - 180) * self._per_degree,
-            (dec - self.dec) * self._per_degree,
-        )
-        coordinates = np.broadcast_arrays(
-            x[line], y[line], (redshift - CLAMATO_NEAR) * CLAMATO_DEPTH
-        )
-        return np.stack(coordinates, axis=-1) - self.origin
+        x = ((ra - self.ra + 180) % 360 - 180) * self._per_degree
+        y = (dec - self.dec) * self._per_degree
+        z = (redshift - CLAMATO_NEAR) * CLAMATO_DEPTH
+        return np.stack(np.broadcast_arrays(x[line], y[line], z), axis=-1) - self.origin
 
     def to_sky(self, position: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         x, y, _ = np.moveaxis(position + self.origin, -1, 0) / self._per_degree
@@ -168,9 +164,8 @@ def frame_of(attributes: Mapping[str, Any]) -> Frame | None:
         return None
     kind = FRAMES[choose("sky frame", str(attributes["frame"]), FRAMES)]
     try:
-        ra, dec, x, y, z, omega_m = values = np.hstack(
-            [attributes[name] for name in FRAME_KEYS[1:]]
-        ).astype(float)
+        values = np.hstack([attributes[name] for name in FRAME_KEYS[1:]]).astype(float)
+        ra, dec, x, y, z, omega_m = values
     except (KeyError, TypeError, ValueError):
         values = np.array(np.nan)
     if not (np.all(np.isfinite(values)) and 0 < omega_m <= 1):
