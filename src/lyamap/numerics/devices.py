@@ -15,7 +15,8 @@ def array_library(device: str) -> Namespace:
         return np
     if not optional("cupy", "cuda", "`device=cuda`").cuda.is_available():
         raise InputError(
-            "`device=cuda` needs an NVIDIA GPU, and CuPy finds none.\nLeave it out, or check the driver."
+            "`device=cuda` needs an NVIDIA GPU, and CuPy finds none.\n"
+            "Leave it out, or check the driver."
         )
     return optional("array_api_compat.cupy", "cuda", "`device=cuda`")
 

@@ -1,4 +1,4 @@
-"""Fourier filters that reach only a few cells in real space, so that a box can be filtered tile by tile."""
+"""Fourier filters that reach only a few cells, so that a box can be filtered tile by tile."""
 
 import functools
 from collections.abc import Callable
@@ -17,8 +17,9 @@ REACH = 16  # cells
 class CompactFilter:
     """A filter that is even along each axis, with a stencil of `reach` cells each way.
 
-    `gain[i, j, l]` is its gain at k = (i, j, l) pi / reach, in radians per cell. The stencil interpolates between
-    these, so the filter has the same effect at each physical wavenumber in any box with the same cells.
+    `gain[i, j, l]` is its gain at k = (i, j, l) pi / reach, in radians per cell. The stencil
+    interpolates between these, so the filter has the same effect at each physical wavenumber in any
+    box with the same cells.
     """
 
     gain: FloatArray
@@ -26,7 +27,8 @@ class CompactFilter:
     def __post_init__(self) -> None:
         if self.gain.shape != (len(self.gain),) * 3 or len(self.gain) < 2:
             raise InputError(
-                f"A filter's gain has the shape {self.gain.shape}, not a cube's. Train the model again."
+                f"A filter's gain has the shape {self.gain.shape}, not a cube's. "
+                "Train the model again."
             )
 
     @classmethod
@@ -34,7 +36,8 @@ class CompactFilter:
         """The filter with the gain `response(k, mu)`, for k in radians per cell."""
         x, y, z = np.meshgrid(*[np.linspace(0, np.pi, REACH + 1)] * 3, indexing="ij")
         k = np.sqrt(x**2 + y**2 + z**2)
-        return cls(response(k, np.divide(z, k, out=np.full_like(k, 3**-0.5), where=k > 0)))
+        mu = np.divide(z, k, out=np.full_like(k, 3**-0.5), where=k > 0)
+        return cls(response(k, mu))
 
     @property
     def reach(self) -> int:
@@ -45,10 +48,8 @@ class CompactFilter:
         """The gain at the modes of a periodic mesh."""
         lags = np.arange(self.reach + 1)
         to_stencil = np.linalg.inv(np.cos(np.outer(lags, lags) * np.pi / self.reach))
-        x, y, z = (
-            np.cos(np.outer(2 * np.pi * np.arange(n // 2 + 1) / n, lags)) @ to_stencil
-            for n in shape
-        )
+        wavenumbers = (2 * np.pi * np.arange(cells // 2 + 1) / cells for cells in shape)
+        x, y, z = (np.cos(np.outer(k, lags)) @ to_stencil for k in wavenumbers)
         columns = y @ np.tensordot(x, self.gain, 1)
         return columns.astype(np.float32) @ z.T.astype(np.float32)
 
@@ -56,25 +57,24 @@ class CompactFilter:
         """This filter, scaled so that it keeps the variance of white noise."""
         shape = (2 * self.reach + 1,) * 3
         count = fourier.multiplicity(shape[0])
-        variance = np.einsum(
-            "ijk,i,j,k", self.on_octant(shape).astype(float) ** 2, count, count, count
-        ) / np.prod(shape)
+        power = self.on_octant(shape).astype(float) ** 2
+        variance = np.einsum("ijk,i,j,k", power, count, count, count) / np.prod(shape)
         return CompactFilter(self.gain / np.sqrt(variance))
 
     def __call__(self, field: FloatArray) -> FloatArray:
         """Filter a periodic field."""
-        shape, modes = field.shape, fourier.forward(field)
-        del field
+        shape = field.shape
+        modes = fourier.forward(field)
+        del field  # if the caller passed a temporary, this frees it before the result is made
         return fourier.inverse(fourier.multiply(modes, self.on_octant(shape), modes), shape)
 
     def from_modes(self, modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
         """Filter the periodic field with these modes, which are left as they are."""
-        return fourier.inverse(
-            fourier.multiply(modes, self.on_octant(shape), np.empty_like(modes)), shape
-        )
+        filtered = fourier.multiply(modes, self.on_octant(shape), np.empty_like(modes))
+        return fourier.inverse(filtered, shape)
 
 
 @functools.cache
 def gaussian_filter(sigma: float) -> CompactFilter:
-    """Gaussian smoothing by `sigma` cells, which should be at most a quarter of the filters' reach."""
+    """Gaussian smoothing by `sigma` cells, which should be at most a quarter of `REACH`."""
     return CompactFilter.of(lambda k, mu: np.exp(-0.5 * (k * sigma) ** 2))

@@ -1,6 +1,7 @@
 """Real 3D Fourier transforms, and arrays on one octant of their modes.
 
-Every spectrum and filter here is even in each component of k, so it is stored only for kx, ky, kz >= 0.
+Every spectrum and filter here is even in each component of k, so it is stored only for
+kx, ky, kz >= 0.
 """
 
 import numpy as np
@@ -16,7 +17,7 @@ def forward(field: FloatArray) -> ComplexArray:
 
 
 def inverse(modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
-    """The real field with these modes. They are overwritten, which saves the copy that `irfftn` makes."""
+    """The real field with these modes, which are overwritten to save the copy in `irfftn`."""
     columns = fft.ifftn(modes, axes=(0, 1), overwrite_x=True, workers=thread_count())
     return fft.irfft(columns, shape[2], workers=thread_count())
 
@@ -48,14 +49,8 @@ def _multiply(
 def folded_product(a: ComplexArray, b: ComplexArray, scale: float) -> FloatArray:
     """`scale` Re(a b*) on the octant, averaged over the signs of k's components."""
     octant = np.zeros((a.shape[0] // 2 + 1, a.shape[1] // 2 + 1, a.shape[2]), np.float32)
-    over_range(
-        _fold,
-        len(octant),
-        a.view(np.float32),
-        b.view(np.float32),
-        np.float32(np.sqrt(scale / 4)),
-        octant,
-    )
+    factor = np.float32(np.sqrt(scale / 4))
+    over_range(_fold, len(octant), a.view(np.float32), b.view(np.float32), factor, octant)
     return octant
 
 

@@ -26,11 +26,8 @@ def settle_seed(seed: int | None) -> int:
 
 def stream_key(seed: int, label: str) -> int:
     """A 64-bit key for the stream of numbers that `label` names within a seed."""
-    return int(
-        np.random.SeedSequence(seed, spawn_key=[zlib.crc32(label.encode())]).generate_state(
-            1, np.uint64
-        )[0]
-    )
+    sequence = np.random.SeedSequence(seed, spawn_key=[zlib.crc32(label.encode())])
+    return int(sequence.generate_state(1, np.uint64)[0])
 
 
 @functools.cache
@@ -42,7 +39,7 @@ def normal_quantiles() -> FloatArray:
 
 
 def white_noise(key: int, indices: Sequence[IntArray]) -> FloatArray:
-    """Independent standard normal values for the cells with these global indices along x, y and z."""
+    """Independent standard normals for the cells with these global indices along x, y and z."""
     x, y, z = (
         np.asarray(index, np.uint64) << np.uint64(AXIS_BITS * (2 - axis))
         for axis, index in enumerate(indices)
@@ -63,7 +60,7 @@ def _fill_noise(
     table: FloatArray,
     out: FloatArray,
 ) -> None:
-    """SplitMix64 (Steele, Lea & Flood 2014), read at the counter that packs a cell's three indices."""
+    """SplitMix64 (Steele, Lea & Flood 2014), read at a counter that packs a cell's indices."""
     for i in range(start, stop):
         for j in range(len(y)):
             row = out[i, j]

@@ -17,7 +17,7 @@ DEVICE_ROWS = (256, 256, 256)  # a GPU does better with a few large products
 
 @dataclass(frozen=True)
 class Band:
-    """A matrix whose row `i` holds `weights[i]` in the columns `columns[i]`. Repeated columns add up."""
+    """A matrix whose row `i` holds `weights[i]` in `columns[i]`. Repeated columns add up."""
 
     columns: Array
     weights: FloatArray
@@ -26,17 +26,16 @@ class Band:
 class Separable:
     """The outer product of three banded matrices.
 
-    Each is cut into dense blocks of rows, so that the work is matrix products and grows only linearly with an axis.
+    Each is cut into dense blocks of rows, so that the work is matrix products and grows only
+    linearly with the length of an axis.
     """
 
     def __init__(self, bands: Sequence[Band], xp: Namespace = np, dtype: str = "float32") -> None:
         self.xp = xp
+        heights = BLOCK_ROWS if xp is np else DEVICE_ROWS
         self.blocks = [
-            [
-                (own, span, xp.asarray(block.astype(dtype)))
-                for own, span, block in _dense_blocks(band, rows)
-            ]
-            for band, rows in zip(bands, BLOCK_ROWS if xp is np else DEVICE_ROWS, strict=True)
+            _dense_blocks(band, height, xp, dtype)
+            for band, height in zip(bands, heights, strict=True)
         ]
         self.shape = tuple(len(band.columns) for band in bands)
         self._local = threading.local()
@@ -59,15 +58,17 @@ class Separable:
                 self._product(columns[:, span], block.T, result, (slice(None), own))
             out[rows, ...] = self.xp.reshape(result, (count, *self.shape[1:]))
 
-        list((in_threads if self.xp is np else map)(fill, range(len(self.blocks[0]))))
+        run = in_threads if self.xp is np else map
+        list(run(fill, range(len(self.blocks[0]))))
         return out
 
     def _workspace(self, planes: int, values: Array) -> list[Array]:
-        """This thread's room for a few planes after each axis's operator, kept from call to call."""
+        """This thread's room for a few planes after each axis's operator, kept between calls."""
         kept: dict[Any, list[Array]] = vars(self._local)
         key = (planes, values.shape, str(values.dtype))
         if key not in kept:
-            (_, ny, nz), (_, rows, columns) = values.shape, self.shape
+            _, ny, nz = values.shape
+            _, rows, columns = self.shape
             shapes = (planes, ny * nz), (planes, rows, nz), (planes * rows, columns)
             kept[key] = [self.xp.empty(shape, dtype=values.dtype) for shape in shapes]
         return kept[key]
@@ -80,61 +81,64 @@ class Separable:
             out[index] = first @ second
 
 
-def _dense_blocks(band: Band, height: int) -> list[tuple[slice, slice, FloatArray]]:
-    """Each run of rows, with the columns that it touches and its matrix on them."""
-    blocks: list[tuple[slice, slice, FloatArray]] = []
+def _dense_blocks(
+    band: Band, height: int, xp: Namespace, dtype: str
+) -> list[tuple[slice, slice, Array]]:
+    """Each run of about `height` rows, with the columns that it touches and its matrix on them."""
+    blocks = []
     for rows in np.array_split(np.arange(len(band.columns)), max(1, len(band.columns) // height)):
         columns = band.columns[rows]
         span = slice(int(columns.min()), int(columns.max()) + 1)
         block = np.zeros((len(rows), span.stop - span.start))
         np.add.at(block, (np.arange(len(rows))[:, None], columns - span.start), band.weights[rows])
-        blocks.append((slice(int(rows[0]), int(rows[-1]) + 1), span, block))
+        own = slice(int(rows[0]), int(rows[-1]) + 1)
+        blocks.append((own, span, xp.asarray(block.astype(dtype))))
     return blocks
 
 
 def window_band(
     at: FloatArray, cells: int, window: Callable[[FloatArray], FloatArray], reach: float
 ) -> Band:
-    """Weighted means about the positions `at`, in cells from the first centre, of an axis mirrored at both ends."""
-    neighbours = np.rint(at).astype(int)[:, None] + np.arange(
-        -int(reach + 0.5), int(reach + 0.5) + 1
-    )
+    """Weighted means about the positions `at`, along an axis that is mirrored at both ends.
+
+    The positions are in cells from the first centre, and the `window` extends `reach` cells.
+    """
+    steps = int(reach + 0.5)
+    neighbours = np.rint(at).astype(int)[:, None] + np.arange(-steps, steps + 1)
     weights = window(neighbours - at[:, None])
     folded = neighbours % (2 * cells)
-    return Band(
-        np.minimum(folded, 2 * cells - 1 - folded), weights / weights.sum(axis=1, keepdims=True)
-    )
+    mirrored = np.minimum(folded, 2 * cells - 1 - folded)
+    return Band(mirrored, weights / weights.sum(axis=1, keepdims=True))
 
 
 def gaussian_smoothing(
     box: Box, sigma: float | Sequence[float], xp: Namespace = np, dtype: str = "float32"
 ) -> Separable:
-    """Gaussian smoothing by `sigma` Mpc/h, for all axes or each, between mirrored faces. It is symmetric."""
+    """Gaussian smoothing between mirrored faces, which is a symmetric operator.
+
+    `sigma` is in Mpc/h, and is one value for all axes or one for each.
+    """
 
     def band(cells: int, width: float) -> Band:
-        return window_band(
-            np.arange(cells, dtype=float),
-            cells,
-            lambda d: np.exp(-0.5 * (d / width) ** 2),
-            4 * width,
-        )
+        centres = np.arange(cells, dtype=float)
+        return window_band(centres, cells, lambda lag: np.exp(-0.5 * (lag / width) ** 2), 4 * width)
 
-    widths = np.clip(
-        np.divide(sigma, box.cell_size), 1e-3, 2 * np.array(box.shape)
-    )  # wider is flat already
-    return Separable(
-        [band(cells, width) for cells, width in zip(box.shape, widths, strict=True)], xp, dtype
-    )
+    # A Gaussian of twice the box's side already leaves the field flat.
+    widths = np.clip(np.divide(sigma, box.cell_size), 1e-3, 2 * np.array(box.shape))
+    bands = [band(cells, width) for cells, width in zip(box.shape, widths, strict=True)]
+    return Separable(bands, xp, dtype)
 
 
 def resampling(source: Box, target: Box, xp: Namespace = np) -> Separable:
-    """Linear interpolation from one mesh to another within it, with averaging where the second is coarser."""
+    """Linear interpolation from one mesh to another within it. Coarser cells get averages."""
 
     def band(axis: int) -> Band:
         width = max(1.0, target.cell_size[axis] / source.cell_size[axis])
         at = (target.centres(axis) - source.origin[axis]) / source.cell_size[axis] - 0.5
-        return window_band(
-            at, source.shape[axis], lambda d: np.clip((width + 1) / 2 - abs(d), 0, 1), width / 2 + 1
-        )
+
+        def window(lag: FloatArray) -> FloatArray:
+            return np.clip((width + 1) / 2 - abs(lag), 0, 1)
+
+        return window_band(at, source.shape[axis], window, width / 2 + 1)
 
     return Separable([band(axis) for axis in range(3)], xp)

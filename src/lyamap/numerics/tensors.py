@@ -1,4 +1,4 @@
-"""Invariants of a periodic field's Hessian and tidal tensor, by finite differences in units of the cell."""
+"""Invariants of a periodic field's Hessian and tidal tensor, by finite differences in cells."""
 
 import functools
 
@@ -27,9 +27,8 @@ def potential(density: FloatArray) -> FloatArray:
 def _green_function() -> CompactFilter:
     along = 2 - 2 * np.cos(np.linspace(0, np.pi, REACH + 1))
     laplacian = along[:, None, None] + along[:, None] + along
-    laplacian[0, 0, 0] = (
-        along[1] / 2
-    )  # a constant has no Hessian, so this only keeps the gain smooth
+    # A constant has no Hessian, so the value at k = 0 serves only to keep the gain smooth.
+    laplacian[0, 0, 0] = along[1] / 2
     return CompactFilter(-1 / laplacian)
 
 
@@ -42,42 +41,32 @@ def _invariant(start: int, stop: int, field: FloatArray, invariant: int, out: Fl
         for j in range(ny):
             for a in range(3):
                 for b in range(3):
-                    column, padded = field[(i + a - 1) % nx, (j + b - 1) % ny], near[a, b]
+                    column = field[(i + a - 1) % nx, (j + b - 1) % ny]
+                    padded = near[a, b]
                     padded[0], padded[nz + 1] = column[nz - 1], column[0]
                     for k in range(nz):
                         padded[k + 1] = column[k]
             for k in range(nz):
-                centre = two * near[1, 1, k + 1]
-                xx = near[0, 1, k + 1] + near[2, 1, k + 1] - centre
-                yy = near[1, 0, k + 1] + near[1, 2, k + 1] - centre
+                z = k + 1  # this cell's place in the padded columns
+                centre = two * near[1, 1, z]
+                xx = near[0, 1, z] + near[2, 1, z] - centre
+                yy = near[1, 0, z] + near[1, 2, z] - centre
                 zz = near[1, 1, k] + near[1, 1, k + 2] - centre
-                xy = quarter * (
-                    near[2, 2, k + 1] - near[2, 0, k + 1] - near[0, 2, k + 1] + near[0, 0, k + 1]
-                )
-                xz = quarter * (
-                    near[2, 1, k + 2] - near[2, 1, k] - near[0, 1, k + 2] + near[0, 1, k]
-                )
-                yz = quarter * (
-                    near[1, 2, k + 2] - near[1, 2, k] - near[1, 0, k + 2] + near[1, 0, k]
-                )
+                xy = near[2, 2, z] - near[2, 0, z] - near[0, 2, z] + near[0, 0, z]
+                xz = near[2, 1, k + 2] - near[2, 1, k] - near[0, 1, k + 2] + near[0, 1, k]
+                yz = near[1, 2, k + 2] - near[1, 2, k] - near[1, 0, k + 2] + near[1, 0, k]
+                xy, xz, yz = quarter * xy, quarter * xz, quarter * yz
                 trace = xx + yy + zz
                 minors = xx * yy + yy * zz + zz * xx - xy * xy - xz * xz - yz * yz
                 determinant = (
                     xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
                 )
                 if invariant == POSITIVE_EIGENVALUES:
-                    # Descartes' rule of signs is exact, since the eigenvalues are real.
-                    first, second, third = (
-                        trace > 0,
-                        minors < 0,
-                        determinant > 0,
-                    )  # negative coefficients
+                    # These say which coefficients of the characteristic cubic are negative.
+                    # Descartes' rule of signs is exact here, since the eigenvalues are real.
+                    first, second, third = trace > 0, minors < 0, determinant > 0
                     out[i, j, k] = int(first) + int(first != second) + int(second != third)
+                elif invariant == TRACE:
+                    out[i, j, k] = trace
                 else:
-                    out[i, j, k] = (
-                        trace
-                        if invariant == TRACE
-                        else minors
-                        if invariant == MINORS
-                        else determinant
-                    )
+                    out[i, j, k] = minors if invariant == MINORS else determinant

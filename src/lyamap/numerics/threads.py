@@ -42,7 +42,8 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
 def thread_count() -> int:
     """The threads that a job may use: its share, NUMBA_NUM_THREADS, or else all of its cores."""
     setting = os.environ.get("NUMBA_NUM_THREADS", "").strip()
-    return _share.get() or (setting.isdigit() and int(setting)) or machine_cores()
+    requested = int(setting) if setting.isdigit() else 0
+    return _share.get() or requested or machine_cores()
 
 
 @contextmanager
@@ -57,7 +58,7 @@ def limited_to(threads: int) -> Iterator[None]:
 
 @functools.cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """Kept by process ID, since a forked child inherits no threads.
+    """A pool of threads. It is cached by process ID, since a forked child inherits no threads.
 
     Each thread's own share is 1, so work that it starts in turn runs inline.
     """
@@ -107,22 +108,22 @@ def in_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
 
 
 def over_range(kernel: Callable[..., None], length: int, *arguments: Any) -> None:
-    """Run `kernel(start, stop, *arguments)` on consecutive ranges that cover `length`, one for each thread."""
+    """Split `length` into one range for each thread, and run `kernel(start, stop, *arguments)`."""
     parts = max(1, min(thread_count(), length))
     bounds = [length * part // parts for part in range(parts + 1)]
     in_threads(lambda span: kernel(*span, *arguments), pairwise(bounds))
 
 
 def by_planes(function: Callable[..., Array], *fields: Array, out: Array | None = None) -> Array:
-    """Apply a function of whole columns to 3D fields a few planes at a time, so that its temporaries stay in cache.
+    """Apply a function of whole columns to 3D fields, a few planes at a time.
 
-    Arrays of libraries other than NumPy, which may be on a GPU, go through in one piece.
+    That keeps its temporaries in the cache. Arrays of libraries other than NumPy, which may be on a
+    GPU, go through in one piece.
     """
     if not isinstance(fields[0], np.ndarray):
         return function(*fields)
-    result = (
-        np.empty(fields[0].shape, np.result_type(fields[0], np.float32)) if out is None else out
-    )
+    dtype = np.result_type(fields[0], np.float32)
+    result = np.empty(fields[0].shape, dtype) if out is None else out
     planes = max(1, PIECE_CELLS // result[0].size)
 
     def fill(start: int, stop: int) -> None:

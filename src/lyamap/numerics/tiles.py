@@ -1,9 +1,8 @@
 """Cut a box into tiles that each run its whole depth, so that no sightline is split."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import product
 
 from lyamap.core.errors import InputError
 
@@ -13,7 +12,10 @@ MOST_TILES = 100_000
 
 @dataclass(frozen=True)
 class Tiling:
-    """`counts` tiles along x and y of a box of `shape` cells, each worked on with `halo` more cells on every side."""
+    """A box of `shape` cells, cut into `counts` tiles along x and y.
+
+    Each tile is worked on with `halo` more cells on every side.
+    """
 
     shape: tuple[int, ...]
     counts: tuple[int, int]
@@ -28,35 +30,38 @@ class Tiling:
         budget: float,
         job: str,
     ) -> "Tiling":
-        """The tiling with about the fewest tiles for which the `cost` of any one, in bytes, fits the budget."""
-        counts = (1, 1)
-        while (needed := cost(tiling := cls(shape, counts, halo))) > budget:
-            widths = [cells / count for cells, count in zip(shape, counts, strict=False)]
-            if max(widths) <= halo or math.prod(counts) > MOST_TILES:
+        """About the fewest tiles for which the `cost` of any one, in bytes, fits the budget."""
+        nx, ny = 1, 1
+        while True:
+            tiling = cls(shape, (nx, ny), halo)
+            needed = cost(tiling)
+            if needed <= budget:
+                return tiling
+            width_x, width_y = shape[0] / nx, shape[1] / ny
+            if max(width_x, width_y) <= halo or nx * ny > MOST_TILES:
                 raise InputError(
-                    f"{job} needs {needed / 1e9:.3g} GB even in {math.prod(counts)} tiles, but the budget is "
+                    f"{job} needs {needed / 1e9:.3g} GB even in {nx * ny} tiles, but the budget is "
                     f"{budget / 1e9:.3g} GB.\nRaise `memory`, or use fewer cells."
                 )
-            more = [count + 1 + count // 10 for count in counts]
-            counts = (more[0], counts[1]) if widths[0] >= widths[1] else (counts[0], more[1])
-        return tiling
+            if width_x >= width_y:
+                nx += 1 + nx // 10
+            else:
+                ny += 1 + ny // 10
 
     @property
     def cores(self) -> list[Spans]:
         """The cells that each tile fills."""
-        edges = [
-            [cells * n // count for n in range(count + 1)]
-            for cells, count in zip(self.shape, self.counts, strict=False)
-        ]
-        return [
-            (slice(*x), slice(*y), slice(0, self.shape[2]))
-            for x, y in product(*map(pairwise, edges))
-        ]
+
+        def cut(axis: int) -> list[slice]:
+            cells, count = self.shape[axis], self.counts[axis]
+            return [slice(cells * n // count, cells * (n + 1) // count) for n in range(count)]
+
+        return list(product(cut(0), cut(1), [slice(0, self.shape[2])]))
 
     @property
     def halos(self) -> tuple[int, ...]:
         """The halo along each axis. One that is not cut has none."""
-        return (*(self.halo * (count > 1) for count in self.counts), 0)
+        return tuple(self.halo if count > 1 else 0 for count in (*self.counts, 1))
 
     @property
     def largest(self) -> tuple[int, ...]:
