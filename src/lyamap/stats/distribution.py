@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.fields import FLUX, FieldKind
 from lyamap.core.grid import Grid, main_field
+from lyamap.stats.binned import Binned
 
 BINS = 50
 
 
-@dataclass(frozen=True, eq=False)
-class Pdf:
-    """The `cells` in each bin from `lower` to `upper`, and their probability `density` per unit of the field."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Pdf(Binned):
+    """The number of `cells` in each bin from `lower` to `upper`, and the probability `density`."""
 
     lower: FloatArray
     upper: FloatArray
@@ -23,7 +24,33 @@ class Pdf:
 
 
 def pdf(grid: Grid, field: str | None = None, edges: ArrayLike | None = None) -> Pdf:
-    """The distribution of a field's values, in the field's own units. `edges` default to `value_edges`."""
+    """The distribution of a field's values over the constrained cells.
+
+    Parameters
+    ----------
+    grid
+        The grid that holds the field.
+    field
+        The name of the field. By default it is the flux, or else the grid's main field.
+    edges
+        The edges of the bins, in the field's own units. By default there are 50 bins: from 0 to 1
+        for flux, logarithmic over the positive values of a density or a temperature, and even over
+        the range of any other field.
+
+    Returns
+    -------
+    Pdf
+        Each bin's `lower` and `upper` edge, its number of `cells`, and its probability `density`
+        per unit of the field.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> grid = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+    >>> distribution = lyamap.pdf(grid, "dm_density")
+    >>> distribution
+    <Pdf of shape (50,): lower, upper, cells, density>
+    """
     field = field or main_field(grid.fields)
     values = grid.known_values(field)
     limits = value_edges(grid.kind(field), values) if edges is None else np.asarray(edges, float)
@@ -33,12 +60,11 @@ def pdf(grid: Grid, field: str | None = None, edges: ArrayLike | None = None) ->
 
 
 def value_edges(kind: FieldKind, values: FloatArray) -> FloatArray:
-    """Bins from 0 to 1 for flux, logarithmic over a density's positive values, and even over any other range."""
+    """Bins from 0 to 1 for flux, logarithmic for a density, and even over any other range."""
     if kind is FLUX:
         return np.linspace(0, 1, BINS + 1)
     highest = float(values.max())
     if kind.spans_decades and highest > 0:
-        return np.geomspace(
-            0.999 * float(values.min(where=values > 0, initial=highest)), 1.001 * highest, BINS + 1
-        )
+        lowest = float(values.min(where=values > 0, initial=highest))
+        return np.geomspace(0.999 * lowest, 1.001 * highest, BINS + 1)
     return np.histogram_bin_edges([float(values.min()), highest], BINS)

@@ -15,17 +15,41 @@ STATISTICS = ("monopole", "quadrupole", "hexadecapole", "power_1d")
 MOST_BINS = 32
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Ensemble:
-    """`members` has a row for each mock, whose entries are the `statistic` at `k` in h/Mpc.
+    """The power spectra of many mocks, as `ensemble` returns them, with their mean and covariance.
 
-    Multipoles are in (Mpc/h)^3 and the 1D power in Mpc/h. `mean_flux` has one value for each mock.
+    Parameters
+    ----------
+    statistic
+        What each entry is: "monopole", "quadrupole", "hexadecapole" or "power_1d".
+    k
+        The wavenumber of each entry, in h/Mpc.
+    members
+        The measurements as (mocks, entries). Multipoles are in (Mpc/h)^3, and the 1D power is in
+        Mpc/h.
+    mean_flux
+        The mean flux of each mock.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> members = np.array([[4.0, 1.0], [6.0, 3.0], [5.0, 2.0]])
+    >>> mocks = lyamap.Ensemble(("monopole",) * 2, np.array([0.1, 0.2]), members, np.full(3, 0.8))
+    >>> mocks
+    <Ensemble of 3 mocks with 2 entries each>
+    >>> mocks.mean, mocks.covariance.shape
+    (array([5., 2.]), (2, 2))
     """
 
     statistic: tuple[str, ...]
     k: FloatArray
     members: FloatArray
     mean_flux: FloatArray
+
+    def __repr__(self) -> str:
+        return f"<Ensemble of {len(self.members)} mocks with {len(self.k)} entries each>"
 
     @classmethod
     def of(cls, measured: Sequence[Mapping[str, FloatArray]]) -> "Ensemble":
@@ -51,12 +75,14 @@ def ensemble_edges(box: Box, edges: Sequence[float] | None) -> list[float]:
     """The given edges in h/Mpc once checked, or up to 32 bins of a whole number of fundamentals."""
     if edges is None:
         fine = default_edges(box)
-        return fine[:: -(-(len(fine) - 1) // MOST_BINS)].tolist()
+        stride = -(-(len(fine) - 1) // MOST_BINS)
+        return fine[::stride].tolist()
     blank = PowerSpectrum(box, np.zeros([cells // 2 + 1 for cells in box.shape], np.float32))
     if len(edges) > 1000 or not blank.multipoles(edges).modes.any():
         raise InputError(
-            f"There are {len(edges)} bin edges, from {edges[0]:g} to {edges[-1]:g} h/Mpc.\nGive at most 1000, which "
-            f"hold some of the box's modes, from {2 * np.pi / max(box.size):.3g} to {box.nyquist:.3g}."
+            f"There are {len(edges)} bin edges, from {edges[0]:g} to {edges[-1]:g} h/Mpc.\n"
+            "Give at most 1000, which hold some of the box's modes, "
+            f"from {2 * np.pi / max(box.size):.3g} to {box.nyquist:.3g}."
         )
     return [float(edge) for edge in edges]
 
@@ -64,7 +90,8 @@ def ensemble_edges(box: Box, edges: Sequence[float] | None) -> list[float]:
 def measure(mock: Grid, field: str, edges: Sequence[float]) -> dict[str, FloatArray]:
     """One mock's `k` and `power`, with a row for each statistic, and its `mean_flux`."""
     spectrum = power_spectrum(mock, field)
-    poles, line = spectrum.multipoles(edges), spectrum.power_1d(edges)
+    poles = spectrum.multipoles(edges)
+    line = spectrum.power_1d(edges)
     return {
         "k": np.array([poles.k] * 3 + [line.k]),
         "power": np.array([poles.monopole, poles.quadrupole, poles.hexadecapole, line.power]),

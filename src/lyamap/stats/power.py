@@ -13,6 +13,7 @@ from lyamap.core.errors import InputError, choose, require_positive
 from lyamap.core.grid import Grid, main_field, on_common_volume
 from lyamap.numerics import fourier
 from lyamap.numerics.threads import compiled, in_threads
+from lyamap.stats.binned import Binned
 from lyamap.stats.window import Window
 
 WINDOWS = {"none": 0, "ngp": 1, "cic": 2, "tsc": 3}
@@ -20,9 +21,12 @@ ROUNDING = 2e-7  # a mode this little below an edge is on it, and belongs to the
 PARTS = 8  # sums are split the same way for any number of threads
 
 
-@dataclass(frozen=True, eq=False)
-class Multipoles:
-    """Legendre multipoles in (Mpc/h)^3 in bins of mean wavenumber `k` (h/Mpc). `modes` counts both k and -k."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Multipoles(Binned):
+    """Legendre multipoles in (Mpc/h)^3, in bins of mean wavenumber `k` in h/Mpc.
+
+    `modes` counts both k and -k.
+    """
 
     k: FloatArray
     modes: IntArray
@@ -31,9 +35,9 @@ class Multipoles:
     hexadecapole: FloatArray
 
 
-@dataclass(frozen=True, eq=False)
-class Wedges:
-    """P(k, mu) in (Mpc/h)^3, with each bin's mean `k` (h/Mpc) and `mu`, as arrays of (k bins, mu bins)."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Wedges(Binned):
+    """P(k, mu) in (Mpc/h)^3, and each bin's mean `k` in h/Mpc and `mu`, as (k bins, mu bins)."""
 
     k: FloatArray
     mu: FloatArray
@@ -41,8 +45,8 @@ class Wedges:
     power: FloatArray
 
 
-@dataclass(frozen=True, eq=False)
-class Power1D:
+@dataclass(frozen=True, eq=False, repr=False)
+class Power1D(Binned):
     """The mean power of the skewers in Mpc/h, against the wavenumber `k` along them in h/Mpc."""
 
     k: FloatArray
@@ -54,13 +58,13 @@ class Power1D:
 class PowerSpectrum:
     """The power in (Mpc/h)^3 of each mode with kx, ky, kz >= 0, ready to be binned.
 
-    Bins include their lower edge, and k = 0 is left out. By default they are one fundamental wide and run to the
-    Nyquist wavenumber. A bin with no modes holds NaN. An open or partly constrained grid is seen through a
-    `window`, and its `windowed` fields are kept for the correlation function.
+    Bins include their lower edge, and k = 0 is left out. A bin with no modes holds NaN. An open or
+    partly constrained grid is seen through a `window`, and its `windowed` fields are kept for the
+    correlation function.
     """
 
     box: Box
-    power: FloatArray
+    power: FloatArray = field(repr=False)
     window: Window | None = field(default=None, repr=False)
     windowed: tuple[FloatArray, ...] = field(default=(), repr=False)
     assignment: int = 0  # the order of the mass assignment that was divided out
@@ -75,7 +79,7 @@ class PowerSpectrum:
         unit: float = 1.0,
         window: Window | None = None,
     ) -> "PowerSpectrum":
-        """The auto or cross power of arrays, divided by `unit`, in the volume that a `window` picks."""
+        """The auto or cross power of arrays, over `unit`, in the volume that a `window` picks."""
         fields: tuple[FloatArray, ...] = (values,) if other is None else (values, other)
         if window:
             fields = tuple(window(one) / np.float32(math.sqrt(unit)) for one in fields)
@@ -91,51 +95,111 @@ class PowerSpectrum:
         if shot_noise:
             aliases = (_aliased_noise(np.sin(angle) ** 2, self.assignment) for angle in angles)
             power -= shot_noise * math.prod(aliases)
-        for angle in angles if self.assignment else ():
-            power /= np.sinc(angle / np.pi) ** (2 * self.assignment)
+        if self.assignment:
+            for angle in angles:
+                power /= np.sinc(angle / np.pi) ** (2 * self.assignment)
 
     def multipoles(self, edges: ArrayLike | None = None) -> Multipoles:
-        """The monopole, quadrupole and hexadecapole between `edges` in h/Mpc."""
-        modes, (k, _, power, mu2, mu4) = self._means(edges, 1)
-        quadrupole, hexadecapole = (
-            5 * (3 * mu2 - power) / 2,
-            9 * (35 * mu4 - 30 * mu2 + 3 * power) / 8,
-        )
+        """The monopole, quadrupole and hexadecapole about the line of sight.
+
+        Parameters
+        ----------
+        edges
+            The edges of the bins of k, in h/Mpc. A bin includes its lower edge. By default the bins
+            are one fundamental wide, and run to the Nyquist wavenumber.
+
+        Returns
+        -------
+        Multipoles
+            Each bin's mean `k` in h/Mpc, its number of `modes` (both k and -k count), and its
+            `monopole`, `quadrupole` and `hexadecapole` in (Mpc/h)^3. An empty bin holds NaN.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> grid = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+        >>> lyamap.power_spectrum(grid).multipoles([0.2, 0.5, 1.0]).k.round(2)
+        array([0.36, 0.78])
+        """
+        modes, (k, _, power, power_mu2, power_mu4) = self._means(edges, 1)
+        quadrupole = 5 * (3 * power_mu2 - power) / 2
+        hexadecapole = 9 * (35 * power_mu4 - 30 * power_mu2 + 3 * power) / 8
         return Multipoles(k[:, 0], modes[:, 0], power[:, 0], quadrupole[:, 0], hexadecapole[:, 0])
 
     def wedges(self, edges: ArrayLike | None = None, mu_bins: int = 4) -> Wedges:
-        """P(k, mu) between `edges` in h/Mpc, in equal bins of |mu|."""
+        """P(k, mu), where mu is the cosine of the angle between k and the line of sight.
+
+        Parameters
+        ----------
+        edges
+            The edges of the bins of k in h/Mpc, as in `multipoles`.
+        mu_bins
+            The number of equal bins of |mu| from 0 to 1, by default 4.
+
+        Returns
+        -------
+        Wedges
+            Arrays of (k bins, mu bins): each bin's mean `k` in h/Mpc and mean `mu`, its number of
+            `modes`, and its `power` in (Mpc/h)^3. An empty bin holds NaN.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> grid = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+        >>> lyamap.power_spectrum(grid).wedges(mu_bins=3)
+        <Wedges of shape (16, 3): k, mu, modes, power>
+        """
         require_positive("mu_bins", mu_bins)
         modes, (k, mu, power, _, _) = self._means(edges, mu_bins)
         return Wedges(k, mu, modes, power)
 
     def power_1d(self, edges: ArrayLike | None = None) -> Power1D:
-        """The 1D power at each wavenumber of the mesh, or between `edges` in h/Mpc."""
+        """The 1D power along the line of sight, averaged over all the skewers of the box.
+
+        Parameters
+        ----------
+        edges
+            The edges of bins of the wavenumber along the line of sight, in h/Mpc. By default each
+            of the mesh's wavenumbers above 0 is given by itself.
+
+        Returns
+        -------
+        Power1D
+            The wavenumber `k` in h/Mpc, the number of `modes`, and the `power` in Mpc/h. An empty
+            bin holds NaN.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> grid = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+        >>> lyamap.power_spectrum(grid).power_1d()
+        <Power1D of shape (16,): k, modes, power>
+        """
         x, y, z = (fourier.multiplicity(cells) for cells in self.box.shape)
-        power = np.einsum("ijk,i,j->k", self.power, x, y)[1:] / (
-            self.box.size[0] * self.box.size[1]
-        )
-        k, modes = self.box.wavenumbers(2)[1:], z[1:] * self.box.shape[0] * self.box.shape[1]
+        area = self.box.size[0] * self.box.size[1]
+        power = np.einsum("ijk,i,j->k", self.power, x, y)[1:] / area
+        k = self.box.wavenumbers(2)[1:]
+        modes = z[1:] * self.box.shape[0] * self.box.shape[1]
         if edges is not None:
-            modes, *sums = (
-                np.histogram(k, _checked(edges) * (1 - ROUNDING), weights=modes * value)[0]
-                for value in (1, k, power)
-            )
+            limits = _checked(edges) * (1 - ROUNDING)
+            sums = [np.histogram(k, limits, weights=modes * value)[0] for value in (k, power)]
+            modes = np.histogram(k, limits, weights=modes)[0]
             k, power = _ratio(np.array(sums), modes)
         return Power1D(k, modes.astype(np.int64), power)
 
     def _means(self, edges: ArrayLike | None, mu_bins: int) -> tuple[IntArray, FloatArray]:
         """Each bin's count of modes, and its means of k, mu, P, P mu^2 and P mu^4."""
         limits = (default_edges(self.box) if edges is None else _checked(edges)) * (1 - ROUNDING)
-        x, y, z = [
-            np.stack([self.box.wavenumbers(a), fourier.multiplicity(self.box.shape[a])])
-            for a in range(3)
-        ]
-        bounds = np.linspace(0, len(self.power), PARTS + 1).astype(int)
-        parts = in_threads(
-            lambda span: _bin(span[0], span[1], self.power, x, y, z, limits, mu_bins),
-            pairwise(bounds),
+        x, y, z = (
+            np.stack([self.box.wavenumbers(axis), fourier.multiplicity(cells)])
+            for axis, cells in enumerate(self.box.shape)
         )
+
+        def bin_planes(span: tuple[int, int]) -> FloatArray:
+            return _bin(*span, self.power, x, y, z, limits, mu_bins)
+
+        bounds = np.linspace(0, len(self.power), PARTS + 1).astype(int)
+        parts = in_threads(bin_planes, pairwise(bounds))
         modes, *sums = np.moveaxis(np.sum(parts, axis=0), -1, 0)
         return modes.astype(np.int64), _ratio(np.array(sums), modes)
 
@@ -149,27 +213,56 @@ def power_spectrum(
     window: str = "none",
     shot_noise: float = 0.0,
 ) -> PowerSpectrum:
-    """The power of a field's contrast, or its cross power with `other_field` of this grid or of `other`.
+    """The power spectrum of a field's contrast, or its cross power with a second field.
 
-    `shot_noise`, in (Mpc/h)^3, is subtracted with the aliasing of the mass-assignment `window` ("none", "ngp", "cic"
-    or "tsc"), and that window is then divided out of both fields. Only constrained cells count, and only a
-    periodic box wraps.
+    Only constrained cells count, and only a periodic box wraps.
+
+    Parameters
+    ----------
+    grid
+        The grid that holds the field.
+    field
+        The name of the field. By default it is the flux, or else the grid's main field.
+    other
+        For a cross power, the grid that holds the second field on the same mesh. By default it is
+        `grid` itself.
+    other_field
+        For a cross power, the name of the second field, by default the same as `field`. With
+        neither this nor `other`, the result is the auto power.
+    window
+        The mass-assignment window to divide out of both fields: "none" (the default), "ngp", "cic"
+        or "tsc".
+    shot_noise
+        The shot noise in (Mpc/h)^3, by default 0. It is subtracted with the aliasing of the
+        `window`, before that is divided out.
+
+    Returns
+    -------
+    PowerSpectrum
+        The power of every mode. Bin it with its methods `multipoles`, `wedges` and `power_1d`, or
+        give it to `correlation_function`.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> grid = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+    >>> lyamap.power_spectrum(grid, "dm_density", window="cic").multipoles()
+    <Multipoles of shape (16,): k, modes, monopole, quadrupole, hexadecapole>
     """
     order = WINDOWS[choose("window", window, WINDOWS)]
     require_positive("shot_noise", shot_noise, or_zero=True)
     field = field or main_field(grid.fields)
     if other is None and other_field is None:
-        spectrum = PowerSpectrum.of(
-            grid.box, grid[field], unit=grid.normalisation(field) ** 2, window=Window.of(grid)
-        )
+        unit = grid.normalisation(field) ** 2
+        second = None
     else:
-        other, other_field = other or grid, other_field or field
+        other = other or grid
+        other_field = other_field or field
         require_same_mesh(grid, other)
         grid, other = on_common_volume(grid, other)
         unit = grid.normalisation(field) * other.normalisation(other_field)
-        spectrum = PowerSpectrum.of(
-            grid.box, grid[field], other[other_field], unit, Window.of(grid)
-        )
+        second = other[other_field]
+    spectrum = PowerSpectrum.of(grid.box, grid[field], second, unit, Window.of(grid))
     spectrum = replace(spectrum, assignment=order, shot_noise=shot_noise)
     spectrum.correct(spectrum.power, grid.box.shape, shot_noise)
     return spectrum
@@ -177,25 +270,29 @@ def power_spectrum(
 
 def require_same_mesh(grid: Grid, other: Grid) -> None:
     """Refuse two grids whose cells cannot be compared one by one."""
-    if grid.box.shape != other.box.shape or not np.allclose(
-        grid.box.size, other.box.size, rtol=1e-4
-    ):
-        one, two = (
-            f"{g.source} has {dimensions(g.box.shape)} cells over {dimensions(g.box.size)} Mpc/h"
-            for g in (grid, other)
+    same_size = np.allclose(grid.box.size, other.box.size, rtol=1e-4)
+    if grid.box.shape != other.box.shape or not same_size:
+        raise InputError(
+            f"{_mesh_of(grid)}, but {_mesh_of(other)}.\nUse grids with the same box and cells."
         )
-        raise InputError(f"{one}, but {two}.\nUse grids with the same box and cells.")
+
+
+def _mesh_of(grid: Grid) -> str:
+    box = grid.box
+    return f"{grid.source} has {dimensions(box.shape)} cells over {dimensions(box.size)} Mpc/h"
 
 
 def default_edges(box: Box) -> FloatArray:
-    """Edges halfway between multiples of the longest side's fundamental, up to the Nyquist wavenumber."""
+    """Edges halfway between multiples of the lowest wavenumber, up to the Nyquist wavenumber."""
     fundamental = 2 * np.pi / max(box.size)
-    return (np.arange(max(1, math.floor(box.nyquist / fundamental + 1e-9)) + 1) + 0.5) * fundamental
+    bins = max(1, math.floor(box.nyquist / fundamental + 1e-9))
+    return (np.arange(bins + 1) + 0.5) * fundamental
 
 
 def _aliased_noise(sine2: FloatArray, order: int) -> FloatArray:
     """The squared window summed over its aliases along one axis (Jing 2005, equation 20)."""
-    return np.polyval({2: [-2 / 3, 1], 3: [2 / 15, -1, 1]}.get(order, [1]), sine2)
+    coefficients = {2: [-2 / 3, 1], 3: [2 / 15, -1, 1]}.get(order, [1])
+    return np.polyval(coefficients, sine2)
 
 
 def _checked(edges: ArrayLike) -> FloatArray:
@@ -222,7 +319,10 @@ def _bin(
     edges: FloatArray,
     mu_bins: int,
 ) -> FloatArray:
-    """Sums over the modes in each bin. `x`, `y` and `z` each hold an axis's wavenumbers and multiplicities."""
+    """Each bin's sums of 1, k, mu, P, P mu^2 and P mu^4, over the planes from `start` to `stop`.
+
+    `x`, `y` and `z` each hold two rows: an axis's wavenumbers, and their multiplicities.
+    """
     sums = np.zeros((len(edges) - 1, mu_bins, 6))
     k, mu = np.empty(z.shape[1]), np.empty(z.shape[1])
     for i in range(start, stop):
@@ -239,7 +339,8 @@ def _bin(
                     shell += 1
                 if shell >= 0:
                     count = x[1, i] * y[1, j] * z[1, n]
-                    weighted, mu2 = count * power[i, j, n], mu[n] * mu[n]
+                    weighted = count * power[i, j, n]
+                    mu2 = mu[n] * mu[n]
                     cell = sums[shell, min(int(mu[n] * mu_bins + ROUNDING), mu_bins - 1)]
                     cell[0] += count
                     cell[1] += count * k[n]

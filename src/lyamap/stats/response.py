@@ -1,4 +1,7 @@
-"""Smooth filters in (k, mu) that turn one power spectrum into another. Wavenumbers are in radians per cell."""
+"""Smooth filters in (k, mu) that turn one power spectrum into another.
+
+Wavenumbers are in radians per cell.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,9 +24,8 @@ def pooled_power(
     fields: Iterable[FloatArray], edges: FloatArray = EDGES, mu_bins: int = MU_BINS
 ) -> Wedges:
     """The power of several fields together, in units of their cells."""
-    return pooled_wedges(
-        (PowerSpectrum.of(Box(field.shape, field.shape), field) for field in fields), edges, mu_bins
-    )
+    spectra = (PowerSpectrum.of(Box(field.shape, field.shape), field) for field in fields)
+    return pooled_wedges(spectra, edges, mu_bins)
 
 
 def pooled_wedges(
@@ -32,26 +34,27 @@ def pooled_wedges(
     """The mean of several spectra, as flat arrays over the bins that have modes."""
     parts = [spectrum.wedges(edges, mu_bins) for spectrum in spectra]
     modes = np.sum([part.modes for part in parts], axis=0)
-    k, mu, power = (
-        np.nansum([part.modes * getattr(part, name) for part in parts], axis=0)[modes > 0]
-        / modes[modes > 0]
-        for name in ("k", "mu", "power")
-    )
-    return Wedges(k, mu, -(-modes[modes > 0] // len(parts)), np.maximum(power, 1e-30))
+    filled = modes > 0
+
+    def mean(name: str) -> FloatArray:
+        total = np.nansum([part.modes * getattr(part, name) for part in parts], axis=0)
+        return total[filled] / modes[filled]
+
+    mean_modes = -(-modes[filled] // len(parts))  # rounded up
+    return Wedges(mean("k"), mean("mu"), mean_modes, np.maximum(mean("power"), 1e-30))
 
 
 def monopole_error(mock: Wedges, truth: Wedges) -> float:
     """The rms fractional error of the monopole, over equal shells up to the Nyquist wavenumber."""
-    found, true = (
-        np.histogram(truth.k, SHELLS[: REACH + 1], weights=p.modes * p.power)[0]
-        for p in (mock, truth)
-    )
+    edges = SHELLS[: REACH + 1]
+    found = np.histogram(truth.k, edges, weights=mock.modes * mock.power)[0]
+    true = np.histogram(truth.k, edges, weights=truth.modes * truth.power)[0]
     return float(np.sqrt(np.mean((found[true > 0] / true[true > 0] - 1) ** 2)))
 
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """A gain whose logarithm is piecewise linear in k and a sum of even Legendre polynomials in mu."""
+    """A gain whose logarithm is piecewise linear in k, and even Legendre polynomials in mu."""
 
     coefficients: FloatArray
 
@@ -70,26 +73,24 @@ class Response:
     ) -> "Response":
         """The response that would have given the true power, where this one gave the mock's.
 
-        `weights` count each bin's modes, and `stiffness` is the count that it takes to bend the gain between two
-        knots. It keeps the largest scales, which have few modes, from fitting one box's chance features. `span`
-        irons out wiggles of about that many knots, however many modes they have.
+        `weights` count each bin's modes, and `stiffness` is the count that it takes to bend the
+        gain between two knots. It keeps the largest scales, which have few modes, from fitting one
+        box's chance features. `span` irons out wiggles of about that many knots, however many modes
+        they have.
         """
         basis = _basis(truth.k, truth.mu)
-        slope, curvature = (
-            np.kron(np.diff(np.eye(len(KNOTS)), order, axis=0), np.eye(ORDERS)) for order in (1, 2)
-        )
+        slope = _differences(1)
+        curvature = _differences(2)
         information = basis.T @ (weights[:, None] * basis)
         firmness = span**4 * np.diag(information)[ORDERS:-ORDERS, None]
-        normal = (
-            information
-            + stiffness * slope.T @ slope
-            + curvature.T @ (firmness * curvature)
-            + 1e-3 * np.eye(len(information))
-        )
+        normal = information + stiffness * slope.T @ slope
+        normal += curvature.T @ (firmness * curvature)
+        normal += 1e-3 * np.eye(len(information))
         fit = np.linalg.solve(normal, basis.T * weights)
         wanted = basis @ self.coefficients + np.log(truth.power / mock.power).clip(-8, 8) / 2
         coefficients = fit @ wanted
-        # The logarithm of a power from few modes is biased low. Scoring steps on the ratio itself remove that bias.
+        # The logarithm of a power from few modes is biased low. Steps of Fisher scoring, which fit
+        # the ratio of the powers itself, remove that bias.
         for _ in range(3):
             smooth = basis @ coefficients
             coefficients = fit @ (smooth + np.expm1(np.minimum(2 * (wanted - smooth), 2)) / 2)
@@ -98,20 +99,24 @@ class Response:
     def log_gain(self, k: FloatArray, mu: FloatArray) -> FloatArray:
         """The logarithm of the gain."""
         columns = self.coefficients.reshape(-1, ORDERS).T
-        return np.sum(
-            [
-                np.interp(k, KNOTS, column) * eval_legendre(2 * n, mu)
-                for n, column in enumerate(columns)
-            ],
-            axis=0,
-        )
+        terms = [
+            np.interp(k, KNOTS, column) * eval_legendre(2 * n, mu)
+            for n, column in enumerate(columns)
+        ]
+        return np.sum(terms, axis=0)
 
     def filter(self) -> CompactFilter:
         """The filter with this gain."""
         return CompactFilter.of(lambda k, mu: np.exp(self.log_gain(k, mu)))
 
 
+def _differences(order: int) -> FloatArray:
+    """The matrix that takes the coefficients' differences of this order, from knot to knot."""
+    return np.kron(np.diff(np.eye(len(KNOTS)), order, axis=0), np.eye(ORDERS))
+
+
 def _basis(k: FloatArray, mu: FloatArray) -> FloatArray:
+    """What each coefficient adds to the logarithm of the gain in each bin."""
     hats = np.clip(1 - abs(k[:, None] - KNOTS) / KNOTS[1], 0, None)
     legendre = np.polynomial.legendre.legvander(mu, 2 * ORDERS - 2)[:, ::2]
     return (hats[:, :, None] * legendre[:, None, :]).reshape(len(k), -1)

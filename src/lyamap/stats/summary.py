@@ -1,6 +1,6 @@
 """All of a field's summary statistics at once."""
 
-from dataclasses import dataclass
+import dataclasses
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,19 +15,19 @@ from lyamap.stats.distribution import Pdf, pdf
 from lyamap.stats.power import Multipoles, Power1D, Wedges, power_spectrum
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Summary:
     """The statistics of `field`. `cross` needs a second field, and `bias` needs dark matter."""
 
     field: str
-    kind: FieldKind
-    multipoles: Multipoles
-    wedges: Wedges
-    power_1d: Power1D
-    correlation: CorrelationFunction
-    pdf: Pdf
-    bispectrum: Bispectrum
-    cross: Multipoles | None
+    kind: FieldKind = dataclasses.field(repr=False)
+    multipoles: Multipoles = dataclasses.field(repr=False)
+    wedges: Wedges = dataclasses.field(repr=False)
+    power_1d: Power1D = dataclasses.field(repr=False)
+    correlation: CorrelationFunction = dataclasses.field(repr=False)
+    pdf: Pdf = dataclasses.field(repr=False)
+    bispectrum: Bispectrum = dataclasses.field(repr=False)
+    cross: Multipoles | None = dataclasses.field(repr=False)
     bias: LinearBias | None
     blinding: str | None
 
@@ -44,10 +44,43 @@ def summarise(
     edges: ArrayLike | None = None,
     sides: tuple[float, float] | None = None,
 ) -> Summary:
-    """Measure a field. `other`, `other_field`, `window` and `shot_noise` are as in `power_spectrum`.
+    """Measure all of a field's summary statistics.
 
-    `edges` are the bins of k, and `sides` the bispectrum's k1 and k2 (by default 0.1 and 0.2 of the Nyquist
-    wavenumber), all in h/Mpc. The window applies to the two-point statistics, and shot noise not to the cross power.
+    Parameters
+    ----------
+    grid
+        The grid that holds the field.
+    field
+        The name of the field. By default it is the flux, or else the grid's main field.
+    other
+        For a cross power, the grid that holds the second field, as in `power_spectrum`.
+    other_field
+        For a cross power, the name of the second field, as in `power_spectrum`.
+    window
+        The mass-assignment window to divide out of the two-point statistics: "none" (the default),
+        "ngp", "cic" or "tsc".
+    shot_noise
+        The shot noise to subtract in (Mpc/h)^3, by default 0. The cross power is left as it is.
+    edges
+        The edges of the bins of k for multipoles and wedges, in h/Mpc. By default the bins are one
+        fundamental wide.
+    sides
+        The bispectrum's k1 and k2 in h/Mpc, by default 0.1 and 0.2 of the Nyquist wavenumber.
+
+    Returns
+    -------
+    Summary
+        The field's `multipoles`, `wedges`, `power_1d`, `correlation`, `pdf` and `bispectrum`.
+        `cross` holds the multipoles of the cross power if there is a second field, and `bias` holds
+        the linear bias if either grid has a `dm_density`. `write_summary` writes them all.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> grid = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+    >>> summary = lyamap.summarise(grid)
+    >>> summary.field, summary.multipoles.monopole.shape
+    ('dm_density', (16,))
     """
     field = field or main_field(grid.fields)
     spectrum = power_spectrum(grid, field, window=window, shot_noise=shot_noise)
@@ -57,12 +90,9 @@ def summarise(
             grid, field, other=other, other_field=other_field, window=window
         ).multipoles(edges)
     matter = next((one for one in (grid, other) if one is not None and MATTER in one), None)
-    has_bias = (
-        matter is not None
-        and field != MATTER
-        and min(grid.box.shape) >= 4
-        and np.ptp(matter[MATTER]) > 0
-    )
+    can_be_fitted = field != MATTER and min(grid.box.shape) >= 4
+    has_bias = can_be_fitted and matter is not None and np.ptp(matter[MATTER]) > 0
+    k1, k2 = sides or (0.1 * grid.box.nyquist, 0.2 * grid.box.nyquist)
     return Summary(
         field,
         grid.kind(field),
@@ -71,11 +101,7 @@ def summarise(
         spectrum.power_1d(),
         correlation_function(spectrum),
         pdf(grid, field),
-        bispectrum(
-            grid,
-            triangles_by_angle(*(sides or (0.1 * grid.box.nyquist, 0.2 * grid.box.nyquist))),
-            field,
-        ),
+        bispectrum(grid, triangles_by_angle(k1, k2), field),
         cross,
         linear_bias(grid, field, matter=matter) if has_bias else None,
         grid.blinding or (other or grid).blinding,

@@ -31,9 +31,8 @@ class Window:
         inside = np.ones(box.shape, np.float32)
         if grid.known is not None:
             known = grid.known.astype(np.float32)
-            inside = known * gaussian_smoothing(box, np.multiply(TAPER, box.cell_size).tolist())(
-                known
-            )
+            sigma = np.multiply(TAPER, box.cell_size).tolist()
+            inside = known * gaussian_smoothing(box, sigma)(known)
         if not box.periodic:
             for depth in np.ix_(*(np.arange(cells, dtype=np.float32) + 0.5 for cells in box.shape)):
                 inside *= ndtr(depth / TAPER) + ndtr((depth.size - depth) / TAPER) - 1
