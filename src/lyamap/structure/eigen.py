@@ -16,37 +16,34 @@ COMPONENTS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
 def diagonalise(
     components: Sequence[FloatArray], vectors: bool = False
 ) -> tuple[list[FloatArray], FloatArray | None]:
-    """Three fields of falling eigenvalues and, if asked, unit eigenvectors indexed [eigenvalue, axis, x, y, z].
+    """Three fields of eigenvalues, from the largest down, and the unit eigenvectors if asked.
 
-    `components` are in the order of `COMPONENTS`, and the first three are overwritten with the eigenvalues.
+    `components` are in the order of `COMPONENTS`, and the first three are overwritten with the
+    eigenvalues. The eigenvectors are indexed as [eigenvalue, axis, x, y, z].
     """
     size = components[0].size
     axes = np.empty((3, 3, size if vectors else 0), np.float32)
     over_range(_diagonalise, size, tuple(component.reshape(-1) for component in components), axes)
-    return list(components[:3]), axes.reshape(3, 3, *components[0].shape) if vectors else None
+    eigenvectors = axes.reshape(3, 3, *components[0].shape) if vectors else None
+    return list(components[:3]), eigenvectors
 
 
 @compiled
 def _diagonalise(start: int, stop: int, t: tuple[FloatArray, ...], axes: FloatArray) -> None:
     for n in range(start, stop):
-        m = (
-            np.float64(t[0][n]),
-            np.float64(t[1][n]),
-            np.float64(t[2][n]),
-            np.float64(t[3][n]),
-            np.float64(t[4][n]),
-            np.float64(t[5][n]),
-        )
+        xx, yy, zz = np.float64(t[0][n]), np.float64(t[1][n]), np.float64(t[2][n])
+        xy, xz, yz = np.float64(t[3][n]), np.float64(t[4][n]), np.float64(t[5][n])
+        m = (xx, yy, zz, xy, xz, yz)
         high, middle, low = _eigenvalues(m)
         t[0][n], t[1][n], t[2][n] = high, middle, low
         if axes.shape[2]:
-            # The eigenvalue that stands furthest apart has a well-defined vector, whatever the other two do.
+            # The eigenvalue that stands furthest apart has a well-defined vector, even if the other
+            # two are equal.
             top = high - middle > middle - low
             apart = _null_vector(m, high if top else low)
             larger, smaller = _principal_axes_across(m, apart)
-            for rank, vector in enumerate(
-                (apart, larger, smaller) if top else (larger, smaller, apart)
-            ):
+            ranked = (apart, larger, smaller) if top else (larger, smaller, apart)
+            for rank, vector in enumerate(ranked):
                 axes[rank, 0, n], axes[rank, 1, n], axes[rank, 2, n] = vector
 
 
@@ -54,22 +51,24 @@ def _diagonalise(start: int, stop: int, t: tuple[FloatArray, ...], axes: FloatAr
 def _eigenvalues(m: Matrix) -> Vector:
     """The trigonometric solution of the characteristic cubic."""
     mean = (m[0] + m[1] + m[2]) / 3
-    a, b, c, xy, xz, yz = m[0] - mean, m[1] - mean, m[2] - mean, m[3], m[4], m[5]
+    a, b, c = m[0] - mean, m[1] - mean, m[2] - mean
+    xy, xz, yz = m[3], m[4], m[5]
     spread = math.sqrt((a * a + b * b + c * c + 2 * (xy * xy + xz * xz + yz * yz)) / 6)
     determinant = a * (b * c - yz * yz) - xy * (xy * c - yz * xz) + xz * (xy * yz - b * xz)
     cosine = math.cos(math.acos(min(max(determinant / (2 * spread**3 + 1e-300), -1.0), 1.0)) / 3)
     sine = math.sqrt(3 * (1 - cosine * cosine))
-    return (
-        mean + 2 * spread * cosine,
-        mean + spread * (sine - cosine),
-        mean - spread * (sine + cosine),
-    )
+    high = mean + 2 * spread * cosine
+    middle = mean + spread * (sine - cosine)
+    low = mean - spread * (sine + cosine)
+    return high, middle, low
 
 
 @compiled
 def _null_vector(m: Matrix, value: float) -> Vector:
     """The longest cross product of two rows of m - value, at unit length."""
-    x, y, z = (m[0] - value, m[3], m[4]), (m[3], m[1] - value, m[5]), (m[4], m[5], m[2] - value)
+    x = (m[0] - value, m[3], m[4])
+    y = (m[3], m[1] - value, m[5])
+    z = (m[4], m[5], m[2] - value)
     best, size = (1.0, 0.0, 0.0), 0.0
     for candidate in (_cross(x, y), _cross(y, z), _cross(z, x)):
         if _dot(candidate, candidate) > size:
@@ -90,9 +89,9 @@ def _principal_axes_across(m: Matrix, normal: Vector) -> tuple[Vector, Vector]:
 
 @compiled
 def _form(m: Matrix, a: Vector, b: Vector) -> float:
-    return _dot(
-        a, (_dot((m[0], m[3], m[4]), b), _dot((m[3], m[1], m[5]), b), _dot((m[4], m[5], m[2]), b))
-    )
+    """The bilinear form a . m b."""
+    m_b = (_dot((m[0], m[3], m[4]), b), _dot((m[3], m[1], m[5]), b), _dot((m[4], m[5], m[2]), b))
+    return _dot(a, m_b)
 
 
 @compiled

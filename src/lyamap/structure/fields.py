@@ -13,7 +13,7 @@ SMOOTHING = 2.0  # Mpc/h, as in the ORCA paper
 
 
 def smallest_scale(box: Box) -> float:
-    """The default smoothing and smallest void, in Mpc/h: the paper's, or two cells if one is larger than that."""
+    """The default smoothing and smallest void in Mpc/h: 2, or two cells if one is larger."""
     return SMOOTHING if min(box.cell_size) <= SMOOTHING else 2 * min(box.cell_size)
 
 
@@ -27,11 +27,12 @@ def filled_contrast(grid: Grid, name: str) -> FloatArray:
 
 def is_flux(grid: Grid, name: str) -> bool:
     """Whether high values of a field mean emptiness, as in flux, or matter, as in a density."""
-    if traces := grid.kind(name).traces:
-        return traces < 0
-    raise InputError(
-        f"{name} in {grid.source} is neither a flux nor a density. Choose another `field`."
-    )
+    traces = grid.kind(name).traces
+    if traces == 0:
+        raise InputError(
+            f"{name} in {grid.source} is neither a flux nor a density. Choose another `field`."
+        )
+    return traces < 0
 
 
 def require_smoothing(sigma: float, box: Box) -> None:
@@ -43,17 +44,13 @@ def require_smoothing(sigma: float, box: Box) -> None:
 
 
 def smoothed(field: FloatArray, box: Box, sigma: float) -> FloatArray:
-    """Gaussian smoothing by `sigma` Mpc/h, round a periodic box or between the mirrored faces of an open one."""
+    """Gaussian smoothing by `sigma` Mpc/h. A periodic box wraps, and an open one is mirrored."""
     require_smoothing(sigma, box)
     if sigma == 0:
         return field
     if not box.periodic:
         return gaussian_smoothing(box, sigma)(field)
-    x, y, z = np.ix_(
-        *(
-            np.exp(-0.5 * (sigma * box.wavenumbers(axis)) ** 2).astype(np.float32)
-            for axis in range(3)
-        )
-    )
+    gains = (np.exp(-0.5 * (sigma * box.wavenumbers(axis)) ** 2) for axis in range(3))
+    x, y, z = np.ix_(*(gain.astype(np.float32) for gain in gains))
     modes = fourier.forward(field)
     return fourier.inverse(fourier.multiply(modes, x * y * z, modes), box.shape)

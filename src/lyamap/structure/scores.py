@@ -1,11 +1,11 @@
 """Score a map against the truth, with the ORCA paper's measures."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lyamap.core.arrays import FloatArray
+from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import dimensions
 from lyamap.core.errors import InputError
 from lyamap.core.fields import FLUX
@@ -35,35 +35,39 @@ BYTES_PER_CELL = 190
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """Found objects against true ones. Each pair holds the truth's first, with profiles in their own fields."""
+    """Found objects against true ones.
 
-    catalogues: tuple["Table", "Table"]
+    Each pair holds the truth's first. Each catalogue's profile is that of its own field.
+    """
+
+    catalogues: tuple["Table", "Table"] = field(repr=False)
     overlap: Overlap
-    radius_functions: tuple[RadiusFunction, RadiusFunction]
-    profiles: tuple[Profile, Profile]
+    radius_functions: tuple[RadiusFunction, RadiusFunction] = field(repr=False)
+    profiles: tuple[Profile, Profile] = field(repr=False)
 
 
 @dataclass(frozen=True, eq=False)
 class Score:
     """The outcome of `score`. Each pair holds the truth's first.
 
-    `flux` is smoothed. `slope` is that of the map against the truth, and `rms_error` is in delta. `confusion[i, j]`
-    is the share of true class i that the map calls j. `alignment` is the mean |cosine| between the true and the found
-    eigenvectors, and `alignment_pdf` its distribution in ten bins.
+    `flux` is smoothed. `slope` is that of the map against the truth, and `rms_error` is in delta.
+    `confusion[i, j]` is the share of true class i that the map calls j. `alignment` is the mean
+    |cosine| between the true and the found eigenvectors, and `alignment_pdf` is its distribution in
+    ten bins.
     """
 
     smoothing_sigma: float
-    flux: tuple[FloatArray, FloatArray]
+    flux: tuple[FloatArray, FloatArray] = field(repr=False)
     pearson: float
     slope: float
     rms_error: float
-    webs: tuple[Grid, Grid]
+    webs: tuple[Grid, Grid] = field(repr=False)
     web_agreement: float
-    confusion: FloatArray
-    eigenvalue_correlation: FloatArray
-    alignment: FloatArray
-    alignment_pdf: FloatArray
-    populations: dict[str, Population]
+    confusion: FloatArray = field(repr=False)
+    eigenvalue_correlation: FloatArray = field(repr=False)
+    alignment: FloatArray = field(repr=False)
+    alignment_pdf: FloatArray = field(repr=False)
+    populations: dict[str, Population] = field(repr=False)
 
 
 @serial_blas()
@@ -76,26 +80,66 @@ def score(
     smoothing_sigma: float = SMOOTHING,
     catalogues: tuple["Table", "Table"] | None = None,
 ) -> Score:
-    """Compare a map with the true flux in the same box, after smoothing both by `smoothing_sigma` Mpc/h.
+    """Compare a map with the true flux in the same box, by the ORCA paper's measures.
 
-    The map is resampled to the truth's cells, and the truth is given the map's boundaries. `catalogues`, as
-    (found, true), are compared in place of the voids that are otherwise found in each with the default settings.
+    The map is resampled to the truth's cells, and the truth is given the map's boundaries. Only
+    constrained cells count.
+
+    Parameters
+    ----------
+    grid
+        The map.
+    truth
+        The simulation or mock that was observed.
+    field
+        The name of the map's flux or flux contrast, by default its main field.
+    truth_field
+        The name of the truth's flux or flux contrast, by default its main field.
+    smoothing_sigma
+        The sigma of the Gaussian that smooths both, in Mpc/h. By default it is 2.
+    catalogues
+        Two catalogues as (found, true). They are compared in place of the voids that are otherwise
+        found in each grid with the default settings.
+
+    Returns
+    -------
+    Score
+        For the smoothed flux: the `pearson` correlation, the `slope` of the map against the truth,
+        and the `rms_error` in delta. For the web: the `web_agreement` of the cells' classes, their
+        `confusion` matrix, the `eigenvalue_correlation` and the eigenvectors' `alignment`.
+        `populations` compares the "voids" and the "clusters". `write_score` writes them all.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> matter = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+    >>> fields = {"flux_redshift": np.exp(-0.3 * matter["dm_density"])}
+    >>> truth = lyamap.Grid(matter.box, fields, matter.redshift, matter.cosmology)
+    >>> fields = {"delta_flux": 0.5 * truth.contrast("flux_redshift")}
+    >>> damped = lyamap.Grid(matter.box, fields, matter.redshift, matter.cosmology)
+    >>> result = lyamap.score(damped, truth)
+    >>> round(result.pearson, 2), round(result.slope, 2)
+    (1.0, 0.5)
     """
-    field, truth_field = field or main_field(grid.fields), truth_field or main_field(truth.fields)
-    require_memory(
-        f"Scoring against {truth.source}", BYTES_PER_CELL * truth.box.cells, "Use a smaller box."
-    )
+    field = field or main_field(grid.fields)
+    truth_field = truth_field or main_field(truth.fields)
+    size = BYTES_PER_CELL * truth.box.cells
+    require_memory(f"Scoring against {truth.source}", size, "Use a smaller box.")
     true, found = _on_one_mesh(truth, truth_field, grid, field)
-    mean_flux = _mean_flux(truth, truth_field)
-    known = ... if true.known is None else true.known
+
     # A map's contrast is about the mean flux of the whole truth, wherever the map is constrained.
-    shift = true.normalisation(truth_field) / truth.normalisation(truth_field)
-    a = shift * (1 + _smoothed_contrast(true, truth_field, smoothing_sigma)) - 1
-    b = _smoothed_contrast(found, field, smoothing_sigma)
+    mean_flux = _mean_flux(truth, truth_field)
+    rescaling = true.normalisation(truth_field) / truth.normalisation(truth_field)
+    true_delta = rescaling * (1 + _smoothed_contrast(true, truth_field, smoothing_sigma)) - 1
+    found_delta = _smoothed_contrast(found, field, smoothing_sigma)
     if grid.kind(field) is FLUX:
-        b = found.normalisation(field) / grid.normalisation(field) * (1 + b) - 1
-    flux = (mean_flux * (1 + a), _mean_flux(grid, field, mean_flux) * (1 + b))
-    a, b = a[known], b[known]
+        rescaling = found.normalisation(field) / grid.normalisation(field)
+        found_delta = rescaling * (1 + found_delta) - 1
+    flux = (mean_flux * (1 + true_delta), _mean_flux(grid, field, mean_flux) * (1 + found_delta))
+    if true.known is not None:
+        true_delta, found_delta = true_delta[true.known], found_delta[true.known]
+
     webs = [
         find_web(one, name, smoothing_sigma=smoothing_sigma, eigenvalues=True, eigenvectors=True)
         for one, name in ((true, truth_field), (found, field))
@@ -104,38 +148,40 @@ def score(
     def pair(name: str) -> list[FloatArray]:
         return [web.known_values(name) for web in webs]
 
-    true_class, found_class = pair("web_class")
-    counts = np.bincount(
-        (4 * true_class + found_class).astype(np.uint8).ravel(), minlength=16
-    ).reshape(4, 4)
+    counts = _class_counts(*pair("web_class"))
     cosines = []
     for rank in "123":
         products = (np.multiply(*pair(f"web_eigenvector_{rank}_{axis}")) for axis in "xyz")
         cosines.append(np.abs(sum(products)).clip(0, 1))
+    correlations = [_pearson(*pair(f"web_eigenvalue_{rank}")) for rank in "123"]
+    alignment_pdf = [np.histogram(cosine, COSINE_EDGES, density=True)[0] for cosine in cosines]
+
     voids = catalogues[::-1] if catalogues else (find_voids(true), find_voids(found))
-    pairs = {"voids": voids, "clusters": (find_clusters(true), find_clusters(found))}
-    pearson = _pearson(a, b)
+    clusters = (find_clusters(true), find_clusters(found))
+    pearson = _pearson(true_delta, found_delta)
     return Score(
         smoothing_sigma,
         flux,
         pearson=pearson,
-        slope=pearson * float(b.std(dtype=float) / a.std(dtype=float)),
-        rms_error=float(np.sqrt(np.mean((a - b) ** 2, dtype=float))),
+        slope=pearson * float(found_delta.std(dtype=float) / true_delta.std(dtype=float)),
+        rms_error=float(np.sqrt(np.mean((true_delta - found_delta) ** 2, dtype=float))),
         webs=(webs[0], webs[1]),
         web_agreement=float(np.trace(counts) / counts.sum()),
         confusion=counts / np.maximum(counts.sum(axis=1, keepdims=True), 1),
-        eigenvalue_correlation=np.array(
-            [_pearson(*pair(f"web_eigenvalue_{rank}")) for rank in "123"]
-        ),
+        eigenvalue_correlation=np.array(correlations),
         alignment=np.array([cosine.mean(dtype=float) for cosine in cosines]),
-        alignment_pdf=np.array(
-            [np.histogram(cosine, COSINE_EDGES, density=True)[0] for cosine in cosines]
-        ),
+        alignment_pdf=np.array(alignment_pdf),
         populations={
-            kind: _population(*pair, true, found, PROFILE_RADIUS[kind])
-            for kind, pair in pairs.items()
+            "voids": _population(*voids, true, found, PROFILE_RADIUS["voids"]),
+            "clusters": _population(*clusters, true, found, PROFILE_RADIUS["clusters"]),
         },
     )
+
+
+def _class_counts(true_class: FloatArray, found_class: FloatArray) -> IntArray:
+    """The number of cells of each true web class (rows) that are found in each class (columns)."""
+    both = (4 * true_class + found_class).astype(np.uint8)
+    return np.bincount(both.ravel(), minlength=16).reshape(4, 4)
 
 
 def _smoothed_contrast(grid: Grid, name: str, sigma: float) -> FloatArray:
@@ -148,6 +194,7 @@ def _smoothed_contrast(grid: Grid, name: str, sigma: float) -> FloatArray:
 
 
 def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple[Grid, Grid]:
+    """The truth and the map on the truth's cells, constrained only where both are."""
     for one, name in ((grid, field), (truth, truth_field)):
         if not is_flux(one, name) or np.ptp(one[name]) == 0:
             raise InputError(
@@ -155,7 +202,8 @@ def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple
             )
     if not np.allclose(grid.box.size, truth.box.size, rtol=1e-4):
         raise InputError(
-            f"{grid.source} covers {dimensions(grid.box.size)} Mpc/h, but {truth.source} covers {dimensions(truth.box.size)}.\n"
+            f"{grid.source} covers {dimensions(grid.box.size)} Mpc/h, "
+            f"but {truth.source} covers {dimensions(truth.box.size)}.\n"
             "Use the truth for the box that was observed."
         )
     require_same_redshift(grid, truth)
@@ -169,17 +217,15 @@ def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple
             values = resample(grid[field] * grid.known) / np.maximum(share, 1e-6)
             fields = {field: values, "constrained": (share > 0.5).astype(np.float32)}
     true_fields = {name: truth[name] for name in (truth_field, "constrained") if name in truth}
-    return on_common_volume(
-        replace(truth, box=box, fields=true_fields), replace(grid, box=box, fields=fields)
-    )
+    true = replace(truth, box=box, fields=true_fields)
+    found = replace(grid, box=box, fields=fields)
+    return on_common_volume(true, found)
 
 
 def _mean_flux(grid: Grid, field: str, otherwise: float = 1.0) -> float:
-    return (
-        grid.mean(field)
-        if grid.kind(field) is FLUX
-        else float(grid.attributes.get("mean_flux", otherwise))
-    )
+    if grid.kind(field) is FLUX:
+        return grid.mean(field)
+    return float(grid.attributes.get("mean_flux", otherwise))
 
 
 def _pearson(a: FloatArray, b: FloatArray) -> float:
@@ -189,22 +235,18 @@ def _pearson(a: FloatArray, b: FloatArray) -> float:
 def _population(
     true: "Table", found: "Table", truth: Grid, grid: Grid, min_radius: float
 ) -> Population:
+    box = truth.box
     for name, catalogue in (("true", true), ("found", found)):
-        position, box = positions(catalogue), truth.box
-        if np.any((position < 0) | (position > box.size)) or np.any(
-            catalogue["radius"] > max(box.size)
-        ):
+        position = positions(catalogue)
+        outside = (position < 0) | (position > box.size)
+        if np.any(outside) or np.any(catalogue["radius"] > max(box.size)):
             raise InputError(
-                f"The {name} catalogue does not fit in the box of {dimensions(box.size)} Mpc/h. Give it in Mpc/h, for this box."
+                f"The {name} catalogue does not fit in the box of {dimensions(box.size)} Mpc/h. "
+                "Give it in Mpc/h, for this box."
             )
     overlap = compare_catalogues(found, true, truth)
     edges = np.append(overlap.lower, overlap.upper[-1])
-    return Population(
-        (true, found),
-        overlap,
-        (radius_function(true, truth, edges), radius_function(found, truth, edges)),
-        (
-            stacked_profile(true, truth, min_radius=min_radius),
-            stacked_profile(found, grid, min_radius=min_radius),
-        ),
-    )
+    radius_functions = (radius_function(true, truth, edges), radius_function(found, truth, edges))
+    true_profile = stacked_profile(true, truth, min_radius=min_radius)
+    found_profile = stacked_profile(found, grid, min_radius=min_radius)
+    return Population((true, found), overlap, radius_functions, (true_profile, found_profile))

@@ -12,15 +12,9 @@ from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
 from lyamap.numerics.threads import compiled, in_threads
 
-REACHES = (
-    16,
-    32,
-    64,
-)  # cells; the few spheres that outgrow one reach are grown again with the next
-RUN, LANES = (
-    256,
-    8,
-)  # the most neighbouring seeds that grow together, and the multiple to which they are rounded
+REACHES = (16, 32, 64)  # cells; the few spheres that outgrow one reach are grown again to the next
+RUN = 256  # the most neighbouring seeds that grow together
+LANES = 8  # the multiple to which their number is rounded up, to fill vector instructions
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +27,10 @@ class Spheres:
 
 @dataclass(frozen=True, eq=False)
 class Shells:
-    """Cell `offsets` by rising distance. Shell n is at `radii[n]` Mpc/h, and is `offsets[starts[n]:starts[n + 1]]`."""
+    """Cell `offsets` by rising distance.
+
+    Shell n is at `radii[n]` Mpc/h, and holds `offsets[starts[n]:starts[n + 1]]`.
+    """
 
     offsets: IntArray
     starts: IntArray
@@ -43,18 +40,14 @@ class Shells:
 @functools.lru_cache(4)
 def shells(cell_size: tuple[float, ...], radius: float) -> Shells:
     """The shells of a mesh out to `radius` Mpc/h."""
-    axes = np.ix_(*(np.arange(-int(radius / cell), int(radius / cell) + 1) for cell in cell_size))
-    distance = np.sqrt(
-        sum((axis * cell) ** 2 for axis, cell in zip(axes, cell_size, strict=True))
-    ).round(9)
+    axes = (np.arange(-int(radius / cell), int(radius / cell) + 1) * cell for cell in cell_size)
+    x, y, z = np.ix_(*axes)
+    distance = np.sqrt(x**2 + y**2 + z**2).round(9)
     inside = np.argwhere(distance <= radius)
     order = np.argsort(distance[tuple(inside.T)], kind="stable")
     radii, starts = np.unique(distance[tuple(inside[order].T)], return_index=True)
-    return Shells(
-        (inside[order] - np.array(distance.shape) // 2).astype(np.int32),
-        np.append(starts, len(order)),
-        radii,
-    )
+    offsets = (inside[order] - np.array(distance.shape) // 2).astype(np.int32)
+    return Shells(offsets, np.append(starts, len(order)), radii)
 
 
 def largest_radius(box: Box) -> float:
@@ -66,12 +59,14 @@ def largest_radius(box: Box) -> float:
 def find_spheres(
     field: FloatArray, box: Box, seed_level: float, mean_level: float, min_radius: float
 ) -> Spheres:
-    """Spheres about cells above `seed_level`, out to the last shell before the enclosed mean drops below `mean_level`.
+    """The largest spheres that do not overlap, about the cells above `seed_level`.
 
-    Means are over the cells inside the box. Among equal radii, the higher seed wins.
+    Each grows to the last shell before its enclosed mean drops below `mean_level`. Means are over
+    the cells inside the box. Among equal radii, the higher seed wins.
     """
     seeds = np.flatnonzero(field > seed_level)
-    radius, growing = np.full(len(seeds), -1.0), np.arange(len(seeds))
+    radius = np.full(len(seeds), -1.0)
+    growing = np.arange(len(seeds))
     for reach in REACHES:
         limit = min(reach * math.prod(box.cell_size) ** (1 / 3), largest_radius(box))
         table = shells(box.cell_size, limit)
@@ -82,10 +77,10 @@ def find_spheres(
             break
     seeds, radius = seeds[radius >= min_radius], radius[radius >= min_radius]
     order = np.lexsort((-field.ravel()[seeds], -radius))
-    cells, radius = np.column_stack(np.unravel_index(seeds[order], box.shape)), radius[order]
-    kept = _keep_apart(
-        cells, radius, np.full(box.shape, np.inf, np.float32), np.array(box.cell_size), box.periodic
-    )
+    cells = np.column_stack(np.unravel_index(seeds[order], box.shape))
+    radius = radius[order]
+    room = np.full(box.shape, np.inf, np.float32)
+    kept = _keep_apart(cells, radius, room, np.array(box.cell_size), box.periodic)
     return Spheres(cells[kept], radius[kept])
 
 
@@ -95,26 +90,22 @@ def _grow_all(
     """The count of shells that each seed passes."""
     margin = table.offsets.max(axis=0)
     padding = np.column_stack([margin, margin + np.array([0, 0, LANES])])
-    # With the level subtracted a mean passes if the sum is not negative, so cells outside an open box can hold 0.
+    # Once the level is subtracted, a mean passes if the sum is not negative. The cells outside an
+    # open box can therefore hold 0.
     excess = np.pad(field - np.float32(level), padding, "wrap" if box.periodic else "constant")
-    corners = np.ravel_multi_index(np.unravel_index(seeds, box.shape), excess.shape).astype(
-        np.uint64
-    )
-    offsets = np.ravel_multi_index(tuple((table.offsets + margin).T), excess.shape).astype(
-        np.uint64
-    )
-    first = np.flatnonzero(
-        (np.diff(corners.astype(np.int64), prepend=-2) > 1) | (corners % RUN == 0)
-    )
-    runs, passed = (
-        np.column_stack([first, np.append(first, len(seeds))[1:]]),
-        np.zeros(len(seeds), np.int64),
-    )
-    starts = table.starts.astype(np.uint64)
-    in_threads(
-        lambda part: _grow(part, corners, excess.ravel(), offsets, starts, passed),
-        np.array_split(runs, 32),
-    )
+    corners: IntArray = np.ravel_multi_index(np.unravel_index(seeds, box.shape), excess.shape)
+    offsets: IntArray = np.ravel_multi_index(tuple((table.offsets + margin).T), excess.shape)
+    # A run is a row of seeds that are neighbours along z, and is at most `RUN` long.
+    first = np.flatnonzero((np.diff(corners, prepend=-2) > 1) | (corners % RUN == 0))
+    runs = np.column_stack([first, np.append(first, len(seeds))[1:]])
+    # Unsigned indices spare the kernel Numba's checks for negative ones.
+    corners, offsets, starts = (one.astype(np.uint64) for one in (corners, offsets, table.starts))
+    passed = np.zeros(len(seeds), np.int64)
+
+    def grow(some_runs: IntArray) -> None:
+        _grow(some_runs, corners, excess.ravel(), offsets, starts, passed)
+
+    in_threads(grow, np.array_split(runs, 32))
     return passed
 
 
@@ -128,14 +119,14 @@ def _grow(
     passed: IntArray,
 ) -> None:
     """Grow each run of seeds along z together, so that one cell offset is one vector sum."""
-    total, shell_sum = np.empty(RUN), np.empty(RUN + LANES, np.float32)
+    total = np.empty(RUN)
+    shell_sum = np.empty(RUN + LANES, np.float32)
     for first, last in runs:
-        total[:], low, high = 0, 0, last - first
+        total[:] = 0
+        low, high = 0, last - first  # the part of the run in which some seeds still grow
         for shell in range(len(starts) - 1):
-            width, corner = (
-                np.uint64((high - low + LANES - 1) // LANES * LANES),
-                corners[first + low],
-            )
+            width = np.uint64((high - low + LANES - 1) // LANES * LANES)
+            corner = corners[first + low]
             for n in range(width):
                 shell_sum[n] = excess[corner + offsets[0] + n] if shell == 0 else 0
             # Every later shell is made of opposite pairs.
@@ -158,7 +149,10 @@ def _grow(
 def _keep_apart(
     cells: IntArray, radius: FloatArray, room: FloatArray, cell: FloatArray, periodic: bool
 ) -> IntArray:
-    """The spheres that overlap no earlier kept one. `room` tracks each cell's distance to the nearest kept surface."""
+    """The spheres that overlap no earlier one that was kept.
+
+    `room` tracks each cell's distance to the nearest surface of a kept sphere.
+    """
     kept = np.zeros(len(radius), np.bool_)
     for n in range(len(radius)):
         if room[cells[n, 0], cells[n, 1], cells[n, 2]] >= radius[n] - 1e-5:
@@ -177,35 +171,32 @@ def _lower_to_distance(
     cell: FloatArray,
     periodic: bool,
 ) -> None:
-    """Within `reach` of a sphere's centre, which is in cells, lower `room` to the distance from its surface."""
+    """Lower `room` to the distance from a sphere's surface, within `reach` of its centre.
+
+    The centre is in cells, and the other lengths are in Mpc/h.
+    """
     nx, ny, nz = room.shape
     shape = np.array(room.shape)
-    low, high = (
-        np.ceil(centre - reach / cell - 1e-6).astype(np.int64),
-        np.floor(centre + reach / cell + 1e-6).astype(np.int64) + 1,
-    )
+    low = np.ceil(centre - reach / cell - 1e-6).astype(np.int64)
+    high = np.floor(centre + reach / cell + 1e-6).astype(np.int64) + 1
     if not periodic:
         low, high = np.maximum(low, 0), np.minimum(high, shape)
     for i in range(low[0], high[0]):
         for j in range(low[1], high[1]):
-            across, column = (
-                ((i - centre[0]) * cell[0]) ** 2 + ((j - centre[1]) * cell[1]) ** 2,
-                room[i % nx, j % ny],
-            )
+            across = ((i - centre[0]) * cell[0]) ** 2 + ((j - centre[1]) * cell[1]) ** 2
+            column = room[i % nx, j % ny]
             for k in range(low[2], high[2]):
                 at = k if 0 <= k < nz else k % nz
-                column[at] = min(
-                    column[at], math.sqrt(across + ((k - centre[2]) * cell[2]) ** 2) - radius
-                )
+                distance = math.sqrt(across + ((k - centre[2]) * cell[2]) ** 2)
+                column[at] = min(column[at], distance - radius)
 
 
 def covered(box: Box, position: FloatArray, radius: FloatArray) -> NDArray[np.bool_]:
     """The cells whose centres lie in any of the spheres, given in Mpc/h."""
     room = np.full(box.shape, np.inf, np.float32)
-    for centre, size in zip(position / box.cell_size - 0.5, radius, strict=True):
-        _lower_to_distance(
-            room, centre, float(size), float(size), np.array(box.cell_size), box.periodic
-        )
+    cell = np.array(box.cell_size)
+    for centre, size in zip(position / cell - 0.5, radius, strict=True):
+        _lower_to_distance(room, centre, float(size), float(size), cell, box.periodic)
     return room <= 1e-6
 
 
@@ -216,11 +207,15 @@ def neighbourhood(
     reach: float,
     known: NDArray[np.bool_] | None = None,
 ) -> tuple[FloatArray, NDArray[Any]]:
-    """The distances and values of the box's `known` cells, or of all, within `reach` Mpc/h of a position."""
+    """The distances and values of the cells within `reach` Mpc/h of a position.
+
+    Only cells in the box count, and only the `known` ones if that mask is given.
+    """
     indices, squares = [], []
     for centre, cell, cells in zip(position, box.cell_size, box.shape, strict=True):
         index = np.arange(math.floor((centre - reach) / cell), math.ceil((centre + reach) / cell))
-        index = index if box.periodic else index[(index >= 0) & (index < cells)]
+        if not box.periodic:
+            index = index[(index >= 0) & (index < cells)]
         indices.append(index % cells)
         squares.append(((index + 0.5) * cell - centre) ** 2)
     distance = np.sqrt(sum(np.ix_(*squares)))
