@@ -30,7 +30,10 @@ BATCH_CELLS = 8192
 
 @dataclass(frozen=True)
 class Source:
-    """A field of the canvas, moved to redshift space if there is a `shift`, and smoothed by `sigma` cells."""
+    """A field of the canvas, as a bias step reads it.
+
+    It is moved to redshift space if there is a `shift`, and then smoothed by `sigma` cells.
+    """
 
     name: str
     shift: Shift | None = None
@@ -43,7 +46,11 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Convolved:
-    """Hydro-BAM's properties: the first source convolved with a kernel, the others, then invariants of the first."""
+    """Hydro-BAM's properties of a cell.
+
+    They are the first source convolved with a kernel, then the other sources as they are, and then
+    the invariants of the convolved field.
+    """
 
     sources: tuple[Source, ...]
     kernel: CompactFilter
@@ -60,22 +67,23 @@ class Convolved:
         return [3.0] * len(self.sources) + [1.0] * len(self.invariants)
 
     def __call__(self, canvas: Canvas) -> Iterator[FloatArray]:
-        yield (convolved := self.kernel(self.sources[0](canvas)))
+        convolved = self.kernel(self.sources[0](canvas))
+        yield convolved
         if not self.invariants:
             del convolved
         for source in self.sources[1:]:
             yield source(canvas)
         if self.invariants:
-            yield from self.shapes(convolved)
+            yield from self.invariants_of(convolved)
 
-    def shapes(self, convolved: FloatArray) -> Iterator[FloatArray]:
-        """The invariants. The Hessian is the logarithm's, since the density's own would mostly repeat the density."""
+    def invariants_of(self, convolved: FloatArray) -> Iterator[FloatArray]:
+        """The invariants of the convolved field's Hessian or tidal tensor.
+
+        The Hessian is that of the logarithm, since the density's own would mostly repeat it.
+        """
         for name in self.invariants:
-            field = (
-                self.scale(convolved)
-                if name.startswith("hessian")
-                else tensors.potential(convolved)
-            )
+            transform = self.scale if name.startswith("hessian") else tensors.potential
+            field = transform(convolved)
             yield tensors.hessian_invariant(field, INVARIANTS[name])
 
 
@@ -91,7 +99,8 @@ class Neighbourhood:
         canvas.derived = {key: field for key, field in canvas.derived.items() if key in keys}
         fields = []
         for source, scale in keys:
-            if (field := canvas.derived.get((source, scale))) is None:
+            field = canvas.derived.get((source, scale))
+            if field is None:
                 field = source(canvas)
                 field = scale(field, out=None if field is canvas.fields[source.name] else field)
             if source.sigma:  # smoothing costs the most, and consecutive steps share it
@@ -106,7 +115,7 @@ class Neighbourhood:
 
 @dataclass(frozen=True, eq=False)
 class Predicted:
-    """Two properties from a network: its prediction of the target, and the error that it expects."""
+    """Two properties from a network: its prediction of the target, and its expected error."""
 
     inputs: Neighbourhood
     network: Network
@@ -127,8 +136,9 @@ class Predicted:
 
     def __call__(self, canvas: Canvas) -> Iterator[FloatArray]:
         nx, ny, nz = canvas.shape
+        fields = self.inputs(canvas)
         # An odd count keeps the workspace's rows from all falling on the same lines of the cache.
-        fields, columns = self.inputs(canvas), BATCH_CELLS // nz | 1
+        columns = BATCH_CELLS // nz | 1
         outputs = np.empty((2, nx * ny * nz), np.float32)
 
         def predict(start: int, stop: int) -> None:
@@ -136,9 +146,8 @@ class Predicted:
             for first in range(start * columns, stop * columns, columns):
                 x, y = np.divmod(np.arange(first, min(first + columns, nx * ny)), ny)
                 self.inputs.fill(fields, x, y, workspace[0])
-                outputs[:, first * nz : (first + len(x)) * nz] = self.network.run(workspace)[
-                    :, : len(x) * nz
-                ]
+                offset, cells = first * nz, len(x) * nz
+                outputs[:, offset : offset + cells] = self.network.run(workspace)[:, :cells]
 
         over_range(predict, -(-nx * ny // columns))
         fields.clear()
@@ -147,9 +156,10 @@ class Predicted:
 
 @dataclass(frozen=True, eq=False)
 class BiasStep:
-    """Bin the properties, draw with noise that is white or has a `correlation`, and apply the final transfer.
+    """Bin the properties, draw the target in each cell, and apply the final transfer.
 
-    `errors` is the rms monopole error at each iteration of the kernel, if there is one, and last after the transfer.
+    The draws are independent unless there is a `correlation`. `errors` holds the rms monopole error
+    at each iteration of the kernel, if there is one, and last the error after the final transfer.
     """
 
     target: str

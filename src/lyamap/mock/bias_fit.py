@@ -24,10 +24,8 @@ from lyamap.stats.response import SHELLS, Response, monopole_error
 NETWORK_CELLS = 600_000
 EDGE_CELLS = 200_000
 MOST_ITERATIONS = 40
-PATIENCE, LEAST_GAIN = (
-    3,
-    0.02,
-)  # stop after this many iterations that each cut the best error by less than this
+PATIENCE = 3  # the kernel's fit stops after this many iterations in a row that gain too little
+LEAST_GAIN = 0.02  # the share by which an iteration must cut the best error
 LARGEST_GAIN = 4.0
 
 
@@ -37,55 +35,50 @@ def fit_bias_step(
     mocks: Sequence[TrainingBox],
     rng: np.random.Generator,
 ) -> tuple[BiasStep, list[FloatArray]]:
-    """The fitted step, and what it paints on each of `mocks`, whose canvases hold the earlier steps' fields."""
+    """The fitted step, and the field that it paints on each of the `mocks`.
+
+    The canvases of `truths` hold the references' own fields. Those of `mocks` hold the fields that
+    the earlier steps painted.
+    """
     training = TrainingTarget(recipe.target, truths if recipe.from_true_inputs else mocks)
     shifts = {name: fit_shift(training.boxes, name, recipe.target) for name in recipe.shifted}
     sources = tuple(Source(name, shifts.get(name), sigma) for name, sigma in recipe.inputs)
-    scales = tuple(
-        Scale.of(source.name, training.boxes[0].canvas.fields[source.name]) for source in sources
-    )
+    fields = training.boxes[0].canvas.fields
+    scales = tuple(Scale.of(source.name, fields[source.name]) for source in sources)
 
     properties: Convolved | Predicted
     if recipe.network:
-        properties, errors = (
-            _fit_prediction(training, Neighbourhood(sources, scales), rng),
-            np.array([]),
-        )
+        properties = _fit_prediction(training, Neighbourhood(sources, scales), rng)
+        errors = np.array([])
     else:
-        properties, errors = _fit_kernel(
-            training,
-            Convolved(sources, Response.flat().filter(), recipe.invariants, scales[0]),
-            rng,
-        )
+        unfiltered = Convolved(sources, Response.flat().filter(), recipe.invariants, scales[0])
+        properties, errors = _fit_kernel(training, unfiltered, rng)
+
     conditional, indices = training.tabulate(training.values(properties), properties.shares)
-    painted = (
-        [bin_index(properties(mock.canvas), conditional.edges, mock.canvas.shape) for mock in mocks]
-        if recipe.from_true_inputs
-        else indices
-    )
+    mock_indices = indices
+    if recipe.from_true_inputs:
+        mock_indices = [
+            bin_index(properties(mock.canvas), conditional.edges, mock.canvas.shape)
+            for mock in mocks
+        ]
+    binned_mocks = Binned(mocks, mock_indices)
     correlation = None
     if recipe.correlated:
-        correlation = fit_correlation(
-            recipe.target, conditional, Binned(training.boxes, indices), Binned(mocks, painted)
-        )
+        binned_training = Binned(training.boxes, indices)
+        correlation = fit_correlation(recipe.target, conditional, binned_training, binned_mocks)
 
-    drawn = Binned(mocks, painted).draws(recipe.target, conditional, correlation)
+    drawn = binned_mocks.draws(recipe.target, conditional, correlation)
     final_transfer, error = fit_final_transfer(mocks, recipe.target, drawn, training.scale)
-    filled = np.count_nonzero(np.bincount(training.fitted(indices)))
+    errors = np.append(errors, error)
+    cells_per_bin = training.cells / np.count_nonzero(np.bincount(training.fitted(indices)))
     step = BiasStep(
-        recipe.target,
-        properties,
-        conditional,
-        final_transfer,
-        np.append(errors, error),
-        training.cells / filled,
-        correlation,
+        recipe.target, properties, conditional, final_transfer, errors, cells_per_bin, correlation
     )
     return step, [final_transfer(field) for field in drawn]
 
 
 class TrainingTarget:
-    """One target's true values in the boxes, sorted once so that its table can be measured again and again."""
+    """One target's true values in the training boxes, sorted once for many tables."""
 
     def __init__(self, target: str, boxes: Sequence[TrainingBox]) -> None:
         self.target, self.boxes = target, boxes
@@ -95,38 +88,37 @@ class TrainingTarget:
         values = self.fitted(truths)
         self._order = np.argsort(values)
         self._values = values[self._order]
-        distinct = {
-            id(box.truth): truth[box.fitted].size for box, truth in zip(boxes, truths, strict=True)
-        }
+        # Several mocks may share one truth, whose cells count only once.
+        distinct = {id(box.truth): box.truth.fields[target][box.fitted].size for box in boxes}
         self.cells = sum(distinct.values())
 
     def fitted(self, fields: Iterable[Any], stride: int = 1) -> Any:
-        """The fitted cells of one field for each box, as one flat array."""
+        """The fitted cells of one field for each training box, as one flat array."""
         parts = [field[box.fitted] for box, field in zip(self.boxes, fields, strict=True)]
         return np.concatenate([part.ravel()[::stride] for part in parts])
 
     def values(self, properties: Convolved | Predicted) -> list[list[FloatArray]]:
-        """Each box's properties."""
+        """The properties of the cells in each training box."""
         return [list(properties(box.canvas)) for box in self.boxes]
 
     def tabulate(
         self, values: Sequence[Sequence[FloatArray]], shares: Sequence[float]
     ) -> tuple[Conditional, list[IntArray]]:
-        """The table for each box's property `values`, and each box's bins."""
+        """P(target | properties) for each training box's `values`, and the bin of every cell."""
         stride = len(self._values) // EDGE_CELLS | 1
+        by_property = zip(*values, strict=True)
         edges = [
             rank_edges(self.fitted(fields, stride), bins)
-            for fields, bins in zip(
-                zip(*values, strict=True), bin_counts(shares, self.cells), strict=True
-            )
+            for fields, bins in zip(by_property, bin_counts(shares, self.cells), strict=True)
         ]
-        indices = [bin_index(own, edges, own[0].shape) for own in values]
+        indices = [bin_index(fields, edges, fields[0].shape) for fields in values]
         return Conditional.measure(edges, self.fitted(indices)[self._order], self._values), indices
 
 
 def _fit_prediction(
     training: TrainingTarget, inputs: Neighbourhood, rng: np.random.Generator
 ) -> Predicted:
+    """Train a network on random columns of the training boxes."""
     features, targets = [], []
     for box, truth in zip(training.boxes, training.scaled, strict=True):
         x, y = box.columns(NETWORK_CELLS // len(training.boxes))
@@ -143,18 +135,16 @@ def _fit_kernel(
 ) -> tuple[Convolved, FloatArray]:
     """Learn the kernel, starting from properties whose kernel is 1."""
     values = training.values(properties)
-    modes = [fourier.forward(own[0]) for own in values]
+    modes = [fourier.forward(fields[0]) for fields in values]
     noise = [box.canvas.noise(f"fit {training.target}") for box in training.boxes]
-    unconvolved, shells = slice(1, len(properties.sources)), SHELLS[: REACH + 1]
+    unconvolved = slice(1, len(properties.sources))
+    shells = SHELLS[: REACH + 1]
 
     def mock_power(kernel: CompactFilter) -> Wedges:
-        convolved = [
-            kernel.from_modes(own, normal.shape) for own, normal in zip(modes, noise, strict=True)
-        ]
-        trial = [
-            [field, *own[unconvolved], *properties.shapes(field)]
-            for field, own in zip(convolved, values, strict=True)
-        ]
+        trial = []
+        for source_modes, fields in zip(modes, values, strict=True):
+            convolved = kernel.from_modes(source_modes, fields[0].shape)
+            trial.append([convolved, *fields[unconvolved], *properties.invariants_of(convolved)])
         conditional, indices = training.tabulate(trial, properties.shares)
         drawn = (
             conditional.draw(index, normal.copy())
@@ -162,16 +152,18 @@ def _fit_kernel(
         )
         return power_of(training.boxes, map(training.scale, drawn), shells, 1)
 
-    kernel, errors = learn_kernel(
-        mock_power, power_of(training.boxes, training.scaled, shells, 1), rng
-    )
+    true_power = power_of(training.boxes, training.scaled, shells, 1)
+    kernel, errors = learn_kernel(mock_power, true_power, rng)
     return replace(properties, kernel=kernel), errors
 
 
 def accepted(
     old: FloatArray, new: FloatArray, truth: Wedges, rng: np.random.Generator
 ) -> NDArray[np.bool_]:
-    """The paper's rule: keep a shell's update with probability min(1, exp(-(chi2_new - chi2_old) / 2))."""
+    """The shells whose update from the `old` power to the `new` one is kept.
+
+    By the paper's rule, each is kept with probability min(1, exp(-(chi2_new - chi2_old) / 2)).
+    """
     variance = 2 * truth.power**2 / truth.modes
     change = ((truth.power - new) ** 2 - (truth.power - old) ** 2) / variance
     return rng.random(len(change)) < np.exp(-np.maximum(change, 0) / 2)
@@ -180,30 +172,31 @@ def accepted(
 def learn_kernel(
     mock_power: Callable[[CompactFilter], Wedges], truth: Wedges, rng: np.random.Generator
 ) -> tuple[CompactFilter, FloatArray]:
-    """The kernel for which `mock_power(kernel)` comes nearest to the truth, and each iteration's monopole error."""
+    """The kernel whose `mock_power` is nearest the truth, and each iteration's monopole error."""
 
     def kernel(gains: FloatArray) -> CompactFilter:
         return CompactFilter.of(lambda k, mu: np.interp(k, truth.k, gains))
 
-    gains, stride = np.ones(len(truth.k)), np.full(len(truth.k), 0.5)
-    power, proposal, best, errors, stalled = truth.power, gains, gains, list[float](), 0
+    gains = proposal = best = np.ones(len(truth.k))
+    exponent = np.full(len(truth.k), 0.5)
+    power = truth.power
+    errors: list[float] = []
+    stalled = 0
     while stalled < PATIENCE and len(errors) < MOST_ITERATIONS:
         found = mock_power(kernel(proposal))
-        error, least = monopole_error(found, truth), min(errors, default=np.inf)
-        best, stalled = (
-            proposal if error < least else best,
-            0 if error < (1 - LEAST_GAIN) * least else stalled + 1,
-        )
+        error = monopole_error(found, truth)
+        least = min(errors, default=np.inf)
+        stalled = 0 if error < (1 - LEAST_GAIN) * least else stalled + 1
+        if error < least:
+            best = proposal
         keep = accepted(power, found.power, truth, rng) if errors else True
         errors.append(error)
-        gains, power = np.where(keep, proposal, gains), np.where(keep, found.power, power)
-        stride = np.where(
-            keep, stride, stride / 2
-        )  # or a rejected shell would be offered the same update again
-        proposal = gains * (truth.power / power) ** stride
+        gains = np.where(keep, proposal, gains)
+        power = np.where(keep, found.power, power)
+        # A rejected shell takes a shorter step, or it would be offered the same update again.
+        exponent = np.where(keep, exponent, exponent / 2)
+        proposal = gains * (truth.power / power) ** exponent
         # Binning by rank ignores the kernel's overall scale, so that is fixed on the largest scale.
-        gains, proposal = (
-            gains / proposal[0],
-            np.clip(proposal / proposal[0], 1 / LARGEST_GAIN, LARGEST_GAIN),
-        )
+        gains = gains / proposal[0]
+        proposal = np.clip(proposal / proposal[0], 1 / LARGEST_GAIN, LARGEST_GAIN)
     return kernel(best), np.array(errors)

@@ -25,9 +25,10 @@ def padded_cells(cells: int, periodic: bool) -> int:
 class Canvas:
     """The fields known so far. Each step reads some and adds one.
 
-    `indices` are the cells' places in the whole box along each axis, on which the random numbers depend, and `inner`
-    is the part that is not padding. A tile is a canvas with its own of both. An `antithetic` canvas has its
-    seed's noise with the sign turned. `derived` keeps one step's network inputs for the next.
+    `indices` are the cells' places in the whole box along each axis, on which the random numbers
+    depend. `inner` is the part that is not padding. A tile is a canvas with its own of both. An
+    `antithetic` canvas has its seed's noise with the sign reversed. `derived` keeps one step's
+    network inputs for the next step.
     """
 
     fields: dict[str, FloatArray]
@@ -40,14 +41,16 @@ class Canvas:
 
     @classmethod
     def of(cls, grid: Grid, names: Iterable[str], seed: int) -> "Canvas":
-        """A canvas with the named fields of a grid. An open box is mirrored at its faces, so that they do not meet."""
+        """A canvas with the named fields of a grid.
+
+        An open box is mirrored at its faces, so that opposite faces do not meet.
+        """
         whole = tuple(slice(0, cells) for cells in grid.box.shape)
 
         def columns(x: IntArray, y: IntArray) -> dict[str, FloatArray]:
-            return {
-                name: grid[name] if grid.box.periodic else grid[name][x[:, None], y]
-                for name in names
-            }
+            if grid.box.periodic:
+                return {name: grid[name] for name in names}
+            return {name: grid[name][x[:, None], y] for name in names}
 
         return cls.tile(columns, grid.box, grid, whole, (0, 0, 0), seed)
 
@@ -61,30 +64,29 @@ class Canvas:
         halos: tuple[int, ...],
         seed: int,
     ) -> "Canvas":
-        """The part of a box's canvas about the `core` cells. `columns(x, y)` reads the fields at those indices."""
+        """The part of a box's canvas that holds the `core` cells and the `halos` about them.
+
+        `columns(x, y)` reads the box's fields at those indices.
+        """
         places, indices, inner = [], [], []
         for cells, span, halo in zip(box.shape, core, halos, strict=True):
-            total, width = padded_cells(cells, box.periodic), span.stop - span.start
+            total = padded_cells(cells, box.periodic)
+            width = span.stop - span.start
             before = halo or (0 if box.periodic else REACH)
-            at = (
-                span.start
-                - before
-                + np.arange(next_fast_len(width + 2 * halo, real=True) if halo else total)
-            )
-            places.append(
-                at % cells
-                if box.periodic
-                else np.minimum(at % (2 * cells), (-1 - at) % (2 * cells))
-            )
+            length = next_fast_len(width + 2 * halo, real=True) if halo else total
+            at = span.start - before + np.arange(length)
+            mirrored = np.minimum(at % (2 * cells), (-1 - at) % (2 * cells))
+            places.append(at % cells if box.periodic else mirrored)
             indices.append(at % total)
             inner.append(slice(before, before + width))
         fields = columns(places[0], places[1])
         if not box.periodic:
             fields = {name: values.take(places[2], axis=2) for name, values in fields.items()}
             if VELOCITY in fields:
-                fields[VELOCITY][..., at // cells % 2 == 1] *= -1  # a mirror reverses motion
-        scale = like.cosmology.length_per_velocity(like.redshift) / box.cell_size[2]
-        return cls(fields, scale, seed, tuple(indices), tuple(inner))
+                # A mirror reverses motion. The loop left `at` and `cells` on the z axis.
+                fields[VELOCITY][..., at // cells % 2 == 1] *= -1
+        cells_per_velocity = like.cosmology.length_per_velocity(like.redshift) / box.cell_size[2]
+        return cls(fields, cells_per_velocity, seed, tuple(indices), tuple(inner))
 
     @property
     def shape(self) -> tuple[int, ...]:

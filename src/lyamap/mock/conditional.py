@@ -21,13 +21,16 @@ NORMAL_RANGE, NORMAL_STEPS = 5.0, 2**14
 
 
 def bin_counts(shares: Sequence[float], cells: int) -> list[int]:
-    """How many bins each property gets, in proportion to its share, for a reference of this many cells."""
+    """Each property's number of bins, in proportion to its share, for this many training cells."""
     factor = (cells / CELLS_PER_BIN / math.prod(shares)) ** (1 / len(shares))
     return [int(np.clip(share * factor, 2, MOST_BINS * share / max(shares))) for share in shares]
 
 
 def rank_edges(sample: FloatArray, bins: int) -> FloatArray:
-    """Inner edges at fixed ranks, which suit any sign or range. Bins narrow in the tails, where values thin out."""
+    """The inner edges of bins at fixed ranks, which suit values of any sign or range.
+
+    The bins in the tails hold fewer cells, since the values lie further apart there.
+    """
     ranks = ndtr(TAIL_STRETCH * ndtri(np.arange(1, bins) / bins))
     ordered = np.sort(sample)
     return np.unique(ordered[(ranks * len(ordered)).astype(int)])
@@ -36,21 +39,19 @@ def rank_edges(sample: FloatArray, bins: int) -> FloatArray:
 def bin_index(
     properties: Iterable[FloatArray], edges: Iterable[FloatArray], shape: tuple[int, ...]
 ) -> IntArray:
-    """Each cell's flat bin number. Properties are taken one at a time, so a generator need hold only one."""
+    """Each cell's flat bin number.
+
+    The properties are taken one at a time, so a generator of them need hold only one in memory.
+    """
     index = np.zeros(shape, np.int32)
-    remaining = iter(edges)
+    remaining = iter(edges)  # zip would keep each property alive while the next is made
     for values in properties:
-        inner, values = next(remaining), np.ascontiguousarray(values, np.float32).ravel()
+        inner = next(remaining)
+        values = np.ascontiguousarray(values, np.float32).ravel()
         below = np.searchsorted(inner, _bucket_floors()).astype(np.uint32)
-        over_range(
-            _add_property,
-            index.size,
-            below,
-            np.append(inner, np.float32(np.inf)),
-            values,
-            index.ravel(),
-        )
-        del values
+        upper_edges = np.append(inner, np.float32(np.inf))
+        over_range(_add_property, index.size, below, upper_edges, values, index.ravel())
+        del values, below
     return index
 
 
@@ -78,9 +79,10 @@ def _add_property(
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
-    """For each bin of the properties, `count` rising quantiles of the target, starting at `values[first]`.
+    """The distribution of the target in each bin of the properties.
 
-    A bin that was empty in training points to the distribution given fewer properties.
+    A bin has `count` rising quantiles of the target, which start at `values[first]`. A bin that was
+    empty in training points to the distribution given fewer properties.
     """
 
     edges: tuple[FloatArray, ...]
@@ -90,20 +92,14 @@ class Conditional:
 
     def __post_init__(self) -> None:
         shape = (math.prod(len(inner) + 1 for inner in self.edges),)
-        whole = (
+        if not (
             self.first.shape == self.count.shape == shape
             and self.first.dtype == self.count.dtype == np.int32
-        )
-        if not (
-            whole
             and self.first.min() >= 0
             and self.count.min() > 0
-            and self._end() <= len(self.values)
+            and (self.first.astype(np.int64) + self.count).max() <= len(self.values)
         ):
             raise InputError("A bias table's bins do not match its values. Train the model again.")
-
-    def _end(self) -> int:
-        return int((self.first.astype(np.int64) + self.count).max())
 
     @classmethod
     def measure(
@@ -113,13 +109,13 @@ class Conditional:
         sizes = [len(inner) + 1 for inner in edges]
         bins = np.arange(math.prod(sizes))
         first, count, kept = _group(index, values, len(bins))
+        thinned = slice(None, None, max(1, len(values) // 100_000))
+        # Empty bins drop their properties, starting from the last, until they hold some cells.
         for properties in reversed(range(len(sizes))):
-            if not np.any(empty := count == 0):
+            empty = count == 0
+            if not empty.any():
                 break
-            merged, thinned = (
-                math.prod(sizes[properties:]),
-                slice(None, None, max(1, len(values) // 100_000)),
-            )
+            merged = math.prod(sizes[properties:])
             coarse_first, coarse_count, coarse = _group(
                 index[thinned] // merged, values[thinned], len(bins) // merged
             )
@@ -130,45 +126,39 @@ class Conditional:
 
     def draw(self, index: IntArray, normal: FloatArray) -> FloatArray:
         """Replace each standard normal value by the same quantile of its cell's distribution."""
-        over_range(
-            _draw,
-            index.size,
-            self.first,
-            self.count,
-            self.values,
-            _normal_ranks(),
-            index.ravel(),
-            normal.ravel(),
-        )
+        table = (self.first, self.count, self.values)
+        over_range(_draw, index.size, *table, _normal_ranks(), index.ravel(), normal.ravel())
         return normal
 
     def means(self, values: FloatArray) -> FloatArray:
         """Each bin's mean of `values`, which stand for the table's own on some other scale."""
         total = np.append(0, np.cumsum(values, dtype=float))
-        return ((total[self.first + self.count] - total[self.first]) / self.count).astype(
-            np.float32
-        )
+        sums = total[self.first + self.count] - total[self.first]
+        return (sums / self.count).astype(np.float32)
 
 
 @compiled
 def _group(index: IntArray, values: FloatArray, bins: int) -> tuple[IntArray, IntArray, FloatArray]:
-    """A counting sort by bin, which keeps the values rising, then evenly spaced quantiles of the fuller bins."""
+    """Each bin's start and count in a list of evenly spaced quantiles, and that list.
+
+    A counting sort by bin keeps the values rising within each bin.
+    """
     starts = np.zeros(bins + 1, np.int64)
     for cell in range(len(index)):
         starts[index[cell] + 1] += 1
-    cells, starts = starts[1:], np.cumsum(starts)
-    grouped, cursor = np.empty_like(values), starts.copy()
+    cells = starts[1:]
+    starts = np.cumsum(starts)
+    grouped = np.empty_like(values)
+    cursor = starts.copy()
     for cell in range(len(index)):
         grouped[cursor[index[cell]]] = values[cell]
         cursor[index[cell]] += 1
-    first, count, kept, end = (
-        np.empty(bins, np.int32),
-        np.empty(bins, np.int32),
-        np.empty_like(values),
-        0,
-    )
+    first, count = np.empty(bins, np.int32), np.empty(bins, np.int32)
+    kept = np.empty_like(values)
+    end = 0
     for b in range(bins):
-        first[b], count[b] = end, min(cells[b], KEPT_VALUES)
+        first[b] = end
+        count[b] = min(cells[b], KEPT_VALUES)
         for n in range(count[b]):
             kept[end + n] = grouped[starts[b] + (2 * n + 1) * cells[b] // (2 * count[b])]
         end += count[b]
@@ -177,9 +167,9 @@ def _group(index: IntArray, values: FloatArray, bins: int) -> tuple[IntArray, In
 
 @functools.cache
 def _normal_ranks() -> FloatArray:
-    return ndtr(((np.arange(NORMAL_STEPS) + 0.5) / NORMAL_STEPS * 2 - 1) * NORMAL_RANGE).astype(
-        np.float32
-    )
+    """The normal distribution's cumulative probability, at evenly spaced values."""
+    normal = ((np.arange(NORMAL_STEPS) + 0.5) / NORMAL_STEPS * 2 - 1) * NORMAL_RANGE
+    return ndtr(normal).astype(np.float32)
 
 
 @compiled
@@ -195,5 +185,6 @@ def _draw(
 ) -> None:
     for cell in range(start, stop):
         entry = int((field[cell] + NORMAL_RANGE) * (NORMAL_STEPS / (2 * NORMAL_RANGE)))
-        rank, size = ranks[min(max(entry, 0), NORMAL_STEPS - 1)], count[index[cell]]
+        rank = ranks[min(max(entry, 0), NORMAL_STEPS - 1)]
+        size = count[index[cell]]
         field[cell] = values[first[index[cell]] + min(int(rank * size), size - 1)]

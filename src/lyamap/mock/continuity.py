@@ -55,9 +55,8 @@ def velocity_scale(grid: Grid) -> VelocityScale:
     """Regress the smoothed line-of-sight velocity gradient on the one that the density predicts."""
     factors = [max(1, round(COARSE_CELL / side)) for side in grid.box.cell_size]
     corner = tuple(slice(MOST_CELLS * factor) for factor in factors)
-    density, velocity = (
-        _coarse(grid[name][corner], factors) for name in ("dm_density", "dm_velocity_z")
-    )
+    density = _coarse(grid["dm_density"][corner], factors)
+    velocity = _coarse(grid["dm_velocity_z"][corner], factors)
     if min(density.shape) < 4 or np.ptp(density) == 0:
         return VelocityScale(1.0, math.inf)
     cell = np.multiply(grid.box.cell_size, factors)
@@ -69,17 +68,18 @@ def velocity_scale(grid: Grid) -> VelocityScale:
     # Bernardeau's (1992) relation between density and convergence holds well beyond linear theory.
     convergence = density ** np.float32(2 / 3)
     convergence *= 1.5 / convergence.mean() * density.mean() ** (2 / 3)
-    rate = grid.cosmology.growth_rate(grid.redshift) / grid.cosmology.length_per_velocity(
-        grid.redshift
+    cosmology, redshift = grid.cosmology, grid.redshift
+    rate = cosmology.growth_rate(redshift) / cosmology.length_per_velocity(redshift)  # a H f
+    predicted = _smooth_gradient(
+        rate * _velocity_along_z(convergence, cell, periodic), cell, periodic
     )
-    predicted = rate * _velocity_along_z(convergence, cell, periodic)
-    x, y = (_smooth_gradient(one, cell, periodic) for one in (predicted, velocity))
-    if x.std() < FAINTEST * rate * cell[2] * convergence.std():
+    found = _smooth_gradient(velocity, cell, periodic)
+    if predicted.std() < FAINTEST * rate * cell[2] * convergence.std():
         return VelocityScale(1.0, math.inf)
-    ratio = float(np.sum(x * y, dtype=float) / np.sum(x * x, dtype=float))
+    ratio = float(np.sum(predicted * found, dtype=float) / np.sum(predicted**2, dtype=float))
     sides = np.multiply(density.shape, cell)
     patches = np.prod(np.maximum(sides / PATCH, 1))
-    scatter = float(np.std(y - ratio * x) / np.std(x) / math.sqrt(patches))
+    scatter = float(np.std(found - ratio * predicted) / np.std(predicted) / math.sqrt(patches))
     unseen = np.linalg.norm(np.where(periodic, 0, FACE / sides))
     return VelocityScale(ratio, math.hypot(scatter, unseen, MODEL_ERROR))
 
@@ -87,13 +87,15 @@ def velocity_scale(grid: Grid) -> VelocityScale:
 def _joins_up(field: FloatArray, axis: int) -> bool:
     """Whether opposite faces are as alike as neighbouring planes, unlike those of a cut-out."""
     planes = np.moveaxis(field, axis, 0)
-    return bool(
-        np.mean((planes[0] - planes[-1]) ** 2) <= 2 * np.mean((planes[1:] - planes[:-1]) ** 2)
-    )
+    across_faces = np.mean((planes[0] - planes[-1]) ** 2)
+    between_neighbours = np.mean((planes[1:] - planes[:-1]) ** 2)
+    return bool(across_faces <= 2 * between_neighbours)
 
 
 def _coarse(field: FloatArray, factors: list[int]) -> FloatArray:
-    (nx, ny, nz), (a, b, c) = np.floor_divide(field.shape, factors), factors
+    """The field's means over blocks of `factors` cells."""
+    nx, ny, nz = np.floor_divide(field.shape, factors)
+    a, b, c = factors
     blocks = field[: nx * a, : ny * b, : nz * c].reshape(nx, a, ny, b, nz, c)
     return blocks.sum(axis=1).sum(axis=2).sum(axis=3) / np.float32(a * b * c)
 
@@ -101,26 +103,18 @@ def _coarse(field: FloatArray, factors: list[int]) -> FloatArray:
 def _velocity_along_z(
     convergence: FloatArray, cell: FloatArray, periodic: list[bool]
 ) -> FloatArray:
-    """The curl-free flow with this convergence. Beyond an open face, its mirror image fades away."""
+    """The curl-free flow with this convergence. Beyond an open face, a mirror image fades away."""
     nx, ny, nz = convergence.shape
-    widths = [
-        (0, 0 if wraps else cells) for cells, wraps in zip(convergence.shape, periodic, strict=True)
-    ]
+    widths = [(0, 0 if periodic[axis] else convergence.shape[axis]) for axis in range(3)]
     padded = np.pad(convergence - convergence.mean(), widths, "symmetric")
-    for index, (_, added), side in zip(
-        np.ix_(*map(np.arange, padded.shape)), widths, cell, strict=True
-    ):
-        beyond = np.minimum(index - (index.size - added - 1), index.size - index).clip(0)
-        padded *= np.exp(-beyond * side / FADE).astype(np.float32)
-    cycles = (
-        fft.fftfreq(padded.shape[0]),
-        fft.fftfreq(padded.shape[1]),
-        fft.rfftfreq(padded.shape[2]),
-    )
-    x, y, z = np.ix_(
-        *((2 * np.pi * f / side).astype(np.float32) for f, side in zip(cycles, cell, strict=True))
-    )
-    modes = fourier.forward(padded) * (1j * z / np.maximum(x**2 + y**2 + z**2, 1e-20))
+    for axis, index in enumerate(np.ix_(*map(np.arange, padded.shape))):
+        last = convergence.shape[axis] - 1
+        beyond = np.minimum(index - last, index.size - index).clip(0)
+        padded *= np.exp(-beyond * cell[axis] / FADE).astype(np.float32)
+    cycles = [*map(fft.fftfreq, padded.shape[:2]), fft.rfftfreq(padded.shape[2])]
+    wavenumbers = [(2 * np.pi * cycles[axis] / cell[axis]).astype(np.float32) for axis in range(3)]
+    kx, ky, kz = np.ix_(*wavenumbers)
+    modes = fourier.forward(padded) * (1j * kz / np.maximum(kx**2 + ky**2 + kz**2, 1e-20))
     return fourier.inverse(modes, padded.shape)[:nx, :ny, :nz]
 
 

@@ -1,7 +1,8 @@
 """The kind of dark matter that a model needs, and the check that a grid holds that kind.
 
-Both statistics come from 3 x 3 x 3 cells, and are compared between places of the same mean density. So they do not
-depend on bulk flows, on the size or the faces of the box, or on whether it was cut from a void or a cluster.
+Both statistics come from cubes of 3 x 3 x 3 cells, and are compared between places of the same mean
+density. So they do not depend on bulk flows, on the size or the faces of the box, or on whether it
+was cut from a void or a cluster.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,22 +24,23 @@ RANKS = (0.005, 0.15, 0.5, 0.8, 0.93, 0.98, 0.998)  # of the local density, at t
 TRAINING_SAMPLE, SAMPLE = 2**17, 2**14  # places
 FLOOR = 0.1  # of the mean density, added before a logarithm so that empty cells do not rule
 FACTORS = np.array([[1.2], [1.4]])  # by which each statistic may be off, before its sampling error
-SIGMAS = np.array(
-    [[3.5], [6.0]]
-)  # standard errors; more for infall, which varies with a structure's direction
+# Standard errors. Infall is allowed more, since it varies with a structure's direction.
+SIGMAS = np.array([[3.5], [6.0]])
 NEGLIGIBLE = np.array([[0.01], [0.0]])  # a difference too small to matter, however smooth the field
 OVERLAP = 16  # the places that are about as good as one, when all of a box's places are sampled
 FEWEST_PLACES = 12  # independent ones, in a bin that counts
-THIN = (
-    20  # cells: a thinner box collapses in its own way, so it is refused only for being too smooth
-)
+# Matter in a box thinner than this many cells cannot collapse along every axis, and so may be
+# clumpier than usual. Such a box is refused only for being too smooth.
+THIN = 20
 
 
 @dataclass(frozen=True, eq=False)
 class DarkMatterCheck:
-    """The `mean` and `spread` of each statistic (rows) between `edges` of local density (columns).
+    """Small-scale statistics of the dark matter on which a model was trained.
 
-    `cells` counts those of training. `solver`, `steps` and `particles` are those of `evolve`, if it made the field.
+    `mean` and `spread` have a row for each statistic, and a column for each bin between the `edges`
+    of local density. `cells` counts the cells of training. `solver`, `steps` and `particles` are
+    the arguments of `evolve`, if it made the field.
     """
 
     edges: FloatArray
@@ -50,38 +52,32 @@ class DarkMatterCheck:
     particles: int | None = None
 
     def __post_init__(self) -> None:
-        if not (
-            self.mean.shape == self.spread.shape and self.mean.shape[1:] == (len(self.edges) - 1,)
-        ):
+        if self.mean.shape != self.spread.shape or self.mean.shape[1:] != (len(self.edges) - 1,):
             raise InputError(
-                f"The dark matter's statistics have the shape {self.mean.shape}. Train the model again."
+                f"The dark matter's statistics have the shape {self.mean.shape}. "
+                "Train the model again."
             )
 
     @classmethod
     def of(cls, grids: Sequence[Grid], moving: bool) -> "DarkMatterCheck":
         """The kind that these grids hold, with the statistic of their velocities if `moving`."""
-        made_by = [_solver_settings(grid) for grid in grids]
         places = np.hstack([_sample(grid, moving, TRAINING_SAMPLE // len(grids)) for grid in grids])
         edges = np.quantile(places[0], RANKS)
         _, mean, spread = _binned(places, edges)
-        return cls(
-            edges,
-            mean,
-            spread,
-            sum(grid.box.cells for grid in grids),
-            **(made_by[0] if made_by.count(made_by[0]) == len(grids) else {}),
-        )
+        cells = sum(grid.box.cells for grid in grids)
+        first, *others = (_solver_settings(grid) for grid in grids)
+        settings = first if all(other == first for other in others) else {}
+        return cls(edges, mean, spread, cells, **settings)
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The arguments with which `evolve` makes this kind. There are none if it came from another program."""
-        return {
-            name: value for name in SOLVER_SETTINGS if (value := getattr(self, name)) is not None
-        }
+        """The arguments with which `evolve` makes this kind; none if another program made it."""
+        values = {name: getattr(self, name) for name in SOLVER_SETTINGS}
+        return {name: value for name, value in values.items() if value is not None}
 
 
 def require_dark_matter(kind: DarkMatterCheck | None, grid: Grid) -> None:
-    """Refuse a grid, or any piece of one, whose small-scale statistics are far from those that the model learned on.
+    """Refuse a grid, or a piece of one, whose small scales are far from those of training.
 
     A grid that is too small or narrow to tell passes.
     """
@@ -90,45 +86,49 @@ def require_dark_matter(kind: DarkMatterCheck | None, grid: Grid) -> None:
         return
     ratio, excess = _compared(kind, grid)
     if excess.max() > 0:
-        row = int(excess[0].max() <= 0)
+        row = 0 if excess[0].max() > 0 else 1
+        column = excess[row].argmax()
         listed = ", ".join(f"`{name}={value}`" for name, value in kind.settings.items())
         origin = f"evolve with {listed}" if listed else "a simulation like its reference"
-        column = excess[row].argmax()
+        velocity_hint = (
+            f"Check that {VELOCITY} is the peculiar velocity along the last axis, in km/s. "
+        )
         raise InputError(
-            f"{grid.source} does not hold the kind of dark matter that the model needs: where the density is "
-            f"{kind.edges[column]:.2g} to {kind.edges[column + 1]:.2g}, its {STATISTICS[row]} is "
-            f"{ratio[row, column]:z.2f} times that in training.\n"
-            + f"Check that {VELOCITY} is the peculiar velocity along the last axis, in km/s. "
-            * row
-            + f"Use dark matter from {origin}, or train on this kind, given as `dark_matter`. "
+            f"{grid.source} does not hold the kind of dark matter that the model needs: where the "
+            f"density is {kind.edges[column]:.2g} to {kind.edges[column + 1]:.2g}, its "
+            f"{STATISTICS[row]} is {ratio[row, column]:z.2f} times that in training.\n"
+            f"{velocity_hint if row == 1 else ''}"
+            f"Use dark matter from {origin}, or train on this kind, given as `dark_matter`. "
             "`any_dark_matter=True` paints it regardless."
         )
 
 
 def _compared(kind: DarkMatterCheck, grid: Grid) -> tuple[FloatArray, FloatArray]:
-    """For each statistic and bin: the grid's mean over the kind's, and how far that lies outside what is allowed."""
+    """For each statistic and bin, the grid's mean over the kind's, and its excess over the limits.
+
+    The excess is positive only where the ratio lies outside what is allowed.
+    """
     thick = min(grid.box.shape) >= THIN
     places = _sample(grid, len(kind.mean) > 1 and thick, SAMPLE)
-    if (
-        np.ptp(places[0]) > 0
-    ):  # a place seen twice, as in a repeated box, is no more evidence, unless all are alike
-        places = places[:, np.unique(places[0] + places[1], return_index=True)[1]]
+    # A place that is seen twice, as in a repeated box, adds no evidence, unless all are alike.
+    if np.ptp(places[0]) > 0:
+        _, distinct = np.unique(places[0] + places[1], return_index=True)
+        places = places[:, distinct]
     count, found, _ = _binned(places, kind.edges)
-    rows, independent = (
-        slice(len(found)),
-        np.maximum(count, 1) / (1 + OVERLAP * (1 - places.shape[1] / SAMPLE)),
-    )
-    usable = (abs(kind.mean[rows]) > kind.spread[rows] + 1e-6) & (independent >= FEWEST_PLACES)
-    expected = np.where(usable, kind.mean[rows], 1)
-    ratio, noise = found / expected, NEGLIGIBLE[rows] / abs(expected)
-    lowest, highest = np.minimum(1 / FACTORS[rows], 1 - noise), np.maximum(FACTORS[rows], 1 + noise)
-    learned = (
-        kind.cells * np.diff(RANKS) / (2 * OVERLAP)
-    )  # a small reference fixes its own means only roughly
-    error = (
-        SIGMAS[rows] * kind.spread[rows] * np.sqrt(1 / independent + 1 / learned) / abs(expected)
-    )
-    return ratio, usable * (np.maximum(lowest - ratio, thick * (ratio - highest)) - error)
+    rows = slice(len(found))
+    mean, spread = kind.mean[rows], kind.spread[rows]
+    independent = np.maximum(count, 1) / (1 + OVERLAP * (1 - places.shape[1] / SAMPLE))
+    usable = (abs(mean) > spread + 1e-6) & (independent >= FEWEST_PLACES)
+    expected = np.where(usable, mean, 1)
+    ratio = found / expected
+    negligible = NEGLIGIBLE[rows] / abs(expected)
+    lowest = np.minimum(1 / FACTORS[rows], 1 - negligible)
+    highest = np.maximum(FACTORS[rows], 1 + negligible)
+    # A small reference fixes its own means only roughly, so its places count in the error too.
+    in_training = kind.cells * np.diff(RANKS) / (2 * OVERLAP)
+    error = SIGMAS[rows] * spread * np.sqrt(1 / independent + 1 / in_training) / abs(expected)
+    too_high = ratio - highest if thick else 0
+    return ratio, usable * (np.maximum(lowest - ratio, too_high) - error)
 
 
 def _solver_settings(grid: Grid) -> dict[str, Any]:
@@ -139,9 +139,10 @@ def _solver_settings(grid: Grid) -> dict[str, Any]:
 
 
 def _sample(grid: Grid, moving: bool, count: int) -> FloatArray:
-    """Rows of local density, clumpiness and, if `moving`, infall in km/s, at places that never span a face.
+    """Rows of local density, clumpiness and, if `moving`, infall in km/s, at random places.
 
-    Clumpiness is the logarithm of the mean density less the mean of the logarithm.
+    No place spans a face of the box. Clumpiness is the logarithm of the mean density less the mean
+    of the logarithm.
     """
     rng = np.random.default_rng(0)
     x, y, z = (rng.integers(cells - 2, size=count) for cells in grid.box.shape)
@@ -154,12 +155,15 @@ def _sample(grid: Grid, moving: bool, count: int) -> FloatArray:
 
 
 def _binned(places: FloatArray, edges: FloatArray) -> tuple[IntArray, FloatArray, FloatArray]:
-    """The count of places in each bin of local density, and each statistic's mean and standard deviation there."""
-    index, size = np.searchsorted(edges, places[0]), len(edges) + 1
+    """The count of places in each bin of local density, and each statistic's mean and spread."""
+    index = np.searchsorted(edges, places[0])
+    size = len(edges) + 1
     count = np.bincount(index, minlength=size)[1:-1]
-    mean, square = (
-        np.array([np.bincount(index, row**power, size)[1:-1] for row in places[1:]])
-        / np.maximum(count, 1)
-        for power in (1, 2)
-    )
-    return count, mean, np.sqrt(np.maximum(square - mean**2, 0))
+
+    def means(rows: FloatArray) -> FloatArray:
+        sums = np.array([np.bincount(index, row, size)[1:-1] for row in rows])
+        return sums / np.maximum(count, 1)
+
+    mean = means(places[1:])
+    variance = means(places[1:] ** 2) - mean**2
+    return count, mean, np.sqrt(np.maximum(variance, 0))

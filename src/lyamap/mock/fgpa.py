@@ -1,7 +1,8 @@
 """The fluctuating Gunn-Peterson approximation, plain and non-local (Sinigaglia et al. 2024).
 
-Both have tau = A density^alpha exp(-(density / cutoff)^epsilon) on dark matter. The plain one has one set of
-parameters and no cutoff. The non-local one has a set, and a redshift-space shift, for each of 16 web classes.
+Both have tau = A density^alpha exp(-(density / cutoff)^epsilon) on dark matter. The plain one has
+one set of parameters and no cutoff. The non-local one has a set, and a redshift-space shift, for
+each of 16 web classes.
 """
 
 from collections.abc import Sequence
@@ -23,9 +24,11 @@ from lyamap.stats.response import SHELLS, monopole_error
 
 CLASSES = 16
 NO_CUTOFF = (30.0, 1.0)  # ln cutoff, epsilon
-CUTOFF_START, LOWEST, HIGHEST = (4.0, 0.7), (-8.0, 0.0, -2.0, 0.1), (4.0, 4.0, 12.0, 3.0)
+CUTOFF_START = (4.0, 0.7)
+LOWEST, HIGHEST = (-8.0, 0.0, -2.0, 0.1), (4.0, 4.0, 12.0, 3.0)  # ln A, alpha, ln cutoff, epsilon
 TAU_CELLS = 200_000
-PRIOR_WEIGHT = 0.05  # flux error that a unit change in a class's parameter must repay; it steadies rare classes
+# The flux error that a unit change in a parameter must repay. It holds rare classes near the start.
+PRIOR_WEIGHT = 0.05
 
 
 def web_classes(density: FloatArray, count: int) -> IntArray:
@@ -42,17 +45,17 @@ def web_classes(density: FloatArray, count: int) -> IntArray:
 def transmission(density: FloatArray, parameters: FloatArray) -> FloatArray:
     """exp(-tau). The last axis of `parameters` holds ln A, alpha, ln cutoff and epsilon."""
     amplitude, slope, cutoff, sharpness = np.moveaxis(parameters, -1, 0)
-    log = np.log(np.maximum(density, 1e-10))
-    return np.exp(
-        -np.exp(np.minimum(amplitude + slope * log - np.exp(sharpness * (log - cutoff)), 10))
-    )
+    log_density = np.log(np.maximum(density, 1e-10))
+    log_tau = amplitude + slope * log_density - np.exp(sharpness * (log_density - cutoff))
+    return np.exp(-np.exp(np.minimum(log_tau, 10)))
 
 
 @dataclass(frozen=True, eq=False)
 class FgpaStep:
-    """Flux from dark matter, with a row of `optical_depth` parameters, and of `shifts` if any, for each class.
+    """Flux as a formula of the dark matter.
 
-    `errors` holds the rms monopole error that the fit left.
+    `optical_depth` has a row of parameters for each web class, and so has `shifts` in redshift
+    space. `errors` holds the rms monopole error that the fit left.
     """
 
     target: str
@@ -74,16 +77,15 @@ class FgpaStep:
 
     def density(self, canvas: Canvas) -> FloatArray:
         """The dark matter in the target's space."""
-        if (shifts := self.shifts) is None:
+        shifts = self.shifts
+        if shifts is None:
             return canvas.fields[DM]
-        return by_planes(
-            lambda density, velocity, own: shifted(
-                density, velocity, shifts[own], canvas.cells_per_velocity
-            ),
-            canvas.fields[DM],
-            canvas.fields[VELOCITY],
-            web_classes(canvas.fields[DM], len(shifts)),
-        )
+
+        def move(density: FloatArray, velocity: FloatArray, classes: IntArray) -> FloatArray:
+            return shifted(density, velocity, shifts[classes], canvas.cells_per_velocity)
+
+        classes = web_classes(canvas.fields[DM], len(shifts))
+        return by_planes(move, canvas.fields[DM], canvas.fields[VELOCITY], classes)
 
     def flux(self, density: FloatArray, classes: IntArray) -> FloatArray:
         """The flux for dark matter that is already in the target's space."""
@@ -99,23 +101,19 @@ class FgpaStep:
 
 
 def fit_fgpa(target: str, boxes: Sequence[TrainingBox], non_local: bool) -> FgpaStep:
-    """Least squares on the cells' flux, then a stretch of tau that matches the mean flux and the monopole."""
-    shifts = (
-        np.array([astuple(fit_shift(boxes, DM, target))]) if target == "flux_redshift" else None
-    )
-    step = _fit_optical_depth(
-        FgpaStep(target, np.array([[-2.0, 1.0, *NO_CUTOFF]]), np.array([]), shifts), boxes, 2
-    )
+    """Fit the cells' flux by least squares, then match the mean flux and the monopole."""
+    shifts = None
+    if target == "flux_redshift":
+        shifts = np.array([astuple(fit_shift(boxes, DM, target))])
+    step = FgpaStep(target, np.array([[-2.0, 1.0, *NO_CUTOFF]]), np.array([]), shifts)
+    step = _fit_optical_depth(step, boxes, free=2)
     if non_local:
         start = np.tile([*step.optical_depth[0, :2], *CUTOFF_START], (CLASSES, 1))
-        step = replace(
-            step,
-            optical_depth=start,
-            shifts=None if shifts is None else np.tile(shifts, (CLASSES, 1)),
-        )
-        step = _fit_optical_depth(step, boxes, 4)
         if shifts is not None:
-            step = _fit_optical_depth(_fit_shifts(step, boxes), boxes, 4)
+            shifts = np.tile(shifts, (CLASSES, 1))
+        step = _fit_optical_depth(replace(step, optical_depth=start, shifts=shifts), boxes, free=4)
+        if shifts is not None:
+            step = _fit_optical_depth(_fit_shifts(step, boxes), boxes, free=4)
     return _match_power(step, boxes)
 
 
@@ -126,7 +124,7 @@ def _fit_optical_depth(step: FgpaStep, boxes: Sequence[TrainingBox], free: int) 
     densities = [step.density(box.canvas) for box in boxes]
     classes = [web_classes(density, len(step.optical_depth)) for density in densities]
     truths = [box.truth.fields[step.target] for box in boxes]
-    density, own, truth = (
+    density, web_class, truth = (
         np.concatenate(sample_columns(boxes, fields, TAU_CELLS), axis=None)
         for fields in (densities, classes, truths)
     )
@@ -138,12 +136,12 @@ def _fit_optical_depth(step: FgpaStep, boxes: Sequence[TrainingBox], free: int) 
         return np.append(misfit, PRIOR_WEIGHT * (trial - start[:free]))
 
     fitted = step.optical_depth.copy()
+    bounds = (LOWEST[:free], HIGHEST[:free])
     for number, start in enumerate(step.optical_depth):
-        data = (start, density[own == number].astype(float), truth[own == number])
-        bounds = (LOWEST[:free], HIGHEST[:free])
-        fitted[number, :free] = least_squares(
-            residuals, start[:free], bounds=bounds, args=data, ftol=1e-4
-        ).x
+        in_class = web_class == number
+        data = (start, density[in_class].astype(float), truth[in_class])
+        fit = least_squares(residuals, start[:free], bounds=bounds, args=data, ftol=1e-4)
+        fitted[number, :free] = fit.x
     return replace(step, optical_depth=fitted)
 
 
@@ -158,18 +156,15 @@ def _fit_shifts(step: FgpaStep, boxes: Sequence[TrainingBox]) -> FgpaStep:
     )
     before = sample_columns(boxes, [web_classes(box.canvas.fields[DM], CLASSES) for box in boxes])
     after = sample_columns(boxes, [web_classes(step.density(box.canvas), CLASSES) for box in boxes])
-    optical_depth = [step.optical_depth.astype(np.float32)[own] for own in after]
-    start, unit = step.shifts.ravel(), np.tile(redshift_space.START, CLASSES)
+    optical_depth = [step.optical_depth.astype(np.float32)[classes] for classes in after]
+    start = step.shifts.ravel()
+    unit = np.tile(redshift_space.START, CLASSES)
 
     def residuals(trial: FloatArray) -> FloatArray:
         misfits = [PRIOR_WEIGHT * (trial - start) / unit]
         for n, box in enumerate(boxes):
-            moved = shifted(
-                density[n],
-                velocity[n],
-                trial.reshape(-1, 3)[before[n]],
-                box.canvas.cells_per_velocity,
-            )
+            shifts = trial.reshape(-1, 3)[before[n]]
+            moved = shifted(density[n], velocity[n], shifts, box.canvas.cells_per_velocity)
             misfits.append(transmission(moved, optical_depth[n]) - truth[n])
         return np.concatenate(misfits, axis=None)
 
@@ -181,31 +176,28 @@ def _fit_shifts(step: FgpaStep, boxes: Sequence[TrainingBox]) -> FgpaStep:
 
 
 def _match_power(step: FgpaStep, boxes: Sequence[TrainingBox]) -> FgpaStep:
-    """Least squares leaves too little power, so scale every A and every alpha, as users of the FGPA do."""
+    """Scale every A and alpha, as users of the FGPA do: least squares leaves too little power."""
     from scipy.optimize import least_squares
 
     densities = [step.density(box.canvas) for box in boxes]
     classes = [web_classes(density, len(step.optical_depth)) for density in densities]
     truths = [box.truth.fields[step.target] for box in boxes]
-    true_power, true_mean = power_of(boxes, truths, SHELLS, 1), _mean(boxes, truths)
+    true_power = power_of(boxes, truths, SHELLS, 1)
+    true_mean = _mean(boxes, truths)
 
     def stretched(trial: FloatArray) -> tuple[FgpaStep, Wedges, float]:
-        new = replace(
-            step, optical_depth=step.optical_depth * [1, trial[1], 1, 1] + [trial[0] - 1, 0, 0, 0]
-        )
-        fluxes = [new.flux(density, own) for density, own in zip(densities, classes, strict=True)]
+        parameters = step.optical_depth * [1, trial[1], 1, 1] + [trial[0] - 1, 0, 0, 0]
+        new = replace(step, optical_depth=parameters)
+        fluxes = list(map(new.flux, densities, classes))
         return new, power_of(boxes, fluxes, SHELLS, 1), _mean(boxes, fluxes)
 
     def residuals(trial: FloatArray) -> FloatArray:
         _, power, mean = stretched(trial)
-        return np.append(
-            np.log(power.power / true_power.power)[power.k < 0.75 * np.pi],
-            1000 * (mean / true_mean - 1),
-        )
+        log_ratio = np.log(power.power / true_power.power)[power.k < 0.75 * np.pi]
+        return np.append(log_ratio, 1000 * (mean / true_mean - 1))
 
-    best, power, _ = stretched(
-        least_squares(residuals, (1.0, 1.0), diff_step=1e-3, ftol=1e-3, max_nfev=15).x
-    )
+    fit = least_squares(residuals, (1.0, 1.0), diff_step=1e-3, ftol=1e-3, max_nfev=15)
+    best, power, _ = stretched(fit.x)
     return replace(best, errors=np.array([monopole_error(power, true_power)]))
 
 

@@ -35,12 +35,46 @@ BYTES_PER_CELL = 56
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """How gas and flux follow dark matter, at one `cell_size` (Mpc/h) and `redshift`.
+    """How gas and flux follow dark matter, at one cell size and redshift.
 
-    `needs` names the fields that `paint` reads. `fitted_error` and `held_out_error` are the rms differences between
-    painted and true flux in the part of the references that the fit used and in the part that it did not.
-    `references` holds the fingerprints of the boxes that it was trained on, and `dark_matter` describes the kind that
-    it needs.
+    A model comes from `train`, or from a file by `read`.
+
+    Parameters
+    ----------
+    steps
+        The fitted steps, in the order in which they paint. Each adds one field, its `target`.
+    needs
+        The names of the fields that `paint` reads.
+    cell_size
+        The three sides of a cell, in Mpc/h.
+    fitted_error
+        The rms difference between painted and true flux, in the part of the references that the
+        fit used.
+    held_out_error
+        The same difference, in the part that the fit did not use.
+    references
+        The fingerprints of the grids that the model was trained on.
+    redshift
+        The redshift of the references.
+    cosmology
+        The cosmology of the references.
+    attributes
+        The seed and settings of training. Empty by default.
+    source
+        What error messages call the model, by default "The model".
+    dark_matter
+        Statistics of the kind of dark matter that the model needs. With the default, None, the kind
+        is not checked.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> dark = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+    >>> fields = {**dark.fields, "flux_real": 0.8 ** dark["dm_density"]}
+    >>> reference = lyamap.Grid(dark.box, fields, dark.redshift, dark.cosmology)
+    >>> model = lyamap.train(reference, "fgpa", space="real", seed=1)
+    >>> model.needs, model.cell_size
+    (('dm_density',), (0.78125, 0.78125, 0.78125))
     """
 
     steps: tuple[Step, ...]
@@ -69,24 +103,46 @@ class Model:
 
     @property
     def solver_settings(self) -> dict[str, Any]:
-        """The arguments with which `evolve` made the dark matter of training; none if it did not."""
+        """The arguments with which `evolve` made the dark matter of training, if it did."""
         return self.dark_matter.settings if self.dark_matter else {}
 
     def paint(self, grid: Grid, *, seed: int | None = None, any_dark_matter: bool = False) -> Grid:
-        """Paint gas and flux on the dark matter of a box of any size that has this model's cell size and redshift.
+        """Paint gas and flux on dark matter.
 
-        Dark matter whose small scales are far from those of training is refused, unless `any_dark_matter`.
+        Parameters
+        ----------
+        grid
+            A grid of any size with this model's cell size and redshift, and the fields in `needs`.
+        seed
+            The seed of the random draws. By default a fresh one, which the mock records.
+        any_dark_matter
+            Whether to paint dark matter whose cosmology, velocities or small scales are far from
+            those of training. By default it is refused.
+
+        Returns
+        -------
+        Grid
+            The mock, on the same box, with one field for each of the model's steps.
+
+        Examples
+        --------
+        >>> import lyamap
+        >>> dark = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+        >>> fields = {**dark.fields, "flux_real": 0.8 ** dark["dm_density"]}
+        >>> reference = lyamap.Grid(dark.box, fields, dark.redshift, dark.cosmology)
+        >>> model = lyamap.train(reference, "fgpa", space="real", seed=1)
+        >>> model.paint(lyamap.evolve(box=25, cells=32, redshift=2, seed=2), seed=3)
+        <Grid of 32 x 32 x 32 cells over 25 x 25 x 25 Mpc/h at z = 2: flux_real>
         """
         seed = settle_seed(seed)
         self.require_suitable(grid, grid.box, any_dark_matter)
-        size = BYTES_PER_CELL * math.prod(
-            padded_cells(cells, grid.box.periodic) for cells in grid.box.shape
-        )
+        shape = [padded_cells(cells, grid.box.periodic) for cells in grid.box.shape]
+        size = BYTES_PER_CELL * math.prod(shape)
         require_memory(f"Painting {grid.source}", size, "Use paint_file, which works in tiles.")
         return self.painted(Canvas.of(grid, self.needs, seed), grid.box, grid)
 
     def require_suitable(self, grid: Grid, box: Box, any_dark_matter: bool) -> None:
-        """Refuse a box, of which `grid` is the whole or a part, that this model does not hold for."""
+        """Refuse a box that this model does not hold for. `grid` is the whole box or a part."""
         require_like(grid, box, self.needs, self.cell_size, self.redshift, "the model was trained")
         if any_dark_matter:
             return
@@ -109,7 +165,10 @@ class Model:
 
     @serial_blas()
     def painted(self, canvas: Canvas, box: Box, like: Grid) -> Grid:
-        """The canvas's inner part once painted, as a grid on `box` with the redshift and cosmology of `like`."""
+        """Paint a canvas, and return its inner part as a grid on `box`.
+
+        The grid has the redshift and cosmology of `like`. The canvas is left empty.
+        """
         for done, step in enumerate(self.steps):
             progress.report("Painting", done / len(self.steps))
             canvas.fields[step.target] = step.paint(canvas)
@@ -120,8 +179,9 @@ class Model:
             "seed": canvas.seed,
             "settings": {"model": {**settings, "seed": self.attributes.get("seed")}},
             "trained_on": " ".join(self.references),
-            **{name: value for name, value in self.attributes.items() if name == "limits"},
         }
+        if "limits" in self.attributes:
+            attributes["limits"] = self.attributes["limits"]
         painted = {step.target: canvas.fields[step.target][canvas.inner] for step in self.steps}
         canvas.fields.clear()
         canvas.derived.clear()
@@ -129,7 +189,7 @@ class Model:
 
 
 def _cosmology_differences(model: Model, grid: Grid) -> list[tuple[str, float, float]]:
-    """Each parameter that both know and that differs: its name, the grid's value and the model's."""
+    """The name, the grid's value and the model's, of each known parameter in which they differ."""
     values = [
         ("omega_m", grid.cosmology.omega_m, model.cosmology.omega_m),
         ("omega_b", grid.cosmology.omega_b, model.cosmology.omega_b),
@@ -166,28 +226,35 @@ def require_like(
     redshift: float,
     other: str,
 ) -> None:
-    """Refuse a grid, from `box`, that lacks a field, has other units, or differs from `other` in cells or redshift."""
+    """Refuse a grid that lacks a field, has other units, or has another cell size or redshift.
+
+    `grid` is the whole of `box` or a part of it. In messages, `other` introduces the expected
+    values, as in "the model was trained".
+    """
     require_fields(grid.source, grid.fields, needs)
     if not np.allclose(box.cell_size, cell_size, rtol=CELL_TOLERANCE):
         cells = [max(1, round(side / cell)) for side, cell in zip(box.size, cell_size, strict=True)]
         raise InputError(
-            f"{grid.source} has cells of {_sides(box.cell_size)} Mpc/h, but {other} on {_sides(cell_size)} Mpc/h.\n"
+            f"{grid.source} has cells of {_sides(box.cell_size)} Mpc/h, "
+            f"but {other} on {_sides(cell_size)} Mpc/h.\n"
             f"Make the grid with {dimensions(cells)} cells, or train a model at this cell size."
         )
     if abs(grid.redshift - redshift) > REDSHIFT_TOLERANCE:
         raise InputError(
-            f"{grid.source} is at redshift {grid.redshift:g}, but {other} at redshift {redshift:g}.\n"
+            f"{grid.source} is at redshift {grid.redshift:g}, "
+            f"but {other} at redshift {redshift:g}.\n"
             f"Use a grid at redshift {redshift:g}, or train a model at this redshift."
         )
     # A few self-shielded cells can rule the mean of HI, so it may be in any unit.
-    means = {
-        name: grid.mean(name) for name in needs if standard_kind(name) is DENSITY and name != HI
-    }
-    require_unit_mean(grid.source, means, grid.box.periodic)
+    densities = [name for name in needs if standard_kind(name) is DENSITY and name != HI]
+    require_unit_mean(grid.source, {name: grid.mean(name) for name in densities}, grid.box.periodic)
 
 
 def require_unit_mean(source: str, means: Mapping[str, float], periodic: bool) -> None:
-    """Refuse densities that are not in units of the mean. A box cut from a larger one may be some way from it."""
+    """Refuse densities that are not in units of the cosmic mean.
+
+    An open box is given more room, since it may have been cut from a void or a cluster.
+    """
     limit = 1.1 if periodic else 5.0
     for name, mean in means.items():
         if standard_kind(name) is DENSITY and not 1 / limit < mean < limit:

@@ -29,33 +29,34 @@ def fill_features(
     y: IntArray,
     out: FloatArray,
 ) -> None:
-    """Write the features of the columns at `x`, `y` into the first rows of `out`, which is (rows, cells).
+    """Write the features of the columns at `x`, `y` into the first rows of `out` (rows, cells).
 
-    A `relative` field is measured from the cell's own value, as a velocity must be: bulk flows change nothing.
+    A `relative` field is measured from the cell's own value. A velocity must be, so that bulk flows
+    change nothing.
     """
     for number, (field, from_centre) in enumerate(zip(fields, relative, strict=True)):
-        _features(
-            field, np.float32(from_centre), x, y, out[number * FEATURES : (number + 1) * FEATURES]
-        )
+        rows = out[number * FEATURES : (number + 1) * FEATURES]
+        _features(field, np.float32(from_centre), x, y, rows)
 
 
 @compiled
 def _features(
     field: FloatArray, relative: np.float32, x: IntArray, y: IntArray, out: FloatArray
 ) -> None:
+    """Nine features for each cell, from the 3 x 3 x 3 cells about it.
+
+    Three are the cell and its neighbours along z, and three the means of the ring of four columns
+    beside them. The rest are the mean of the corners, and the transverse gradient and shear.
+    """
     nx, ny, nz = field.shape
     own, ring = np.empty(nz + 2, np.float32), np.empty(nz + 2, np.float32)
     quarter, half = np.float32(0.25), np.float32(0.5)
     for column in range(len(x)):
-        i, j, cells = x[column], y[column], slice(column * nz, (column + 1) * nz)
+        i, j = x[column], y[column]
+        cells = slice(column * nz, (column + 1) * nz)
         left, right, down, up = (i - 1) % nx, (i + 1) % nx, (j - 1) % ny, (j + 1) % ny
-        centre, west, east, south, north = (
-            field[i, j],
-            field[left, j],
-            field[right, j],
-            field[i, down],
-            field[i, up],
-        )
+        centre = field[i, j]
+        west, east, south, north = field[left, j], field[right, j], field[i, down], field[i, up]
         a, b, c, d = field[left, down], field[left, up], field[right, down], field[right, up]
         for k in range(nz):
             own[k + 1] = centre[k]
@@ -73,10 +74,8 @@ def _features(
             along_x, along_y = east[k] - west[k], north[k] - south[k]
             gradient[k] = math.sqrt(along_x * along_x + along_y * along_y)
         for k in range(nz):
-            plus, cross = (
-                west[k] + east[k] - south[k] - north[k],
-                half * (a[k] + d[k] - b[k] - c[k]),
-            )
+            plus = west[k] + east[k] - south[k] - north[k]
+            cross = half * (a[k] + d[k] - b[k] - c[k])
             shear[k] = math.sqrt(plus * plus + cross * cross)
 
 
@@ -92,13 +91,11 @@ class Network:
 
     def workspace(self, cells: int) -> list[FloatArray]:
         """Room for each layer's input, with a last row of ones, and for the output."""
-        return [
-            np.ones((rows, cells), np.float32)
-            for rows in (*(layer.shape[1] for layer in self.layers), 2)
-        ]
+        sizes = [layer.shape[1] for layer in self.layers]
+        return [np.ones((rows, cells), np.float32) for rows in (*sizes, 2)]
 
     def run(self, workspace: list[FloatArray]) -> FloatArray:
-        """The prediction and its expected absolute error, for the features in `workspace[0][:-1]`."""
+        """The prediction and its expected absolute error, for features in `workspace[0][:-1]`."""
         for layer, (inputs, outputs) in zip(self.layers[:-1], pairwise(workspace), strict=False):
             _rectify(np.matmul(layer, inputs, out=outputs[:-1]).ravel())
         return np.matmul(self.layers[-1], workspace[-2], out=workspace[-1])
@@ -112,33 +109,33 @@ def _rectify(values: FloatArray) -> None:
 
 
 def fit_network(features: FloatArray, target: FloatArray, rng: np.random.Generator) -> Network:
-    """Least squares by Adam, for `features` of shape (inputs, cells). The outputs are in units of the target's rms."""
+    """Fit a network to `features` of shape (inputs, cells), by least squares with Adam.
+
+    The network's outputs are in units of the target's rms.
+    """
     whitening = _whitening(features[:, :: max(1, len(target) // 50_000)])
-    boxes = np.ascontiguousarray(features.T) @ whitening[:, :-1].T + whitening[:, -1]
+    examples = np.ascontiguousarray(features.T) @ whitening[:, :-1].T + whitening[:, -1]
     target = (target - target.mean()) / (target.std() or 1)
     shapes = [(outputs, inputs + 1) for inputs, outputs in pairwise((len(features), *HIDDEN, 2))]
-    weights = np.concatenate(
-        [rng.normal(0, shape[1] ** -0.5, shape) for shape in shapes], axis=None, dtype=np.float32
-    )
-    gradient, momentum, power = np.zeros((3, len(weights)), np.float32)
-    network, slopes = Network(_split(weights, shapes)), _split(gradient, shapes)
+    initial = [rng.normal(0, shape[1] ** -0.5, shape) for shape in shapes]
+    weights = np.concatenate(initial, axis=None, dtype=np.float32)
+    gradient, momentum, mean_square = np.zeros((3, len(weights)), np.float32)
+    # The layers and their slopes are views, so that one update of the flat arrays serves them all.
+    network = Network(_split(weights, shapes))
+    slopes = _split(gradient, shapes)
     workspace = network.workspace(BATCH)
     for step in range(STEPS):
         batch = rng.integers(len(target), size=BATCH)
-        workspace[0][:-1] = boxes.take(batch, axis=0).T
+        workspace[0][:-1] = examples.take(batch, axis=0).T
         _backpropagate(network, workspace, target[batch], slopes)
         momentum += 0.1 * (gradient - momentum)
-        power += 0.01 * (gradient**2 - power)
-        weights -= (
-            LEARNING_RATE
-            * min(1, (step + 1) / 100)
-            * (1 - step / STEPS)
-            * momentum
-            / (np.sqrt(power) + 1e-6)
-        )
-    first = network.layers[0] @ np.vstack(
-        [whitening, np.eye(len(features) + 1, dtype=np.float32)[-1]]
-    )
+        mean_square += 0.01 * (gradient**2 - mean_square)
+        warm_up = min(1, (step + 1) / 100)
+        rate = LEARNING_RATE * warm_up * (1 - step / STEPS)
+        weights -= rate * momentum / (np.sqrt(mean_square) + 1e-6)
+    # The whitening is folded into the first layer, so that the network reads raw features.
+    bias_row = np.eye(len(features) + 1, dtype=np.float32)[-1]
+    first = network.layers[0] @ np.vstack([whitening, bias_row])
     return Network((first, *network.layers[1:]))
 
 
@@ -148,7 +145,10 @@ def _backpropagate(
     target: FloatArray,
     slopes: tuple[FloatArray, ...],
 ) -> None:
-    """Fill `slopes` with the gradient of half the squared error. The second output's target is the first's error."""
+    """Fill `slopes` with the gradient of half the squared error.
+
+    The second output's target is the absolute error of the first.
+    """
     error = network.run(workspace)
     error[0] -= target
     error[1] = ERROR_WEIGHT * (error[1] - abs(error[0]))
@@ -159,8 +159,9 @@ def _backpropagate(
 
 
 def _whitening(features: FloatArray) -> FloatArray:
-    """A layer that centres the features and removes most of their correlation, which speeds up the fit."""
-    mean, spread = features.mean(axis=1, dtype=float), features.std(axis=1, dtype=float)
+    """A layer that centres the features and mostly decorrelates them, which speeds up the fit."""
+    mean = features.mean(axis=1, dtype=float)
+    spread = features.std(axis=1, dtype=float)
     spread[spread < 1e-6] = 1
     standard = (features - mean[:, None]) / spread[:, None]
     variances, axes = np.linalg.eigh(standard @ standard.T / standard.shape[1])

@@ -19,9 +19,10 @@ COARSE_CELL = 1.2  # Mpc/h
 class Recipe:
     """One bias step before it is fitted.
 
-    `inputs` are fields with their smoothing in cells, and those in `shifted` go to redshift space first. A `network`
-    reads them all; otherwise the first is convolved. Neighbouring cells' draws may be `correlated`. The step learns
-    from the reference's own inputs if `from_true_inputs`, and otherwise from those that the earlier steps painted.
+    `inputs` are fields, each with its smoothing in cells. Those in `shifted` go to redshift space
+    first. A `network` reads them all; otherwise the first is convolved. Neighbouring cells' draws
+    may be `correlated`. The step learns from the reference's own inputs if `from_true_inputs`, and
+    otherwise from those that the earlier steps painted.
     """
 
     target: str
@@ -36,18 +37,13 @@ class Recipe:
 def hydro_bam(
     space: str, gas: str, temperature: bool, properties: Mapping[str, Sequence[str]]
 ) -> list[Recipe]:
-    """The paper's hierarchy. `properties` replaces, for any step, those that follow its convolved field."""
-    flux = {
-        "painted": (HII, HI, DM),
-        "reference": (HII, HI),
-        "none": (DM, "hessian_1", "hessian_2"),
-    }[gas]
-    defaults = {
-        "hii": (DM, "hessian_1", "hessian_2"),
-        "hi": (HII, DM),
-        "temperature": (HII, HI, DM),
-        "flux": flux,
-    }
+    """The paper's hierarchy of steps.
+
+    For any step that it names, `properties` replaces those that follow the convolved field.
+    """
+    dark = (DM, "hessian_1", "hessian_2")
+    flux = {"painted": (HII, HI, DM), "reference": (HII, HI), "none": dark}[gas]
+    defaults = {"hii": dark, "hi": (HII, DM), "temperature": (HII, HI, DM), "flux": flux}
     earlier = {
         "hii": (DM,),
         "hi": (DM, HII),
@@ -61,10 +57,8 @@ def hydro_bam(
     recipes = []
     for step in steps:
         first, *rest = defaults[step]
-        rest = [
-            choose(f"{step} property", name, [*earlier[step], *INVARIANTS])
-            for name in chosen.get(step, rest)
-        ]
+        allowed = [*earlier[step], *INVARIANTS]
+        rest = [choose(f"{step} property", name, allowed) for name in chosen.get(step, rest)]
         if len(set(rest)) < len(rest):
             raise InputError(f"The {step} properties are {', '.join(rest)}. Name each only once.")
         fields = (first, *(name for name in rest if name not in INVARIANTS))
@@ -87,13 +81,13 @@ def neural_bam(space: str, gas: str, temperature: bool, cell: float) -> list[Rec
     """
     surroundings = SURROUNDINGS if cell < COARSE_CELL else ((DM, 0.0), (VELOCITY, 0.0))
     tracers = (DM,) if gas == "none" else (HI, DM)
-    if space == "redshift":
-        flux = (
-            *((name, 0.0) for name in tracers),
-            *(((DM, 1.2), (DM, 3.0)) if gas == "none" else ()),
-        )
+    flux: tuple[tuple[str, float], ...]
+    if gas == "none":
+        flux = ((DM, 0.0), (DM, 1.2), (DM, 3.0)) if space == "redshift" else surroundings
+    elif space == "redshift":
+        flux = ((HI, 0.0), (DM, 0.0))
     else:
-        flux = surroundings if gas == "none" else ((HI, 0.0), (DM, 0.0), (VELOCITY, 0.0))
+        flux = ((HI, 0.0), (DM, 0.0), (VELOCITY, 0.0))
     inputs = {
         "hii": surroundings,
         "hi": ((HII, 0.0), *surroundings),
@@ -114,8 +108,7 @@ def neural_bam(space: str, gas: str, temperature: bool, cell: float) -> list[Rec
 
 
 def _steps(gas: str, temperature: bool) -> list[str]:
-    return [
-        *(["hii", "hi"] if gas == "painted" else []),
-        *(["temperature"] if temperature else []),
-        "flux",
-    ]
+    steps = ["hii", "hi"] if gas == "painted" else []
+    if temperature:
+        steps.append("temperature")
+    return [*steps, "flux"]

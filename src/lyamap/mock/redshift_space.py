@@ -1,4 +1,4 @@
-"""Move a density to redshift space, and fit the parameters that do it (Hydro-BAM's steps 3 and 4)."""
+"""Move a density to redshift space, and fit the parameters of that (Hydro-BAM's steps 3 and 4)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +14,8 @@ from lyamap.numerics.shift import shift_columns
 from lyamap.numerics.threads import by_planes
 
 FIT_CELLS = 60_000
-START, LOWEST, HIGHEST = (
-    (0.95, 12.0, 0.2),
-    (0.3, 0.1, 0.0),
-    (1.6, 150.0, 1.2),
-)  # bias, dispersion, exponent
+START = (0.95, 12.0, 0.2)  # bias, dispersion, exponent
+LOWEST, HIGHEST = (0.3, 0.1, 0.0), (1.6, 150.0, 1.2)
 
 
 def shifted(
@@ -35,7 +32,11 @@ def shifted(
 
 @dataclass(frozen=True)
 class Shift:
-    """One field's velocity `bias`, and its `dispersion` (km/s at the mean density) and that dispersion's `exponent`."""
+    """How one field moves to redshift space.
+
+    `bias` multiplies the velocity. The rms scatter about that is `dispersion` km/s at the mean
+    density, and grows as the density to the power `exponent`.
+    """
 
     bias: float
     dispersion: float
@@ -43,13 +44,11 @@ class Shift:
 
     def __call__(self, canvas: Canvas, name: str) -> FloatArray:
         parameters = np.array([self.bias, self.dispersion, self.exponent])
-        return by_planes(
-            lambda density, velocity: shifted(
-                density, velocity, parameters, canvas.cells_per_velocity
-            ),
-            canvas.fields[name],
-            canvas.fields[VELOCITY],
-        )
+
+        def move(density: FloatArray, velocity: FloatArray) -> FloatArray:
+            return shifted(density, velocity, parameters, canvas.cells_per_velocity)
+
+        return by_planes(move, canvas.fields[name], canvas.fields[VELOCITY])
 
 
 @dataclass(frozen=True)
@@ -68,10 +67,9 @@ class ShiftStep:
 def sample_columns(
     boxes: Sequence[TrainingBox], fields: Sequence[NDArray[Any]], cells: int = FIT_CELLS
 ) -> list[NDArray[Any]]:
-    """For each box, the same random columns of its field on every call."""
-    return [
-        field[box.columns(cells // len(boxes))] for box, field in zip(boxes, fields, strict=True)
-    ]
+    """Random columns of one field for each training box. They are the same on every call."""
+    each = cells // len(boxes)
+    return [field[box.columns(each)] for box, field in zip(boxes, fields, strict=True)]
 
 
 def fit_shift(boxes: Sequence[TrainingBox], name: str, target: str) -> Shift:
@@ -80,10 +78,10 @@ def fit_shift(boxes: Sequence[TrainingBox], name: str, target: str) -> Shift:
 
     density = sample_columns(boxes, [box.canvas.fields[name] for box in boxes])
     velocity = sample_columns(boxes, [box.canvas.fields[VELOCITY] for box in boxes])
-    truth = np.concatenate(
-        sample_columns(boxes, [box.truth.fields[target] for box in boxes]), axis=None
-    )
-    truth, scale = Scale.of(target, truth)(truth[None, None]).ravel(), Scale.of(name, density[0])
+    truths = [box.truth.fields[target] for box in boxes]
+    truth = np.concatenate(sample_columns(boxes, truths), axis=None)
+    truth = Scale.of(target, truth)(truth[None, None]).ravel()
+    scale = Scale.of(name, density[0])
     # The fit's start and bounds suit a density of order 1. HI over its mean may be far below that.
     pivot = typical_value(density[0])
     pivot = 1.0 if 0.1 < pivot < 10 else pivot
@@ -98,16 +96,12 @@ def fit_shift(boxes: Sequence[TrainingBox], name: str, target: str) -> Shift:
             for columns, speeds, box in zip(density, velocity, boxes, strict=True)
         ]
         x = scale(np.concatenate(moved, axis=None)[None, None]).ravel().astype(float)
+        # The prediction is the best polynomial in the moved field, with its tails compressed.
         basis = np.polynomial.legendre.legvander(np.tanh((x - x.mean()) / (3 * x.std() + 1e-9)), 5)
         return truth - basis @ np.linalg.lstsq(basis.T @ basis, basis.T @ truth)[0]
 
+    bounds = (LOWEST, HIGHEST)
     fit = least_squares(
-        residuals,
-        START,
-        bounds=(LOWEST, HIGHEST),
-        x_scale=START,
-        diff_step=1e-2,
-        ftol=1e-3,
-        max_nfev=20,
+        residuals, START, bounds=bounds, x_scale=START, diff_step=1e-2, ftol=1e-3, max_nfev=20
     )
     return Shift(*at_unit_density(fit.x).tolist())

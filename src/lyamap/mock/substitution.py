@@ -1,4 +1,4 @@
-"""References whose dark matter is replaced by an approximate solver's, evolved from the same initial conditions."""
+"""References with an approximate solver's dark matter, from the same initial conditions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,10 +21,11 @@ SAMPLE = 2**18  # cells
 def substituted(
     references: Sequence[Grid], dark_matter: Sequence[Grid], needs: Sequence[str], tracer: str
 ) -> list[Grid]:
-    """Each reference with its partner's dark matter, which must follow the reference's field `tracer`."""
+    """Each reference with its partner's dark matter, which must correlate with its `tracer`."""
     if len(dark_matter) != len(references):
         raise InputError(
-            f"There are {len(references)} reference(s) and {len(dark_matter)} dark matter grid(s).\n"
+            f"There are {len(references)} reference(s) and "
+            f"{len(dark_matter)} dark matter grid(s).\n"
             "Give one `dark_matter` for each reference, in the same order."
         )
     if DM not in needs:
@@ -44,15 +45,16 @@ def substituted(
 
 def _require_same_phases(dark: Grid, reference: Grid, tracer: str) -> None:
     cells = np.random.default_rng(0).integers(dark.box.cells, size=(1, 1, SAMPLE))
-    first, second = (
+    matter, traced = (
         Scale.of(name, values)(values.ravel()[cells]).ravel()
         for name, values in ((DM, dark[DM]), (tracer, reference[tracer]))
     )
-    correlation = (
-        np.corrcoef(first, second)[0, 1] if np.ptp(first) > 0 and np.ptp(second) > 0 else 0.0
-    )
-    if (-correlation if standard_kind(tracer) is FLUX else correlation) < LEAST_CORRELATION:
+    both_vary = np.ptp(matter) > 0 and np.ptp(traced) > 0
+    correlation = np.corrcoef(matter, traced)[0, 1] if both_vary else 0.0
+    sign = -1 if standard_kind(tracer) is FLUX else 1  # flux is low where the density is high
+    if sign * correlation < LEAST_CORRELATION:
         raise InputError(
-            f"{dark.source} does not have the phases of {reference.source}: its correlation with {tracer} is "
-            f"{correlation:.2f}.\nMake it with evolve and `linear`, from that reference's own linear field."
+            f"{dark.source} does not have the phases of {reference.source}: "
+            f"its correlation with {tracer} is {correlation:.2f}.\n"
+            "Make it with evolve and `linear`, from that reference's own linear field."
         )

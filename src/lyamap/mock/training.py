@@ -29,10 +29,9 @@ from lyamap.numerics.threads import serial_blas
 METHODS = ("neural-bam", "hydro-bam", "nonlocal-fgpa", "fgpa")
 HI_REDSHIFT = "hi_density_redshift"
 FEWEST_CELLS = 16  # along each axis
-CALIBRATION_CELLS, MOST_REPEATS = (
-    2**21,
-    8,
-)  # small references are painted several times, to average over the noise
+# Small references are painted several times, up to this many cells, to average over the noise.
+CALIBRATION_CELLS = 2**21
+MOST_REPEATS = 8
 BYTES_PER_CELL = 140
 
 
@@ -57,7 +56,8 @@ class Plan:
             )
         if self.is_fgpa and (self.gas == "reference" or self.temperature or self.redshift_hi):
             raise InputError(
-                f"The {self.method} method has no gas. Leave out the gas options, or use another `method`."
+                f"The {self.method} method has no gas. "
+                "Leave out the gas options, or use another `method`."
             )
         if self.gas == "none" and (self.temperature or self.redshift_hi):
             raise InputError("Temperature and redshift-space HI need gas. Leave out `gas=none`.")
@@ -69,11 +69,11 @@ class Plan:
 
     def recipes(self, cell: float = 0) -> list[Recipe]:
         """The bias steps, in order, for cells of this size in Mpc/h."""
+        if self.is_fgpa:
+            return []
         if self.method == "hydro-bam":
             return recipes.hydro_bam(self.space, self.gas, self.temperature, self.properties)
-        return (
-            [] if self.is_fgpa else recipes.neural_bam(self.space, self.gas, self.temperature, cell)
-        )
+        return recipes.neural_bam(self.space, self.gas, self.temperature, cell)
 
     @property
     def targets(self) -> list[str]:
@@ -83,22 +83,19 @@ class Plan:
     @property
     def needs(self) -> list[str]:
         """The fields that painting reads."""
-        read = (
-            [DM]
-            if self.is_fgpa
-            else [name for recipe in self.recipes() for name, _ in recipe.inputs]
-        )
-        moves = [VELOCITY] if self.space == "redshift" or self.redshift_hi else []
-        return [
-            name
-            for name in dict.fromkeys(read + moves + [HI] * self.redshift_hi)
-            if name not in self.targets
-        ]
+        names = [name for recipe in self.recipes() for name, _ in recipe.inputs] or [DM]
+        if self.space == "redshift" or self.redshift_hi:
+            names.append(VELOCITY)
+        if self.redshift_hi:
+            names.append(HI)
+        return [name for name in dict.fromkeys(names) if name not in self.targets]
 
     def reference_fields(self, present: Iterable[str]) -> list[str]:
         """The fields that training reads from a reference that has those `present`."""
-        guide = [HI_REDSHIFT] if HI_REDSHIFT in present else [FLUX_FIELDS["redshift"]]
-        return list(dict.fromkeys(self.needs + self.targets + guide * self.redshift_hi))
+        names = self.needs + self.targets
+        if self.redshift_hi:
+            names.append(_shift_guide(present))
+        return list(dict.fromkeys(names))
 
 
 @serial_blas()
@@ -114,56 +111,79 @@ def train(
     dark_matter: Grid | Sequence[Grid] | None = None,
     seed: int | None = None,
 ) -> Model:
-    """Learn how gas and flux follow dark matter, from one or more references with the same cell size and redshift.
+    """Learn how gas and flux follow dark matter, from one or more hydrodynamic references.
 
-    Their densities are over the mean, their velocities in km/s and their flux from 0 to 1.
+    Parameters
+    ----------
+    references
+        One grid, or several with the same cell size and redshift. Their densities are over the
+        mean, their velocities in km/s and their flux from 0 to 1.
+    method
+        "neural-bam" (the default and most accurate), "hydro-bam", "nonlocal-fgpa" or "fgpa".
+    space
+        The space of the flux: "redshift" (the default) or "real".
+    gas
+        Where the flux's gas comes from. It is "painted" by default. The paper's ablations are
+        "reference", for flux from a simulation's own gas, and "none", for flux straight from dark
+        matter.
+    temperature
+        Whether to learn `temperature` too. False by default.
+    redshift_hi
+        Whether to learn `hi_density_redshift` too. False by default.
+    properties
+        For Hydro-BAM, a mapping from any of its steps ("hii", "hi", "temperature", "flux") to the
+        properties that the step uses beside its convolved field. Other steps keep their defaults.
+    dark_matter
+        One grid for each reference, from an approximate solver run on its initial conditions. The
+        model then learns from that kind of dark matter. By default it uses the reference's own.
+    seed
+        The seed of the fits' random numbers. By default a fresh one, which the model records.
 
-    `method` is "neural-bam" (the default and most accurate), "hydro-bam", "nonlocal-fgpa" or "fgpa". `space` is that
-    of the flux, "redshift" or "real". `gas` is "painted", or for the paper's ablations "reference" (flux from a
-    simulation's own gas) or "none" (flux straight from dark matter). `temperature` and `redshift_hi` add those
-    outputs. `properties` maps Hydro-BAM's steps ("hii", "hi", "temperature", "flux") to the properties that they use
-    beside their convolved field. `dark_matter` has one grid for each reference, from an approximate solver run on its
-    initial conditions; the model then learns from that kind of dark matter instead of the reference's own.
+    Returns
+    -------
+    Model
+        The model, which paints dark matter with the references' cell size and redshift.
+
+    Examples
+    --------
+    A made-up flux stands in here for a simulation's, and the quickest method is used.
+
+    >>> import lyamap
+    >>> dark = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+    >>> fields = {**dark.fields, "flux_real": 0.8 ** dark["dm_density"]}
+    >>> reference = lyamap.Grid(dark.box, fields, dark.redshift, dark.cosmology)
+    >>> lyamap.train(reference, "fgpa", space="real", seed=1)
+    <Model for cells of 0.7812 Mpc/h at z = 2: flux_real>
     """
-    plan = Plan(
-        METHODS[0] if method is None else method,
-        space,
-        gas,
-        temperature,
-        redshift_hi,
-        properties or {},
-    )
-    grids, seed = _listed(references), settle_seed(seed)
+    method = METHODS[0] if method is None else method
+    plan = Plan(method, space, gas, temperature, redshift_hi, properties or {})
+    grids = _listed(references)
+    seed = settle_seed(seed)
     if dark_matter is not None:
         grids = substituted(grids, _listed(dark_matter), plan.needs, plan.targets[0])
     names = _checked_fields(grids, plan)
-    grids = _with_one_hi_unit(grids) if HI in names else grids
-    canvases = [
-        Canvas.of(grid, names, stream_key(seed, f"truth {n}")) for n, grid in enumerate(grids)
-    ]
-    truths = [TrainingBox(canvas, canvas) for canvas in canvases]
-    fewest = (
-        2 if any(recipe.correlated for recipe in plan.recipes()) else 1
-    )  # scatter is measured between seeds
-    wanted = 1 if plan.is_fgpa else CALIBRATION_CELLS // sum(grid.box.cells for grid in grids)
-    repeats = min(max(wanted, fewest), MOST_REPEATS)
-    mocks = [_blank(truth, plan.needs, repeat) for truth in truths for repeat in range(repeats)]
-    steps = _fit_steps(
-        plan, max(grids[0].box.cell_size), truths, mocks, np.random.default_rng(seed)
-    )
-    if plan.redshift_hi:
-        guide = HI_REDSHIFT if HI_REDSHIFT in names else FLUX_FIELDS["redshift"]
-        steps.append(ShiftStep(HI_REDSHIFT, HI, fit_shift(truths, HI, guide)))
+    if HI in names:
+        grids = _with_one_hi_unit(grids)
 
-    spectrum = {
-        name: value for name in ("sigma_8", "tilt") if (value := recorded_setting(grids[0], name))
-    }
+    truths = []
+    for number, grid in enumerate(grids):
+        canvas = Canvas.of(grid, names, stream_key(seed, f"truth {number}"))
+        truths.append(TrainingBox(canvas, canvas))
+    repeats = _repeats(plan, sum(grid.box.cells for grid in grids))
+    mocks = [_unpainted(truth, plan.needs, repeat) for truth in truths for repeat in range(repeats)]
+    cell_size = grids[0].box.cell_size
+    steps = _fit_steps(plan, max(cell_size), truths, mocks, np.random.default_rng(seed))
+    if plan.redshift_hi:
+        steps.append(ShiftStep(HI_REDSHIFT, HI, fit_shift(truths, HI, _shift_guide(names))))
+
+    recorded = {name: recorded_setting(grids[0], name) for name in ("sigma_8", "tilt")}
+    spectrum = {name: value for name, value in recorded.items() if value}
     flux = plan.targets[-1]
     misfits = [(mock, mock.canvas.fields[flux] - mock.truth.fields[flux]) for mock in mocks]
     return Model(
         tuple(steps),
         tuple(plan.needs),
-        grids[0].box.cell_size,
+        cell_size,
         fitted_error=_rms([misfit[mock.fitted] for mock, misfit in misfits]),
         held_out_error=_rms([misfit[mock.held_out] for mock, misfit in misfits]),
         references=tuple(grid.fingerprint(flux) for grid in grids),
@@ -174,6 +194,20 @@ def train(
     )
 
 
+def _shift_guide(present: Iterable[str]) -> str:
+    """The true field to which the shift of HI is fitted."""
+    return HI_REDSHIFT if HI_REDSHIFT in present else FLUX_FIELDS["redshift"]
+
+
+def _repeats(plan: Plan, cells: int) -> int:
+    """How many times each reference is painted in training, when they have this many cells."""
+    if plan.is_fgpa:
+        return 1
+    # Correlated scatter is measured between two seeds.
+    fewest = 2 if any(recipe.correlated for recipe in plan.recipes()) else 1
+    return min(max(CALIBRATION_CELLS // cells, fewest), MOST_REPEATS)
+
+
 def _listed(grids: Grid | Sequence[Grid]) -> list[Grid]:
     return [grids] if isinstance(grids, Grid) else list(grids)
 
@@ -182,56 +216,54 @@ def _checked_fields(grids: Sequence[Grid], plan: Plan) -> list[str]:
     if not grids:
         raise InputError("There are no references. Give at least one grid to train on.")
     names = plan.reference_fields(set.intersection(*(set(grid.fields) for grid in grids)))
+    first = grids[0]
     for grid in grids:
         require_like(
-            grid,
-            grid.box,
-            names,
-            grids[0].box.cell_size,
-            grids[0].redshift,
-            f"{grids[0].source} is",
+            grid, grid.box, names, first.box.cell_size, first.redshift, f"{first.source} is"
         )
         if min(grid.box.shape) < FEWEST_CELLS:
             raise InputError(
-                f"{grid.source} has {dimensions(grid.box.shape)} cells. Train on at least {FEWEST_CELLS} a side."
+                f"{grid.source} has {dimensions(grid.box.shape)} cells. "
+                f"Train on at least {FEWEST_CELLS} a side."
             )
         for name in names:
             if np.ptp(grid[name]) == 0:
                 raise InputError(
-                    f"{grid.source}: {name} is {grid[name].max():g} everywhere. Train on a field that varies."
+                    f"{grid.source}: {name} is {grid[name].max():g} everywhere. "
+                    "Train on a field that varies."
                 )
         if VELOCITY in names and DM in grid:
             require_continuity(grid)
-    require_memory(
-        "Training",
-        BYTES_PER_CELL * sum(grid.box.cells for grid in grids),
-        "Train on a smaller volume.",
-    )
+    cells = sum(grid.box.cells for grid in grids)
+    require_memory("Training", BYTES_PER_CELL * cells, "Train on a smaller volume.")
     return names
 
 
 def _with_one_hi_unit(grids: Sequence[Grid]) -> list[Grid]:
-    """The references with the first one's typical HI, since each one's mean may be a few cells'."""
-    typical = [typical_value(grid[HI]) for grid in grids]
-    return [
-        grid
-        if own == typical[0]
-        else replace(grid, fields={**grid.fields, HI: grid[HI] * (typical[0] / own)})
-        for grid, own in zip(grids, typical, strict=True)
-    ]
+    """The references, each with its HI scaled to the first one's typical value.
 
-
-def _blank(box: TrainingBox, needs: Sequence[str], repeat: int) -> TrainingBox:
-    """The box with only what painting starts from.
-
-    Repeats come in fours: two seeds, then the same two with the noise reversed, which cancels most of its effect on
-    the mean power.
+    HI over its mean is no common unit, since a few self-shielded cells may rule each mean.
     """
-    fields = {name: box.truth.fields[name] for name in needs}
-    seed = stream_key(box.truth.seed, f"{repeat // 4} {repeat % 2}")
-    return replace(
-        box, canvas=replace(box.truth, fields=fields, seed=seed, antithetic=repeat % 4 >= 2)
-    )
+    wanted = typical_value(grids[0][HI])
+    scaled = []
+    for grid in grids:
+        typical = typical_value(grid[HI])
+        if typical != wanted:
+            grid = replace(grid, fields={**grid.fields, HI: grid[HI] * (wanted / typical)})
+        scaled.append(grid)
+    return scaled
+
+
+def _unpainted(reference: TrainingBox, needs: Sequence[str], repeat: int) -> TrainingBox:
+    """A mock of a reference, whose canvas holds only the fields that painting starts from.
+
+    Repeats come in fours: two seeds, then the same two with the noise reversed, which cancels most
+    of its effect on the mean power.
+    """
+    truth = reference.truth
+    fields = {name: truth.fields[name] for name in needs}
+    seed = stream_key(truth.seed, f"{repeat // 4} {repeat % 2}")
+    return TrainingBox(replace(truth, fields=fields, seed=seed, antithetic=repeat % 4 >= 2), truth)
 
 
 def _fit_steps(
@@ -259,8 +291,5 @@ def _fit_steps(
 
 
 def _rms(parts: Sequence[FloatArray]) -> float:
-    return float(
-        np.sqrt(
-            sum(np.sum(part**2, dtype=float) for part in parts) / sum(part.size for part in parts)
-        )
-    )
+    squares = sum(np.sum(part**2, dtype=float) for part in parts)
+    return float(np.sqrt(squares / sum(part.size for part in parts)))

@@ -20,22 +20,23 @@ FACE_MARGIN = 4  # cells
 
 @dataclass(frozen=True, eq=False)
 class TrainingBox:
-    """A canvas to learn from, and the canvas that holds its truth."""
+    """One reference in training: a `canvas` to learn from, and the canvas that holds its `truth`.
+
+    The first is either the truth itself or a mock of it, which the steps paint as they are fitted.
+    """
 
     canvas: Canvas
     truth: Canvas
 
     @property
     def trusted(self) -> tuple[slice, ...]:
-        """The cells that count. Those near an open box's faces do not, since their real surroundings are unknown."""
-        margins = [
-            min(FACE_MARGIN, (axis.stop - axis.start) // 8) if axis.start else 0
-            for axis in self.truth.inner
-        ]
-        return tuple(
-            slice(axis.start + n, axis.stop - n)
-            for axis, n in zip(self.truth.inner, margins, strict=True)
-        )
+        """The cells that count: all but those near an open face, whose neighbours are unknown."""
+        spans = []
+        for inner in self.truth.inner:
+            is_open = inner.start > 0
+            margin = min(FACE_MARGIN, (inner.stop - inner.start) // 8) if is_open else 0
+            spans.append(slice(inner.start + margin, inner.stop - margin))
+        return tuple(spans)
 
     @property
     def fitted(self) -> tuple[slice, ...]:
@@ -50,14 +51,17 @@ class TrainingBox:
         return slice(self.fitted[0].stop, x.stop), y, z
 
     def periodic_part(self, field: FloatArray) -> FloatArray:
-        """The field as its spectrum should see it: an open box's trusted cells fade to their mean at the faces."""
-        if (part := field[self.trusted]).shape == field.shape:
+        """The field as its spectrum should see it.
+
+        If the reference is not periodic, its trusted cells fade to their mean at the faces.
+        """
+        part = field[self.trusted]
+        if part.shape == field.shape:
             return field
         from scipy.signal.windows import tukey
 
-        x, y, z = np.ix_(
-            *(tukey(cells, 2 * FACE_MARGIN / cells).astype(np.float32) for cells in part.shape)
-        )
+        tapers = [tukey(cells, 2 * FACE_MARGIN / cells).astype(np.float32) for cells in part.shape]
+        x, y, z = np.ix_(*tapers)
         return (part - part.mean()) * (x * y) * z
 
     def columns(self, cells: int) -> tuple[IntArray, IntArray]:
@@ -69,36 +73,42 @@ class TrainingBox:
 
 
 def power_of(boxes: Sequence[TrainingBox], fields: Iterable[FloatArray], *bins: Any) -> Wedges:
-    """The pooled power of one field for each box."""
-    return pooled_power(
-        (box.periodic_part(one) for box, one in zip(boxes, fields, strict=True)), *bins
-    )
+    """The pooled power of one field for each training box."""
+    parts = (box.periodic_part(field) for box, field in zip(boxes, fields, strict=True))
+    return pooled_power(parts, *bins)
 
 
 @dataclass(frozen=True)
 class Scale:
-    """log(value + `floor`), for densities and temperature, whose variance is otherwise all in a few peaks.
+    """The scale on which a field is filtered and compared: log(value + `floor`).
 
-    With no floor the field is left as it is.
+    It is for densities and temperature, whose variance is otherwise all in a few peaks. With no
+    floor the field is left as it is.
     """
 
     floor: float | None = None
 
     @classmethod
     def of(cls, name: str, field: FloatArray, rank: float = 0.01) -> "Scale":
-        """The scale for a field like this one, with a floor of half its positive values' quantile `rank`."""
+        """The scale for such a field. The floor is half its positive values' quantile `rank`."""
         if standard_kind(name) in (FLUX, VELOCITY):
             return cls()
-        sample = field.ravel()[:: field.size // 100_000 | 1]
-        return cls(float(np.quantile(sample[sample > 0], rank)) / 2 if np.any(sample > 0) else 1.0)
+        sample = _positive_sample(field)
+        return cls(float(np.quantile(sample, rank)) / 2 if sample.size else 1.0)
 
     def __call__(self, field: FloatArray, out: FloatArray | None = None) -> FloatArray:
-        if (floor := self.floor) is None:
+        floor = self.floor
+        if floor is None:
             return field
         return by_planes(lambda values: np.log(np.maximum(values, 0) + floor), field, out=out)
 
 
 def typical_value(field: FloatArray) -> float:
     """The median of a density's positive values, which no rare peak can move."""
+    sample = _positive_sample(field)
+    return float(np.median(sample)) if sample.size else 1.0
+
+
+def _positive_sample(field: FloatArray) -> FloatArray:
     sample = field.ravel()[:: field.size // 100_000 | 1]
-    return float(np.median(sample[sample > 0])) if np.any(sample > 0) else 1.0
+    return sample[sample > 0]

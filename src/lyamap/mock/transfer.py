@@ -1,4 +1,4 @@
-"""A step's last touch: a filter that restores the true power, then a fixed monotone map back to the true PDF."""
+"""The end of a bias step: a filter that restores the true power, then a map to the true PDF."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,10 @@ TABLE_SIZE = 8192
 
 @dataclass(frozen=True, eq=False)
 class MonotoneMap:
-    """Linear interpolation in `table`, whose entries are evenly spaced from `lowest` to `highest`; flat beyond."""
+    """Linear interpolation in a `table` whose entries are evenly spaced from `lowest` to `highest`.
+
+    The map is flat beyond those ends.
+    """
 
     lowest: float
     highest: float
@@ -74,10 +77,11 @@ class FinalTransfer:
 def fit_final_transfer(
     boxes: Sequence[TrainingBox], target: str, drawn: Sequence[FloatArray], scale: Scale
 ) -> tuple[FinalTransfer, float]:
-    """The final transfer that gives the boxes' drawn fields the true power and PDF, and the monopole error that remains."""
+    """The transfer that gives the `drawn` fields the true power and PDF, and its monopole error."""
     truths = [box.truth.fields[target] for box in boxes]
     modes = [fourier.forward(scale(field)) for field in drawn]
-    true_power, true_quantiles = power_of(boxes, map(scale, truths)), _quantiles(boxes, truths)
+    true_power = power_of(boxes, map(scale, truths))
+    true_quantiles = _quantiles(boxes, truths)
     response = Response.flat()
     for _ in range(ROUNDS):
         transfer = response.filter()
@@ -86,24 +90,23 @@ def fit_final_transfer(
         ]
         pdf_map = MonotoneMap.between(_quantiles(boxes, filtered), true_quantiles)
         power = power_of(boxes, (scale(pdf_map(field), out=field) for field in filtered))
-        response = response.improved(
-            power, true_power, STIFFNESS, _weights(power, true_power), SPAN
-        )
+        weights = _weights(power, true_power)
+        response = response.improved(power, true_power, STIFFNESS, weights, SPAN)
     return FinalTransfer(scale, transfer, pdf_map), monopole_error(power, true_power)
 
 
 def _quantiles(boxes: Sequence[TrainingBox], fields: Sequence[FloatArray]) -> FloatArray:
-    ordered = np.concatenate(
-        [field[box.trusted] for box, field in zip(boxes, fields, strict=True)], axis=None
-    )
+    parts = [field[box.trusted] for box, field in zip(boxes, fields, strict=True)]
+    ordered = np.concatenate(parts, axis=None)
     ordered.sort()
     return ordered[(RANKS * len(ordered)).astype(int)]
 
 
 def _weights(mock: Wedges, truth: Wedges) -> FloatArray:
-    """Mock and truth share their phases, so within a shell the stronger modes give the surer ratio."""
-    weights, shell = (
-        truth.modes * np.sqrt(mock.power * truth.power),
-        np.searchsorted(SHELLS, truth.k),
-    )
+    """The weight of each wedge, which within a shell favours the stronger modes.
+
+    Mock and truth share their phases, so those modes give the surer ratio.
+    """
+    weights = truth.modes * np.sqrt(mock.power * truth.power)
+    shell = np.searchsorted(SHELLS, truth.k)
     return weights * np.bincount(shell, truth.modes)[shell] / np.bincount(shell, weights)[shell]
