@@ -1,1 +1,1 @@
-"""Mock surveys, and maps rebuilt from sightlines."""
+"""Maps rebuilt from sightlines."""

@@ -7,19 +7,20 @@ from lyamap.core.box import Box
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.separable import resampling
 
-REACH = 1.5  # spacings; among random sightlines, under 0.1% of the volume is further than this from all of them
+# In spacings. Among random sightlines, under 0.1% of the volume is further than this from them all.
+REACH = 1.5
 
 
 def sightline_distance(position: FloatArray, box: Box) -> FloatArray:
-    """The distance in Mpc/h from each cell's centre to a pixel in the nearest cell that has one."""
+    """The distance in Mpc/h from each cell's centre to a pixel in the nearest cell with one."""
     from scipy.ndimage import distance_transform_edt
 
     at = box.in_cells(position)
     cells = np.rint(at).clip(0, np.array(box.shape) - 1).astype(int)
-    pixel, order = np.full(box.shape, -1, np.int32), np.argsort(-np.sum((at - cells) ** 2, axis=1))
-    pixel[tuple(cells[order].T)] = (
-        order  # the last assignment stands, which is the pixel nearest the centre
-    )
+    # The last assignment to a cell stands, so the pixel nearest to its centre comes last.
+    order = np.argsort(-np.sum((at - cells) ** 2, axis=1))
+    pixel = np.full(box.shape, -1, np.int32)
+    pixel[tuple(cells[order].T)] = order
     nearest = distance_transform_edt(
         pixel < 0, box.cell_size, return_distances=False, return_indices=True
     )
@@ -33,21 +34,17 @@ def sightline_distance(position: FloatArray, box: Box) -> FloatArray:
 
 
 def constrained(sightlines: Sightlines, box: Box) -> FloatArray:
-    """1 in the cells within `REACH` spacings of a pixel, and 0 elsewhere. Distances come from a coarse mesh."""
+    """1 in the cells within `REACH` spacings of a pixel, and 0 elsewhere, from a coarse mesh."""
     coarse = Box.covering(sightlines.box_size, sightlines.spacing / 2).around(box)
     distance = sightline_distance(sightlines.position, coarse)
     return (resampling(coarse, box)(distance) <= REACH * sightlines.spacing).astype(np.float32)
 
 
 def has_holes(sightlines: Sightlines) -> bool:
-    """Whether over 1% of the box is unconstrained, as a survey on the sky or with a ragged edge is."""
+    """Whether over 1% of the box is unconstrained, as on the sky or with a ragged edge."""
     if sightlines.frame:
         return True
     stride = max(1, int(sightlines.spacing / sightlines.pixel_length / 2))
     coarse = Box.covering(sightlines.box_size, sightlines.spacing)
-    return bool(
-        np.mean(
-            sightline_distance(sightlines.position[::stride], coarse) > REACH * sightlines.spacing
-        )
-        > 0.01
-    )
+    distance = sightline_distance(sightlines.position[::stride], coarse)
+    return bool(np.mean(distance > REACH * sightlines.spacing) > 0.01)

@@ -1,4 +1,7 @@
-"""The matched filter: the posterior mean for the forest's real spectrum, the resolution and continuum errors."""
+"""The matched filter: the posterior mean for the forest's spectrum and the survey's errors.
+
+It allows for the spectrograph's resolution and for errors in the continuum, as well as for noise.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -17,8 +20,8 @@ from lyamap.tomography.solvers import solve_with_noise
 class Matched(Method):
     """Settings of the matched filter.
 
-    The prior is the built-in flux spectrum, or that of the flux in `prior`, with its power times `amplitude`.
-    `tolerance` bounds the relative residual of the noise-whitened system.
+    The prior is the built-in flux spectrum, or that of the flux in `prior`, with its power times
+    `amplitude`. `tolerance` bounds the relative residual of the noise-whitened system.
     """
 
     prior: Grid | None = None
@@ -38,7 +41,8 @@ class Matched(Method):
     def spectrum(self, sightlines: Sightlines) -> ForestSpectrum:
         """The prior at the survey's redshift and mean flux."""
         spectrum = super().spectrum(sightlines)
-        spectrum = spectrum.measured_on(self.prior) if self.prior else spectrum
+        if self.prior:
+            spectrum = spectrum.measured_on(self.prior)
         return replace(spectrum, bias=spectrum.bias * self.amplitude**0.5)
 
     def bytes_for(self, sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
@@ -48,13 +52,9 @@ class Matched(Method):
         model = ForestModel(sightlines, box, self.spectrum(sightlines), xp)
 
         def estimate(delta: FloatArray) -> tuple[Array, int]:
+            task = "The matched filter"
             weights, iterations = solve_with_noise(
-                model.covariance,
-                model.noise,
-                delta,
-                "The matched filter",
-                self.tolerance,
-                self.max_iterations,
+                model.covariance, model.noise, delta, task, self.tolerance, self.max_iterations
             )
             return model.on_map(weights), iterations
 

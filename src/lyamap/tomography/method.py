@@ -49,7 +49,10 @@ class Method(ABC):
         return ForestSpectrum(sightlines.redshift, sightlines.mean_flux)
 
     def bounded(self, delta: FloatArray, ceiling: FloatArray) -> FloatArray:
-        """The finished map, given the delta at which the flux is 1. The papers leave theirs as it is."""
+        """The map within physical bounds, given the delta at which the flux is 1.
+
+        The published methods leave their maps as they are.
+        """
         return delta
 
     def settled(self, sightlines: Sightlines) -> Self:
@@ -58,7 +61,7 @@ class Method(ABC):
 
     @abstractmethod
     def bytes_for(self, sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
-        """The solver's memory for a part of the survey with this `size` in Mpc/h and this many pixels."""
+        """The solver's memory for a part of the survey of `size` Mpc/h, with this many pixels."""
 
     def reach(self, sightlines: Sightlines) -> float:
         """The transverse distance in Mpc/h beyond which a pixel hardly changes the map."""

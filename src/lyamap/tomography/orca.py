@@ -1,9 +1,11 @@
 """ORCA (Li, Horowitz & Cai 2021): the flux s that minimises
 
-    k1 |S s - s|^2 + (R s - d)^T N^-1 (R s - d) + k2 sum clip(s, 1, inf) + k3 sum clip(s, 0, alpha) + k0 |s - mean|^2
+    k1 |S s - s|^2 + (R s - d)^T N^-1 (R s - d)
+        + k2 sum clip(s, 1, inf) + k3 sum clip(s, 0, alpha) + k0 |s - mean|^2
 
-for a Gaussian smoothing S that narrows in stages. Each stage is solved on a mesh as coarse as its smoothing. The k0
-term is not in the paper; without it nothing holds the flux far from the sightlines, and the k3 term drags it to 0.
+for a Gaussian smoothing S that narrows in stages. Each stage is solved on a mesh as coarse as its
+smoothing. The k0 term is not in the paper. Without it nothing holds the flux far from the
+sightlines, and the k3 term drags it to 0.
 """
 
 import math
@@ -23,13 +25,8 @@ from lyamap.tomography.method import Estimator, Method
 from lyamap.tomography.pixels import pixel_operator
 from lyamap.tomography.solvers import Noise, accelerated_descent, dot
 
-STAGES = (
-    (2.5, 2.5),
-    (2.0, 2.0),
-    (1.5, 2.0),
-    (1.0, 2.0),
-    (1.0, 1.0),
-)  # smoothing and cell, over the final smoothing
+# Each stage's smoothing and cell, in units of the final smoothing.
+STAGES = ((2.5, 2.5), (2.0, 2.0), (1.5, 2.0), (1.0, 2.0), (1.0, 1.0))
 PAPER_SMOOTHING = 0.5  # Mpc/h
 DEFAULT_ALPHA = 0.375  # times the mean flux
 
@@ -38,8 +35,9 @@ DEFAULT_ALPHA = 0.375  # times the mean flux
 class Orca(Method):
     """Settings of ORCA. Those left as None come from the survey.
 
-    `smoothing_sigma` is the last stage's, in Mpc/h. `k0` to `k3` are for cells of that size, and are rescaled
-    for the mesh in use. `alpha` is a flux. `tolerance` bounds the rms change of flux in one iteration.
+    `smoothing_sigma` is the last stage's, in Mpc/h. `k0` to `k3` are for cells of that size, and
+    are rescaled for the mesh in use. `alpha` is a flux. `tolerance` bounds the rms change of flux
+    in one iteration.
     """
 
     k0: float | None = None
@@ -59,7 +57,8 @@ class Orca(Method):
 
         def estimate(delta: FloatArray) -> tuple[Array, int]:
             flux, loss, iterations = settings.minimise(replace(sightlines, delta=delta), box, xp)
-            flux = flux if loss.box == box else resampling(loss.box, box, xp)(flux)
+            if loss.box != box:
+                flux = resampling(loss.box, box, xp)(flux)
             return flux / sightlines.mean_flux - 1, iterations
 
         return estimate
@@ -70,37 +69,33 @@ class Orca(Method):
 
     def settled(self, sightlines: Sightlines) -> Self:
         sigma = self.smoothing_sigma or max(PAPER_SMOOTHING, sightlines.spacing / 5)
-        alpha = DEFAULT_ALPHA * sightlines.mean_flux if self.alpha is None else self.alpha
-        if alpha >= sightlines.mean_flux:
+        mean_flux = sightlines.mean_flux
+        alpha = DEFAULT_ALPHA * mean_flux if self.alpha is None else self.alpha
+        if alpha >= mean_flux:
             raise InputError(
-                f"alpha is {alpha:g}, but {sightlines.source} has a mean flux of {sightlines.mean_flux:.3g}.\n"
-                f"Give an alpha below the mean flux, such as {DEFAULT_ALPHA * sightlines.mean_flux:.2g}."
+                f"alpha is {alpha:g}, but {sightlines.source} has a mean flux of {mean_flux:.3g}.\n"
+                f"Give an alpha below the mean flux, such as {DEFAULT_ALPHA * mean_flux:.2g}."
             )
-        # With this k0, the pull to the mean beats the k3 term's pull to 0 at every flux below alpha.
-        k0 = (
-            max(0.025, self.k3 / (2 * (sightlines.mean_flux - alpha)))
-            if self.k0 is None
-            else self.k0
-        )
+        # With this k0, the pull to the mean beats the k3 term's pull to 0 at any flux below alpha.
+        k0 = max(0.025, self.k3 / (2 * (mean_flux - alpha))) if self.k0 is None else self.k0
         return replace(self, k0=k0, alpha=alpha, smoothing_sigma=sigma)
 
     def minimise(
         self, sightlines: Sightlines, box: Box, xp: Namespace = np
     ) -> tuple[Array, "OrcaLoss", int]:
-        """The flux on the last stage's mesh, that stage's loss, and the iterations of all stages."""
+        """The flux on the last stage's mesh, that stage's loss, and all the stages' iterations."""
         settings = self.settled(sightlines)
-        assert settings.smoothing_sigma is not None
-        meshes = [
-            _mesh(sightlines.box_size, box, cell * settings.smoothing_sigma) for _, cell in STAGES
-        ]
-        flux, total = xp.full(meshes[0].shape, sightlines.mean_flux, dtype=xp.float32), 0
+        sigma = settings.smoothing_sigma
+        assert sigma is not None
+        meshes = [_mesh(sightlines.box_size, box, cell * sigma) for _, cell in STAGES]
+        flux = xp.full(meshes[0].shape, sightlines.mean_flux, dtype=xp.float32)
+        total = 0
         for number, ((stage, _), mesh) in enumerate(zip(STAGES, meshes, strict=True)):
             flux = resampling(meshes[max(0, number - 1)], mesh, xp)(flux)
             loss = OrcaLoss(sightlines, mesh, settings, stage, xp)
             task = f"ORCA stage {number + 1} of {len(STAGES)}"
-            tolerance = self.tolerance * (
-                1 if stage == 1 else 5
-            )  # wider smoothings only lead the way
+            # Wider smoothings only lead the way, so they need not converge as far.
+            tolerance = self.tolerance if stage == 1 else 5 * self.tolerance
             flux, iterations = accelerated_descent(
                 loss.descend, flux, xp, task, tolerance, self.max_iterations
             )
@@ -109,10 +104,14 @@ class Orca(Method):
 
 
 def _mesh(size: tuple[float, ...], box: Box, sigma: float) -> Box:
-    """The map's own mesh if its cells are near `sigma`, otherwise its part of the survey's with cells of `sigma`."""
+    """The mesh on which to solve for a map's box, with cells of about `sigma` Mpc/h.
+
+    It is the box itself if its cells are near that, and otherwise a part of one over the survey.
+    """
     if min(box.shape) > 1 and all(0.85 * sigma <= cell <= 1.1 * sigma for cell in box.cell_size):
         return box
-    return Box(size, tuple(max(2, cells) for cells in Box.covering(size, sigma).shape)).around(box)
+    shape = tuple(max(2, cells) for cells in Box.covering(size, sigma).shape)
+    return Box(size, shape).around(box)
 
 
 class OrcaLoss:
@@ -128,48 +127,44 @@ class OrcaLoss:
         dtype: str = "float32",
     ) -> None:
         settings = settings.settled(sightlines)
-        assert (
-            settings.k0 is not None
-            and settings.alpha is not None
-            and settings.smoothing_sigma is not None
-        )
-        self.box, self.xp, self.alpha, self.mean_flux = (
-            box,
-            xp,
-            settings.alpha,
-            sightlines.mean_flux,
-        )
+        assert settings.k0 is not None and settings.alpha is not None
+        assert settings.smoothing_sigma is not None
+        self.box, self.xp = box, xp
+        self.alpha = settings.alpha
+        self.mean_flux = sightlines.mean_flux
         volume = math.prod(box.cell_size) / settings.smoothing_sigma**3
-        self.k0, self.k1, self.k2, self.k3 = (
-            k * volume for k in (settings.k0, settings.k1, settings.k2, settings.k3)
-        )
+        self.k0 = settings.k0 * volume
+        self.k1 = settings.k1 * volume
+        self.k2 = settings.k2 * volume
+        self.k3 = settings.k3 * volume
         self.smooth = gaussian_smoothing(box, stage * settings.smoothing_sigma, xp, dtype)
         self.pixels = pixel_operator(box.in_cells(sightlines.position), box.shape, 2, xp, dtype)
         self.observed = xp.asarray(sightlines.mean_flux * (1 + sightlines.delta.astype(dtype)))
         self.noise = Noise(sightlines, sightlines.mean_flux * sightlines.sigma.astype(dtype), xp)
         self._buffers = [xp.empty(box.shape, dtype=self.observed.dtype) for _ in range(3)]
-        # Each row's sum bounds the curvature, so this step cannot overshoot, and it is short only on the sightlines.
+        # Each row's sum in the Hessian bounds the curvature, so this step cannot overshoot. It is
+        # short only on the sightlines.
         self.step = 0.5 / (self.k0 + self.k1 + self.pixels.scatter(self.noise.weight**2))
 
     def value(self, flux: Array) -> float:
         """The loss, less the constant that the k2 term has where no flux is above 1."""
         xp = self.xp
-        rough, misfit = flux - self.smooth(flux), self._misfit(flux)
+        rough = flux - self.smooth(flux)
+        misfit = self._misfit(flux)
         clips = self.k2 * xp.clip(flux - 1, 0.0, None) + self.k3 * xp.clip(flux, 0.0, self.alpha)
         squares = self.k1 * dot(rough, rough, xp) + dot(misfit, misfit, xp)
-        return squares + float(
-            xp.sum(clips + self.k0 * (flux - self.mean_flux) ** 2, dtype=xp.float64)
-        )
+        penalties = clips + self.k0 * (flux - self.mean_flux) ** 2
+        return squares + float(xp.sum(penalties, dtype=xp.float64))
 
     def gradient(self, flux: Array) -> Array:
         """The derivative of the loss by the flux in each cell."""
-        above_one, above_zero = (self.xp.astype(flux > kink, flux.dtype) for kink in (1, 0))
-        return (
-            self._slope(flux, *self._couplings(flux)) + self.k2 * above_one + self.k3 * above_zero
-        )
+        above_one = self.xp.astype(flux > 1, flux.dtype)
+        above_zero = self.xp.astype(flux > 0, flux.dtype)
+        slope = self._slope(flux, *self._couplings(flux))
+        return slope + self.k2 * above_one + self.k3 * above_zero
 
     def descend(self, flux: Array, out: Array | None = None) -> Array:
-        """One gradient step, in which a cell that would cross the corner at 0 or at 1 stops on it."""
+        """One gradient step, in which a cell that would cross the kink at 0 or 1 stops on it."""
         xp = self.xp
 
         def move(step: Array, flux: Array, *couplings: Array) -> Array:
@@ -190,6 +185,9 @@ class OrcaLoss:
         return self.noise.whiten(self.pixels.gather(flux) - self.observed)
 
     def _slope(self, flux: Array, rough: Array, smoothed: Array, data: Array) -> Array:
-        """The gradient of all but k2 max(s, 1) + k3 max(s, 0), given clip(s, 0, a) = max(s, 0) - max(s, a) + a."""
+        """The gradient of the loss, but for its terms k2 max(s, 1) + k3 max(s, 0).
+
+        The rest of the k3 term follows from clip(s, 0, a) = max(s, 0) - max(s, a) + a.
+        """
         squares = 2 * self.k1 * (rough - smoothed) + 2 * self.k0 * (flux - self.mean_flux) + data
         return squares - self.k3 * self.xp.astype(flux > self.alpha, flux.dtype)

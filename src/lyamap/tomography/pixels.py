@@ -17,24 +17,21 @@ DEVICE_ENTRIES = 2**21  # pairs of a pixel and a node that a GPU works on at onc
 
 
 def spline_weights(fraction: FloatArray, order: int) -> FloatArray:
-    """B-spline weights of the `order` nodes about points that lie `fraction` past the lower middle node."""
+    """B-spline weights of `order` nodes, for points `fraction` past the lower middle node."""
     coefficients = np.ones((1, 1))  # [power of the fraction, node], by the Cox-de Boor recursion
     for degree in range(1, order):
         node = np.arange(degree + 1)
-        rising, falling = (
-            np.pad(coefficients, ((0, 1), (1, 0))),
-            np.pad(coefficients, ((0, 1), (0, 1))),
-        )
-        coefficients = (
-            (degree - node) * rising + (node + 1) * falling + np.roll(rising - falling, 1, 0)
-        ) / degree
+        rising = np.pad(coefficients, ((0, 1), (1, 0)))
+        falling = np.pad(coefficients, ((0, 1), (0, 1)))
+        times_fraction = np.roll(rising - falling, 1, 0)
+        coefficients = ((degree - node) * rising + (node + 1) * falling + times_fraction) / degree
     return np.polynomial.polynomial.polyvander(fraction, order - 1) @ coefficients
 
 
 class Stencil(NamedTuple):
-    """Pixels grouped into runs that share one transverse position, and so one set of transverse weights."""
+    """Pixels in runs that share one transverse position, and so one set of transverse weights."""
 
-    runs: IntArray  # for each run: first pixel, last pixel + 1, first node of the flat mesh, nodes along z
+    runs: IntArray  # rows of first pixel, last pixel + 1, first node in the flat mesh, nodes in z
     across: FloatArray  # (runs, 2, order)
     offset: IntArray  # each pixel's first node along z, from its run's first
     along: FloatArray  # (pixels, order)
@@ -43,9 +40,10 @@ class Stencil(NamedTuple):
 
 
 class PixelOperator:
-    """Spline interpolation of even `order` (2 is trilinear) from a mesh to the pixels, and its transpose.
+    """Spline interpolation from a mesh to the pixels, and its transpose.
 
-    `position` is (pixels, 3), in cells from the first node. Points are moved inside if the spline would leave the mesh.
+    The `order` is even, and 2 is trilinear. `position` is (pixels, 3), in cells from the first
+    node. Points are moved inside if the spline would leave the mesh.
     """
 
     def __init__(
@@ -61,17 +59,15 @@ class PixelOperator:
         self.shape, self.xp, self.dtype = shape, xp, dtype
         x, y, z = position.T
         depth, along = spline(z, shape[2], order)
-        first = np.flatnonzero(
-            np.append(True, (x[1:] != x[:-1]) | (y[1:] != y[:-1]) | (abs(np.diff(depth)) > order))
-        )
+        ends_run = (x[1:] != x[:-1]) | (y[1:] != y[:-1]) | (abs(np.diff(depth)) > order)
+        first = np.flatnonzero(np.append(True, ends_run))
+        del ends_run
         last = np.append(first[1:], len(z))
         near, far = np.minimum.reduceat(depth, first), np.maximum.reduceat(depth, first)
-        (i, x_weights), (j, y_weights) = (
-            spline(x[first], shape[0], order),
-            spline(y[first], shape[1], order),
-        )
-        runs = np.stack(
-            [first, last, np.ravel_multi_index((i, j, near), shape), far - near + order], axis=1
+        i, x_weights = spline(x[first], shape[0], order)
+        j, y_weights = spline(y[first], shape[1], order)
+        runs = np.column_stack(
+            [first, last, np.ravel_multi_index((i, j, near), shape), far - near + order]
         )
         by_slab = np.argsort(i // order * shape[1] + j, kind="stable")
         starts = np.searchsorted(i[by_slab] // order, np.arange(i.max() // order + 2))
@@ -89,34 +85,23 @@ class PixelOperator:
     def gather(self, mesh: Array) -> Array:
         """The mesh's value at each pixel."""
         values = np.empty(len(self._stencil.along), self.dtype)
-        over_range(
-            self._gather,
-            len(self._stencil.runs),
-            self._stencil,
-            np.from_dlpack(mesh).ravel(),
-            values,
-        )
+        flat = np.from_dlpack(mesh).ravel()
+        over_range(self._gather, len(self._stencil.runs), self._stencil, flat, values)
         return self.xp.asarray(values)
 
     def scatter(self, values: Array, out: Array | None = None) -> Array:
         """The mesh on which each pixel's value has been spread, which may reuse `out`."""
         mesh = out if isinstance(out, np.ndarray) else np.empty(self.shape, self.dtype)
         mesh.fill(0)
-        # Slabs two apart touch no common node, so the even ones can scatter at once, and then the odd ones.
+        values = np.from_dlpack(values)
+        # Slabs two apart share no node, so the even ones can scatter at once, and then the odd.
         for slabs in (self._slabs[::2].copy(), self._slabs[1::2].copy()):
-            over_range(
-                self._scatter,
-                len(slabs),
-                slabs,
-                self._stencil,
-                np.from_dlpack(values),
-                mesh.ravel(),
-            )
+            over_range(self._scatter, len(slabs), slabs, self._stencil, values, mesh.ravel())
         return self.xp.asarray(mesh)
 
 
 class DevicePixelOperator:
-    """`PixelOperator` for a library that has NumPy's indexing and `bincount` on a GPU, such as CuPy."""
+    """`PixelOperator` for a GPU library with NumPy's indexing and `bincount`, such as CuPy."""
 
     def __init__(
         self,
@@ -134,7 +119,7 @@ class DevicePixelOperator:
         self._offsets = xp.asarray(np.ravel_multi_index(tuple(cube), shape))
 
     def _pieces(self) -> Iterator[tuple[slice, Array, Array]]:
-        """Some pixels at a time, with all of their nodes and weights. Holding all would fill a GPU."""
+        """Some pixels at a time, with their nodes and weights. All at once would fill a GPU."""
         step = DEVICE_ENTRIES // len(self._offsets)
         for start in range(0, len(self._first), step):
             pixels = slice(start, start + step)
@@ -165,28 +150,27 @@ def pixel_operator(
     dtype: str = "float32",
 ) -> PixelOperator | DevicePixelOperator:
     """The operator that suits the array library."""
-    return (DevicePixelOperator if on_device(xp) else PixelOperator)(
-        position, shape, order, xp, dtype
-    )
+    operator = DevicePixelOperator if on_device(xp) else PixelOperator
+    return operator(position, shape, order, xp, dtype)
 
 
 class LineOperator:
     """Sums over the pixels of each sightline."""
 
     def __init__(self, line: IntArray, xp: Namespace = np) -> None:
-        self.xp, self._library = xp, xp if on_device(xp) else np
+        self.xp = xp
+        self._library = xp if on_device(xp) else np
         self._line = self._library.asarray(line)
 
     def totals(self, values: Array) -> Array:
         """At each pixel, the sum over its sightline."""
-        own = self._library.asarray(values) if on_device(self.xp) else np.from_dlpack(values)
-        return self.xp.asarray(
-            self._library.bincount(self._line, own).astype(own.dtype)[self._line]
-        )
+        values = self._library.asarray(values) if on_device(self.xp) else np.from_dlpack(values)
+        sums = self._library.bincount(self._line, values).astype(values.dtype)
+        return self.xp.asarray(sums[self._line])
 
 
 def on_device(xp: Namespace) -> bool:
-    """Whether a library has its own indexed sums. Arrays of the others are on the host, where NumPy can reach them."""
+    """Whether a library has its own indexed sums. The others' arrays are within NumPy's reach."""
     return xp is not np and hasattr(xp, "bincount")
 
 
@@ -201,7 +185,8 @@ def spline(position: FloatArray, nodes: int, order: int) -> tuple[IntArray, Floa
 def _kernels(order: int) -> tuple[Callable[..., None], Callable[..., None]]:
     """Kernels with the order fixed at compile time, so that their loops over it unroll.
 
-    A run's columns of the mesh are summed into one line, which its pixels then read; scattering does the reverse.
+    To gather, a run's columns of the mesh are summed into one line, which its pixels then read.
+    Scattering does the reverse.
     """
 
     @compiled

@@ -21,11 +21,14 @@ STIFFNESS = 60.0
 
 @dataclass(frozen=True, eq=False)
 class ForestSpectrum:
-    """P = b^2 (1 + beta mu^2)^2 P_linear exp(q Delta^2 (1 - mu^b_v) - (k / k_p)^2), in (Mpc/h)^3.
+    """The 3D power of the flux contrast, in (Mpc/h)^3:
 
-    The form is simplified from Arinyo-i-Prats et al. (2015). b, beta and q are powers of the mean optical depth, with
-    the `_slope`s as exponents. The defaults are fitted to one small simulation from z = 2 to 3. A `correction`
-    multiplies this by a smooth function that was measured on a grid with cells of `cell` Mpc/h.
+        P = b^2 (1 + beta mu^2)^2 P_linear exp(q Delta^2 (1 - mu^b_v) - (k / k_p)^2)
+
+    The form is simplified from Arinyo-i-Prats et al. (2015). b, beta and q are powers of the mean
+    optical depth, with the `_slope`s as exponents. The defaults are fitted to one small simulation
+    from z = 2 to 3. A `correction` multiplies this by a smooth function that was measured on a grid
+    with cells of `cell` Mpc/h.
     """
 
     redshift: float
@@ -43,20 +46,21 @@ class ForestSpectrum:
 
     def __call__(self, k_perp: FloatArray, k_par: FloatArray) -> FloatArray:
         k = np.maximum(np.hypot(k_perp, k_par), 1e-6)
-        mu, depth = abs(k_par) / k, max(-math.log(self.mean_flux), 0.01) / PIVOT_DEPTH
-        fitted = np.clip(
-            depth, 0.5, 2.0
-        )  # the shape is not extrapolated far beyond the simulation's range
+        mu = abs(k_par) / k
+        depth = max(-math.log(self.mean_flux), 0.01) / PIVOT_DEPTH
+        # The shape is not extrapolated far beyond the simulation's range of optical depth.
+        shape_depth = np.clip(depth, 0.5, 2.0)
+        bias = self.bias * depth**self.bias_slope
+        beta = self.beta * shape_depth**self.beta_slope
+        q = self.q * shape_depth**self.q_slope
+
         table = np.geomspace(1e-6, 1e3, 1000)
-        log_linear = np.log(
-            linear_power(table, SHAPE_COSMOLOGY) * SHAPE_COSMOLOGY.growth_factor(self.redshift) ** 2
-        )
+        growth = SHAPE_COSMOLOGY.growth_factor(self.redshift)
+        log_linear = np.log(linear_power(table, SHAPE_COSMOLOGY) * growth**2)
         linear = np.exp(np.interp(np.log(k), np.log(table), log_linear))
-        kaiser = (
-            self.bias * depth**self.bias_slope * (1 + self.beta * fitted**self.beta_slope * mu**2)
-        )
-        growth = self.q * fitted**self.q_slope * k**3 * linear / (2 * np.pi**2)
-        exponent = growth * (1 - mu**self.b_v) - (k / self.k_p) ** 2
+        kaiser = bias * (1 + beta * mu**2)
+        nonlinear = q * k**3 * linear / (2 * np.pi**2)
+        exponent = nonlinear * (1 - mu**self.b_v) - (k / self.k_p) ** 2
         if self.correction:
             exponent += 2 * self.correction.log_gain(np.minimum(k * self.cell, np.pi), mu)
         return kaiser**2 * linear * np.exp(exponent)
@@ -71,37 +75,35 @@ class ForestSpectrum:
         return PowerSpectrum(grid.box, (self(np.hypot(x, y), z) * window**2).astype(np.float32))
 
     def measured_on(self, grid: Grid) -> "ForestSpectrum":
-        """This spectrum, bent to match a grid's flux. Beyond the grid's scales the ratio to the built-in form holds."""
+        """This spectrum, bent to match that of a grid's flux.
+
+        Beyond the grid's scales, the ratio to the built-in form stays as it is at their ends.
+        """
         name = main_field(grid.fields)
         if grid.kind(name) is not FLUX or np.ptp(grid.known_values(name)) == 0:
             raise InputError(
-                f"{grid.source} holds no flux that varies. Take the prior from a simulation or a mock."
+                f"{grid.source} holds no flux that varies. "
+                "Take the prior from a simulation or a mock."
             )
-        own, cell = (
-            replace(
-                self, redshift=grid.redshift, mean_flux=grid.normalisation(name), correction=None
-            ),
-            max(grid.box.cell_size),
-        )
+        mean_flux = grid.normalisation(name)
+        built_in = replace(self, redshift=grid.redshift, mean_flux=mean_flux, correction=None)
+        cell = max(grid.box.cell_size)
         edges = np.arange(33) * np.pi / 32 / cell
-        model, true = (
-            pooled_wedges([spectrum], edges)
-            for spectrum in (own.on_grid(grid), power_spectrum(grid, name))
-        )
+        model = pooled_wedges([built_in.on_grid(grid)], edges)
+        true = pooled_wedges([power_spectrum(grid, name)], edges)
         model, true = replace(model, k=model.k * cell), replace(true, k=true.k * cell)
-        return replace(
-            self, correction=Response.flat().improved(model, true, STIFFNESS, true.modes), cell=cell
-        )
+        correction = Response.flat().improved(model, true, STIFFNESS, true.modes)
+        return replace(self, correction=correction, cell=cell)
 
     def power_1d_beyond(self, k_perp: float, k_par: float) -> float:
-        """The part of the 1D power at `k_par` that comes from transverse wavenumbers above `k_perp`, in Mpc/h."""
+        """The 1D power at `k_par`, in Mpc/h, from transverse wavenumbers above `k_perp`."""
         k = np.geomspace(k_perp, 1000, 300)
         return float(np.trapezoid(self(k, np.full_like(k, k_par)) * k**2, np.log(k)) / (2 * np.pi))
 
     def variance_beyond(self, k_min: float, sigma: float) -> float:
-        """The variance of delta in wavenumbers above `k_min`, after Gaussian smoothing by `sigma` Mpc/h."""
-        k, mu = np.geomspace(k_min, 1000, 300)[:, None], (np.arange(32) + 0.5) / 32
-        power = np.mean(
-            self(k * np.sqrt(1 - mu**2), k * mu) * k**3 * np.exp(-((k * sigma) ** 2)), axis=1
-        )
-        return float(np.trapezoid(power, np.log(k[:, 0])) / (2 * np.pi**2))
+        """The variance of delta above `k_min`, after Gaussian smoothing by `sigma` Mpc/h."""
+        k = np.geomspace(k_min, 1000, 300)[:, None]
+        mu = (np.arange(32) + 0.5) / 32
+        power = self(k * np.sqrt(1 - mu**2), k * mu)
+        per_log_k = np.mean(power * k**3 * np.exp(-((k * sigma) ** 2)), axis=1)
+        return float(np.trapezoid(per_log_k, np.log(k[:, 0])) / (2 * np.pi**2))

@@ -65,19 +65,14 @@ class MapPlan:
     ) -> "MapPlan":
         """The plan for `reconstruct`'s arguments."""
         name = choose("reconstruction method", "matched" if method is None else method, METHODS)
-        chosen, seed = _configured(name, settings).settled(sightlines), settle_seed(seed)
-        sigma = (
-            max(2.0, 0.8 * sightlines.spacing)
-            if error_smoothing_sigma is None
-            else error_smoothing_sigma
-        )
+        chosen = _configured(name, settings).settled(sightlines)
+        seed = settle_seed(seed)
+        sigma = error_smoothing_sigma
+        if sigma is None:
+            sigma = max(2.0, 0.8 * sightlines.spacing)
         require_positive("error_smoothing_sigma", sigma)
-        for label, count, least in (
-            ("error_draws", error_draws, 1),
-            ("realisations", realisations, 0),
-        ):
-            if not least <= count <= MOST_DRAWS:
-                raise InputError(f"{label} is {count}. Give a number from {least} to {MOST_DRAWS}.")
+        _require_draws("error_draws", error_draws, 1)
+        _require_draws("realisations", realisations, 0)
         device = choose("device", device, DEVICES)
         box = Box.covering(sightlines.box_size, sightlines.spacing / 5 if cell is None else cell)
         cubes = box.volume / sightlines.spacing**3
@@ -85,38 +80,27 @@ class MapPlan:
             f"The box of {sightlines.source}", 40 * cubes, "Make box_size fit the sightlines."
         )
         if tune:
-            chosen = tuned(
-                chosen,
-                without_evolution(sightlines),
-                settings,
-                np.random.default_rng(stream_key(seed, "tuning")),
-            )
+            rng = np.random.default_rng(stream_key(seed, "tuning"))
+            chosen = tuned(chosen, without_evolution(sightlines), settings, rng)
 
-        used = {"method": name, **chosen.recorded(), "tuned": tune} | (
-            {"error_draws": error_draws} if errors else {}
-        )
-        attributes = {"mean_flux": sightlines.mean_flux, "settings": used}
-        attributes |= (
-            {"sightline_ends": sightlines.ends.astype(np.float32)} if sightlines.frame else {}
-        )
-        attributes |= {"error_smoothing_sigma": sigma} if errors else {}
-        attributes |= {"seed": seed} if tune or errors or realisations else {}
-        return cls(
-            chosen,
-            box,
-            error_draws * errors,
-            sigma,
-            realisations,
-            has_holes(sightlines),
-            seed,
-            device,
-            attributes,
-        )
+        used = {"method": name, **chosen.recorded(), "tuned": tune}
+        attributes: dict[str, Any] = {"mean_flux": sightlines.mean_flux, "settings": used}
+        if sightlines.frame:
+            attributes["sightline_ends"] = sightlines.ends.astype(np.float32)
+        if errors:
+            used["error_draws"] = error_draws
+            attributes["error_smoothing_sigma"] = sigma
+        if tune or errors or realisations:
+            attributes["seed"] = seed
+        draws = error_draws if errors else 0
+        holes = has_holes(sightlines)
+        return cls(chosen, box, draws, sigma, realisations, holes, seed, device, attributes)
 
     @property
     def field_count(self) -> int:
         """The number of fields in the map."""
-        return 1 + 4 * bool(self.error_draws) + self.realisations + self.marks_holes
+        error_fields = 4 if self.error_draws else 0
+        return 1 + error_fields + self.realisations + int(self.marks_holes)
 
     @property
     def realisation_names(self) -> list[str]:
@@ -125,9 +109,11 @@ class MapPlan:
 
     def bytes_for(self, sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
         """The memory for a part of the map with this `size` in Mpc/h and this many pixels."""
-        per_cell = (
-            8 + 4 * self.field_count + 50 * bool(self.error_draws) + 16 * bool(sightlines.frame)
-        )
+        per_cell = 8 + 4 * self.field_count
+        if self.error_draws:
+            per_cell += 50
+        if sightlines.frame:
+            per_cell += 16
         solvers = self.method.bytes_for(sightlines, size, pixels)
         if self.error_draws or self.realisations:
             solvers += ForestModel.bytes_for(sightlines, size, pixels)
@@ -135,28 +121,25 @@ class MapPlan:
 
     def reach(self, sightlines: Sightlines) -> float:
         """The overlap that tiles need, in Mpc/h."""
-        return max(
-            self.method.reach(sightlines), 5 * self.error_smoothing_sigma * bool(self.error_draws)
-        )
+        smoothing = 5 * self.error_smoothing_sigma if self.error_draws else 0
+        return max(self.method.reach(sightlines), smoothing)
 
     @serial_blas()
     def run(self, sightlines: Sightlines, box: Box) -> Grid:
         """The map in a box, from the pixels in it."""
         gain, ceiling = _evolution(sightlines, box)
-        steady = without_evolution(sightlines)
-        delta, iterations = self._estimator(self.method, steady, box)(steady.delta)
+        stationary = without_evolution(sightlines)
+        delta, iterations = self._estimator(self.method, stationary, box)(stationary.delta)
         maps = {"delta_flux": self.method.bounded(gain * delta, ceiling)}
-        attributes = {
-            **self.attributes,
-            "settings": {**self.attributes["settings"], "iterations": iterations},
-        }
+        settings = {**self.attributes["settings"], "iterations": iterations}
+        attributes = {**self.attributes, "settings": settings}
         if self.error_draws or self.realisations:
-            scaled, attributes["error_falloff"] = self._simulated(steady, box, delta)
-            maps |= {name: gain * values for name, values in scaled.items()}
+            simulated, attributes["error_falloff"] = self._simulated(stationary, box, delta)
+            maps |= {name: gain * values for name, values in simulated.items()}
         if self.error_draws:
-            maps["delta_flux_smoothed"] = gaussian_smoothing(box, self.error_smoothing_sigma)(
-                maps["delta_flux"]
-            )
+            smooth = gaussian_smoothing(box, self.error_smoothing_sigma)
+            maps["delta_flux_smoothed"] = smooth(maps["delta_flux"])
+            del smooth
             maps["sightline_distance"] = sightline_distance(sightlines.position, box)
         if self.marks_holes:
             maps["constrained"] = constrained(sightlines, box)
@@ -176,17 +159,14 @@ class MapPlan:
         self, sightlines: Sightlines, box: Box, delta: FloatArray
     ) -> tuple[dict[str, FloatArray], FloatArray | None]:
         """The realisations and the error maps, and how the errors fall with smoothing."""
-        model, tolerance = (
-            ForestModel(sightlines, box, self.method.spectrum(sightlines)),
-            self.method.tolerance,
-        )
+        model = ForestModel(sightlines, box, self.method.spectrum(sightlines))
+        tolerance = self.method.tolerance
         # Random draws are noisy anyway, so their solves can stop sooner.
         rough = replace(self.method, tolerance=min(10 * tolerance, max(tolerance, 0.01)))
         estimate = self._estimator(rough, sightlines, box)
-        first, second = (
-            np.random.default_rng(stream_key(self.seed, f"{use} {box.origin}")) for use in range(2)
-        )
-        draws = simulated_errors(model, estimate, self.realisations, first, "Drawing")
+        realisation_rng = np.random.default_rng(stream_key(self.seed, f"0 {box.origin}"))
+        error_rng = np.random.default_rng(stream_key(self.seed, f"1 {box.origin}"))
+        draws = simulated_errors(model, estimate, self.realisations, realisation_rng, "Drawing")
         maps: dict[str, FloatArray] = {
             name: delta + error
             for (error, _), name in zip(draws, self.realisation_names, strict=True)
@@ -195,14 +175,15 @@ class MapPlan:
             return maps, None
         optimal = self.method.IS_POSTERIOR_MEAN
         cells, smooth, falloff = error_maps(
-            model, estimate, self.error_smoothing_sigma, self.error_draws, optimal, second
+            model, estimate, self.error_smoothing_sigma, self.error_draws, optimal, error_rng
         )
         return maps | {"delta_flux_sigma": cells, "delta_flux_smoothed_sigma": smooth}, falloff
 
 
 def without_evolution(sightlines: Sightlines) -> Sightlines:
-    """The survey with the signal's growth along it divided out, so that one prior serves every redshift."""
-    if not (frame := sightlines.frame):
+    """The survey with the signal's growth divided out, so that one prior serves every redshift."""
+    frame = sightlines.frame
+    if not frame:
         return sightlines
     gain = np.sqrt(power_growth(frame.redshift(*sightlines.position.T), sightlines.redshift))
     scales = (sightlines.spacing, sightlines.pixel_length)
@@ -212,16 +193,24 @@ def without_evolution(sightlines: Sightlines) -> Sightlines:
 
 
 def _evolution(sightlines: Sightlines, box: Box) -> tuple[FloatArray, FloatArray]:
-    """In each cell, the signal's amplitude over that at the survey's mean redshift, and the delta of a flux of 1."""
-    gain, mean_flux = np.ones(1, np.float32), np.full(1, sightlines.mean_flux, np.float32)
-    if frame := sightlines.frame:
-        redshift = frame.cell_redshifts(box)
+    """In each cell, the signal's relative amplitude, and the delta at which the flux is 1.
+
+    The amplitude is over that at the survey's mean redshift. Both vary only on the sky.
+    """
+    gain = np.ones(1, np.float32)
+    mean_flux = np.full(1, sightlines.mean_flux, np.float32)
+    if sightlines.frame:
+        redshift = sightlines.frame.cell_redshifts(box)
         gain = np.sqrt(power_growth(redshift, sightlines.redshift))
-        power = float(
-            np.log(sightlines.mean_flux) / np.log(observed_mean_flux(sightlines.redshift))
-        )
-        mean_flux = np.maximum(observed_mean_flux(redshift) ** power, 1e-6)
+        usual = observed_mean_flux(sightlines.redshift)
+        depth_ratio = float(np.log(sightlines.mean_flux) / np.log(usual))
+        mean_flux = np.maximum(observed_mean_flux(redshift) ** depth_ratio, 1e-6)
     return gain, 1 / mean_flux - np.float32(1 + 3e-7)
+
+
+def _require_draws(name: str, count: int, fewest: int) -> None:
+    if not fewest <= count <= MOST_DRAWS:
+        raise InputError(f"{name} is {count}. Give a number from {fewest} to {MOST_DRAWS}.")
 
 
 def _configured(name: str, settings: dict[str, Any]) -> Method:
@@ -248,32 +237,71 @@ def reconstruct(
     device: str = "cpu",
     **settings: Any,
 ) -> Grid:
-    """Map the flux contrast over the sightlines' box, as the field `delta_flux`.
+    """Map the flux contrast over the sightlines' box.
 
-    `method` is "matched" (the default and most accurate), "wiener" or "orca". `cell` is in Mpc/h, by default a fifth
-    of the sightlines' spacing. `settings` are the fields of `Matched`, `Wiener` or `Orca`. Those not given come from
-    the survey, or with `tune` are chosen by leaving out sightlines.
+    Parameters
+    ----------
+    sightlines
+        The survey's pixels.
+    method
+        "matched" (the default and most accurate), "wiener" or "orca".
+    cell
+        The side of the map's cells in Mpc/h. By default it is a fifth of the sightlines' spacing.
+    tune
+        Whether to choose the `settings` that are not given by leaving out sightlines, and seeing
+        how well they are predicted. By default they come from the survey.
+    errors
+        Whether to add the fields `delta_flux_sigma`, `sightline_distance` (Mpc/h), and
+        `delta_flux_smoothed` with its `delta_flux_smoothed_sigma`. False by default.
+    error_smoothing_sigma
+        The Gaussian smoothing of those last two, in Mpc/h. By default it is 2 Mpc/h or 0.8 of the
+        spacing, whichever is larger.
+    error_draws
+        The number of simulated surveys from which the errors are found, by default 32.
+    realisations
+        The number of constrained realisations to add, by default 0. They are named
+        `delta_flux_realisation_1` and so on.
+    seed
+        The seed for tuning, errors and realisations. By default a fresh one, which the map records
+        if it was used.
+    device
+        "cpu" (the default) or "cuda".
+    **settings
+        The fields of the method's class. `Matched` has `prior` and `amplitude`. `Wiener` has
+        `variance`, `sigma_perp` and `sigma_par` (Mpc/h). `Orca` has `k0` to `k3`, `alpha` and
+        `smoothing_sigma` (Mpc/h). All have `tolerance` and `max_iterations`.
 
-    `errors` adds `delta_flux_sigma`, `sightline_distance` (Mpc/h), and `delta_flux_smoothed` with its
-    `delta_flux_smoothed_sigma`, from `error_draws` simulated surveys. The smoothing is `error_smoothing_sigma` Mpc/h,
-    by default 2 or 0.8 of the spacing, whichever is larger. `realisations` adds that many constrained realisations,
-    as `delta_flux_realisation_1` and so on. A survey on the sky, or with holes, also gets `constrained`, which is 0
-    far from every sightline. `device` is "cpu" or "cuda".
+    Returns
+    -------
+    Grid
+        The map, as the field `delta_flux`. A survey on the sky, or with holes, also gets the field
+        `constrained`, which is 0 far from every sightline.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> dark = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+    >>> fields = {"flux_real": 0.8 ** dark["dm_density"]}
+    >>> flux = lyamap.Grid(dark.box, fields, dark.redshift, dark.cosmology)
+    >>> sightlines = lyamap.observe(flux, "pfs", seed=2)
+    >>> flux_map = lyamap.reconstruct(sightlines, cell=1.0)
+    >>> flux_map["delta_flux"].shape
+    (25, 25, 25)
     """
-    settings |= {
-        "errors": errors,
-        "error_smoothing_sigma": error_smoothing_sigma,
-        "error_draws": error_draws,
-    }
-    settings |= {
-        "cell": cell,
-        "tune": tune,
-        "realisations": realisations,
-        "seed": seed,
-        "device": device,
-    }
     sightlines = sightlines.distinct()
-    plan = MapPlan.of(sightlines, method, **settings)
+    plan = MapPlan.of(
+        sightlines,
+        method,
+        cell=cell,
+        tune=tune,
+        errors=errors,
+        error_smoothing_sigma=error_smoothing_sigma,
+        error_draws=error_draws,
+        realisations=realisations,
+        seed=seed,
+        device=device,
+        **settings,
+    )
     require_memory(
         f"A map of {sightlines.source} with {dimensions(plan.box.shape)} cells",
         plan.bytes_for(sightlines, plan.box.size, len(sightlines.delta)),

@@ -15,13 +15,16 @@ from lyamap.tomography.pixels import LineOperator
 
 
 class Noise:
-    """White noise of width `sigma`, and infinite noise in each sightline's mean or slope if those were fitted out.
+    """White noise of width `sigma`, and infinite noise in any modes that the continuum fit removed.
 
-    Infinite noise is a projection, so it does not matter what weights the fit used.
+    Those are each sightline's mean, and perhaps its slope. Infinite noise is a projection, so it
+    does not matter what weights the fit used.
     """
 
     def __init__(self, sightlines: Sightlines, sigma: FloatArray, xp: Namespace = np) -> None:
-        self.xp, self.weight, self._modes = xp, xp.asarray(1 / sigma), []
+        self.xp = xp
+        self.weight = xp.asarray(1 / sigma)
+        self._modes = []
         if sightlines.continuum_modes:
             self._lines = LineOperator(sightlines.line, xp)
             self._modes = [
@@ -43,15 +46,15 @@ def dot(a: Array, b: Array, xp: Namespace) -> float:
 
 def _report(task: str, error: float, tolerance: float) -> None:
     """Both solvers shrink their error geometrically, so its logarithm tracks the time spent."""
-    progress.report(
-        task, 1.0 if error <= tolerance else max(0.0, math.log(error) / math.log(tolerance))
-    )
+    done = 1.0 if error <= tolerance else max(0.0, math.log(error) / math.log(tolerance))
+    progress.report(task, done)
 
 
 def _not_converged(task: str, error: float, tolerance: float, iterations: int) -> ConvergenceError:
     return ConvergenceError(
-        f"{task} did not converge: its error is {error:.2g} after {iterations} iterations, and the tolerance is "
-        f"{tolerance:g}.\nRaise `max_iterations` or `tolerance`, or check the survey for sigmas that are too small."
+        f"{task} did not converge: its error is {error:.2g} after {iterations} iterations, "
+        f"and the tolerance is {tolerance:g}.\n"
+        "Raise `max_iterations` or `tolerance`, or check the survey for sigmas that are too small."
     )
 
 
@@ -83,24 +86,26 @@ def conjugate_gradient(
     tolerance: float,
     max_iterations: int,
 ) -> tuple[Array, int]:
-    """Solve `product(x) = target` for a positive definite operator; return x and the iterations taken."""
-    solution, residual, direction = xp.zeros_like(target), target, target
-    start = size = dot(target, target, xp)
+    """The x for which a positive definite `product(x)` is `target`, and the iterations taken."""
+    solution = xp.zeros_like(target)
+    residual = direction = target
+    start = square = dot(target, target, xp)
     if start == 0:
         return solution, 0
     for iteration in range(1, max_iterations + 1):
         image = product(direction)
-        step = size / dot(direction, image, xp)
+        step = square / dot(direction, image, xp)
         solution = solution + step * direction
         residual = residual - step * image
-        size, previous = dot(residual, residual, xp), size
-        _report(task, math.sqrt(size / start), tolerance)
-        if size <= tolerance**2 * start:
+        previous = square
+        square = dot(residual, residual, xp)
+        _report(task, math.sqrt(square / start), tolerance)
+        if square <= tolerance**2 * start:
             return solution, iteration
-        if not math.isfinite(size):
+        if not math.isfinite(square):
             break
-        direction = residual + (size / previous) * direction
-    raise _not_converged(task, math.sqrt(size / start), tolerance, iteration)
+        direction = residual + (square / previous) * direction
+    raise _not_converged(task, math.sqrt(square / start), tolerance, iteration)
 
 
 def accelerated_descent(
@@ -111,10 +116,12 @@ def accelerated_descent(
     tolerance: float,
     max_iterations: int,
 ) -> tuple[Array, int]:
-    """Repeat a proximal gradient step with Nesterov's momentum (FISTA); return the result and the iterations taken.
+    """Minimise by proximal gradient steps with Nesterov's momentum (FISTA).
 
-    `descend(point, out)` may write its result in `out`. It stops when an iteration moves the cells by less than `tolerance` rms. Momentum makes a move comparable to the
-    remaining error, but needs a few iterations to build up.
+    `descend(point, out)` takes one step, and may write its result in `out`. The descent stops when
+    an iteration moves the cells by less than `tolerance` rms. Momentum makes a move comparable to
+    the remaining error, but needs a few iterations to build up. Returns the result and the
+    iterations taken.
     """
     current, ahead, spare = (xp.asarray(start, copy=True) for _ in range(3))
     for iteration in range(1, max_iterations + 1):
@@ -124,12 +131,8 @@ def accelerated_descent(
         _report(task, move, tolerance)
         if move <= tolerance and iteration >= min(10, max_iterations):
             return following, iteration
-        ahead = by_planes(
-            partial(_look_ahead, min(iteration / (iteration + 3), 0.9)),
-            following,
-            current,
-            out=ahead,
-        )
+        momentum = min(iteration / (iteration + 3), 0.9)
+        ahead = by_planes(partial(_look_ahead, momentum), following, current, out=ahead)
         current, spare = following, current
     raise _not_converged(task, move, tolerance, max_iterations)
 

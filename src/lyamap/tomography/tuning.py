@@ -1,4 +1,4 @@
-"""Choose a method's settings for a survey, by how well its maps predict whole sightlines that were left out."""
+"""Choose a method's settings by how well its maps predict whole sightlines that were left out."""
 
 import functools
 from collections.abc import Collection
@@ -16,21 +16,21 @@ from lyamap.tomography.solvers import Noise
 
 FOLDS, FEWEST_SIGHTLINES = 5, 20
 MOST_PIXELS = 150_000  # larger surveys are tuned on their middle
-FACTORS, MOST_STEPS = (2.0, 2**0.5), 3
+FACTORS = (2.0, 2**0.5)  # by which a setting is changed, first coarsely and then finely
+MOST_STEPS = 3  # for each factor and direction
 LEAST_GAIN = 1.0  # in chi-squared; a smaller one does not move a setting from its default
-SIGNAL_VARIANCE = (
-    0.03  # added to each pixel's noise in the score, so that the best sightlines do not rule it
-)
+SIGNAL_VARIANCE = 0.03  # added to the noise in the score, so that the best sightlines do not rule
 
 
 def tuned(
     method: Method, sightlines: Sightlines, fixed: Collection[str], rng: np.random.Generator
 ) -> Method:
-    """The method with each of its tunable settings, other than those `fixed`, moved until the score stops falling."""
+    """The method with each tunable setting that is not `fixed` moved while the score falls."""
     part = _middle(sightlines)
     if part.count < FEWEST_SIGHTLINES:
         raise InputError(
-            f"{sightlines.source} has {part.count} sightlines; tuning needs {FEWEST_SIGHTLINES}. Leave out `tune`."
+            f"{sightlines.source} has {part.count} sightlines; tuning needs {FEWEST_SIGHTLINES}. "
+            "Leave out `tune`."
         )
     fold = (rng.permutation(part.count) % FOLDS)[part.line]
     splits = [(part.select(fold != n), part.select(fold == n)) for n in range(FOLDS)]
@@ -50,9 +50,8 @@ def tuned(
         progress.report("Tuning", done / len(searches))
         for change in (factor, 1 / factor):
             for _ in range(MOST_STEPS):
-                trial = replace(
-                    method, **{name: getattr(method.settled(sightlines), name) * change}
-                )
+                value = getattr(method.settled(sightlines), name)
+                trial = replace(method, **{name: value * change})
                 if score(trial) > score(method) - LEAST_GAIN:
                     break
                 method = trial
@@ -64,9 +63,8 @@ def prediction_error(method: Method, kept: Sightlines, left_out: Sightlines, box
     """The chi-squared of the sightlines `left_out` about a map of those `kept`."""
     flux_map = method.estimator(kept, box, np)(kept.delta)[0]
     predicted = PixelOperator(box.in_cells(left_out.position), box.shape, 2).gather(flux_map)
-    misfit = Noise(left_out, np.sqrt(left_out.sigma**2 + SIGNAL_VARIANCE)).whiten(
-        left_out.delta - predicted
-    )
+    noise = Noise(left_out, np.sqrt(left_out.sigma**2 + SIGNAL_VARIANCE))
+    misfit = noise.whiten(left_out.delta - predicted)
     return float(np.sum(misfit**2, dtype=float))
 
 

@@ -12,7 +12,7 @@ from lyamap.tomography.method import Estimator
 
 FALLOFF_WIDTHS = np.array([0.25, 0.5, 1, 1.5, 2.25, 3.5])  # times the smoothing
 FALLOFF_DRAWS = 2
-STEADYING = 2.0  # variances are averaged along the line of sight over this many smoothings
+AVERAGING = 2.0  # variances are averaged along the line of sight over this many smoothings
 
 
 def simulated_errors(
@@ -36,39 +36,45 @@ def error_maps(
     optimal: bool,
     rng: np.random.Generator,
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """The standard deviation of each cell, and of the map smoothed by `sigma` Mpc/h, and how it falls with smoothing.
+    """The standard deviations of the map and of the map smoothed by `sigma` Mpc/h, and a falloff.
 
-    The last has rows of a smoothing in Mpc/h and the typical error there over that at `sigma`. `optimal` says that
-    the estimator is the model's posterior mean.
+    The falloff has rows of a smoothing in Mpc/h, and the typical error there over that at `sigma`.
+    `optimal` says that the estimator is the model's posterior mean.
     """
-    box, widths = model.box, sigma * FALLOFF_WIDTHS
-    smooth, falloff = gaussian_smoothing(box, sigma), np.zeros(len(widths))
+    box = model.box
+    smooth = gaussian_smoothing(box, sigma)
+    widths = sigma * FALLOFF_WIDTHS
+    falloff = np.zeros(len(widths))
+    # Each holds a sum of squares over the draws, before and after smoothing.
     missed, explained = np.zeros((2, 2, *box.shape), np.float32)
-    for draw, (error, found) in enumerate(
-        simulated_errors(model, estimate, draws, rng, "Estimating errors")
-    ):
-        for total, field in ((missed, error), (explained, found))[: 1 + optimal]:
-            total[0] += field**2
-            total[1] += smooth(field) ** 2
-        if draw < FALLOFF_DRAWS:
-            falloff += [
-                np.mean(gaussian_smoothing(box, width)(error) ** 2) / min(draws, FALLOFF_DRAWS)
-                for width in widths
-            ]
 
-    steady, deviations = gaussian_smoothing(box, (0, 0, STEADYING * sigma)), []
-    for own, rest, width in zip(missed, explained, (0, sigma), strict=True):
-        variance = steady(own) / draws
+    def add_squares(total: FloatArray, field: FloatArray) -> None:
+        total[0] += field**2
+        total[1] += smooth(field) ** 2
+
+    surveys = simulated_errors(model, estimate, draws, rng, "Estimating errors")
+    for draw, (error, found) in enumerate(surveys):
+        add_squares(missed, error)
         if optimal:
-            # What is missed and what is explained add up to the prior's variance, which is known far better.
-            variance = _separable_fit(own + rest) / draws * steady(own) / steady(own + rest)
+            add_squares(explained, found)
+        if draw < FALLOFF_DRAWS:
+            squares = [np.mean(gaussian_smoothing(box, width)(error) ** 2) for width in widths]
+            falloff += [square / min(draws, FALLOFF_DRAWS) for square in squares]
+
+    average = gaussian_smoothing(box, (0, 0, AVERAGING * sigma))
+    deviations = []
+    for errors, maps, width in zip(missed, explained, (0, sigma), strict=True):
+        variance = average(errors) / draws
+        if optimal:
+            # What is missed and what is explained add up to the prior's variance. That is known
+            # far better, so the draws need only give the share that is missed.
+            variance = (
+                _separable_fit(errors + maps) / draws * average(errors) / average(errors + maps)
+            )
         deviations.append(np.sqrt(variance + model.unresolved_variance(width)))
     falloff += [model.unresolved_variance(width) for width in widths]
-    return (
-        deviations[0],
-        deviations[1],
-        np.column_stack([widths, np.sqrt(falloff / falloff[FALLOFF_WIDTHS == 1])]),
-    )
+    relative = np.sqrt(falloff / falloff[FALLOFF_WIDTHS == 1])
+    return deviations[0], deviations[1], np.column_stack([widths, relative])
 
 
 def _separable_fit(values: FloatArray) -> FloatArray:

@@ -29,10 +29,11 @@ def explained_variance(
 ) -> FloatArray:
     """diag(C_MD (C_DD + N)^-1 C_DM), for correlation `lengths` in Mpc/h.
 
-    It is exact for a few thousand pixels. With more, close pixels are merged, and each block of the map is solved
-    with only the pixels near it.
+    It is exact for a few thousand pixels. With more, close pixels are merged, and each block of the
+    map is solved with only the pixels near it.
     """
-    points, noise = position / lengths, sigma**2 / variance
+    points = position / lengths
+    noise = sigma**2 / variance
     axes = [box.centres(axis) / lengths[axis] for axis in range(3)]
     if len(points) <= EXACT_PIXELS:
         return variance * _explained(points, noise, axes)
@@ -40,30 +41,31 @@ def explained_variance(
     blocks = [
         np.array_split(np.arange(len(at)), min(len(at), int(np.ptp(at) / BLOCK) + 1)) for at in axes
     ]
-    result, counts = np.zeros(box.shape), [len(along) for along in blocks]
+    counts = [len(along) for along in blocks]
+    result = np.zeros(box.shape)
     for done, numbers in enumerate(np.ndindex(*counts)):
         progress.report("The map's covariance", done / math.prod(counts))
         cells = [along[number] for along, number in zip(blocks, numbers, strict=True)]
-        own = [at[index] for at, index in zip(axes, cells, strict=True)]
-        gap = points - points.clip([at[0] for at in own], [at[-1] for at in own])
-        if np.any(near := np.sum(gap**2, axis=1) < HALO**2):
-            result[np.ix_(*cells)] = variance * _explained(points[near], noise[near], own)
+        block = [at[index] for at, index in zip(axes, cells, strict=True)]
+        gap = points - points.clip([at[0] for at in block], [at[-1] for at in block])
+        near = np.sum(gap**2, axis=1) < HALO**2
+        if near.any():
+            result[np.ix_(*cells)] = variance * _explained(points[near], noise[near], block)
     progress.report("The map's covariance", 1)
     return result
 
 
 def _merged(points: FloatArray, noise: FloatArray) -> tuple[FloatArray, FloatArray]:
-    index = np.unique(np.floor(points / MERGE).astype(np.int64), axis=0, return_inverse=True)[
-        1
-    ].ravel()
+    """The inverse-variance mean of the points in each small cube, and its noise variance."""
+    cubes = np.floor(points / MERGE).astype(np.int64)
+    index = np.unique(cubes, axis=0, return_inverse=True)[1].ravel()
     total = np.bincount(index, 1 / noise)
-    return np.column_stack(
-        [np.bincount(index, axis / noise) / total for axis in points.T]
-    ), 1 / total
+    means = [np.bincount(index, axis / noise) / total for axis in points.T]
+    return np.column_stack(means), 1 / total
 
 
 def _explained(points: FloatArray, noise: FloatArray, axes: list[FloatArray]) -> FloatArray:
-    """The same for a unit Gaussian, on the mesh with these coordinates along each axis."""
+    """The variance explained for a unit Gaussian, on the mesh with these coordinates."""
     from scipy.spatial.distance import cdist
 
     require_memory("The map's covariance", 24.0 * len(points) ** 2, "Set option_map_covar = 0.")
@@ -75,11 +77,10 @@ def _explained(points: FloatArray, noise: FloatArray, axes: list[FloatArray]) ->
     )
     result = np.empty((len(x), len(y), len(z)))
     for start in range(0, result.size, BATCH_CELLS):
-        i, j, k = cells = np.unravel_index(
-            np.arange(start, min(start + BATCH_CELLS, result.size)), result.shape
-        )
+        batch = np.arange(start, min(start + BATCH_CELLS, result.size))
+        i, j, k = np.unravel_index(batch, result.shape)
         solved = solve_triangular(
             factor, (x[i] * y[j] * z[k]).T, lower=True, overwrite_b=True, check_finite=False
         )
-        result[cells] = np.einsum("pc,pc->c", solved, solved)
+        result[i, j, k] = np.einsum("pc,pc->c", solved, solved)
     return result

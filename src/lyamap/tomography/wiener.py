@@ -1,7 +1,7 @@
 """The Wiener filter with a Gaussian covariance: map = C_MD (C_DD + N)^-1 d.
 
-The covariance is applied through a mesh, in time linear in the pixels: scatter with a spline, multiply by a
-separable kernel from which the spline has been divided out, and gather.
+The covariance is applied through a mesh, in time linear in the pixels: scatter with a spline,
+multiply by a separable kernel from which the spline has been divided out, and gather.
 """
 
 import math
@@ -30,8 +30,8 @@ REACH = 5.7  # correlation lengths; the kernel is below 1e-6 of its peak beyond
 class Wiener(Method):
     """Settings of the Wiener filter. Those left as None come from the survey.
 
-    The prior is `variance` exp(-r_perp^2 / 2 `sigma_perp`^2) exp(-r_par^2 / 2 `sigma_par`^2), with lengths in Mpc/h.
-    `tolerance` bounds the relative residual of the noise-whitened system.
+    The prior is `variance` exp(-r_perp^2 / 2 `sigma_perp`^2) exp(-r_par^2 / 2 `sigma_par`^2), with
+    lengths in Mpc/h. `tolerance` bounds the relative residual of the noise-whitened system.
     """
 
     variance: float | None = None
@@ -49,9 +49,8 @@ class Wiener(Method):
         return replace(self, variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
 
     def bytes_for(self, sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
-        return _bytes_for(
-            np.divide(size, self._lengths(sightlines)) * NODES_PER_LENGTH + SPLINE_ORDER, pixels
-        )
+        nodes = np.divide(size, self._lengths(sightlines)) * NODES_PER_LENGTH + SPLINE_ORDER
+        return _bytes_for(nodes, pixels)
 
     def reach(self, sightlines: Sightlines) -> float:
         return 8 * max(self._lengths(sightlines)[0], sightlines.spacing / 4)
@@ -61,21 +60,15 @@ class Wiener(Method):
         return settings["sigma_perp"], settings["sigma_perp"], settings["sigma_par"]
 
     def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
-        settings = self.settled(sightlines).numbers()
+        variance = self.settled(sightlines).numbers()["variance"]
         prior = GaussianCovariance(sightlines.position, self._lengths(sightlines), xp)
         # In these units the prior has a height of 1.
-        noise = Noise(
-            sightlines, sightlines.sigma.astype(float) / math.sqrt(settings["variance"]), xp
-        )
+        noise = Noise(sightlines, sightlines.sigma.astype(float) / math.sqrt(variance), xp)
 
         def estimate(delta: FloatArray) -> tuple[Array, int]:
+            task = "The Wiener filter"
             weights, iterations = solve_with_noise(
-                prior.at_pixels,
-                noise,
-                delta,
-                "The Wiener filter",
-                self.tolerance,
-                self.max_iterations,
+                prior.at_pixels, noise, delta, task, self.tolerance, self.max_iterations
             )
             return prior.on_map(weights, box), iterations
 
@@ -83,10 +76,10 @@ class Wiener(Method):
 
 
 def forest_variance(redshift: float, length: float) -> float:
-    """The prior variance of delta for a correlation length of `length` Mpc/h along the line of sight.
+    """The prior variance of delta, for a line-of-sight correlation `length` in Mpc/h.
 
-    The ORCA paper's 0.082 is for 2 Mpc/h at z = 2.5. The forest's 1D power is flat on larger scales, so the variance
-    falls as 1 / length, and it grows with redshift as measured in BOSS.
+    The ORCA paper's 0.082 is for 2 Mpc/h at z = 2.5. The forest's 1D power is flat on larger
+    scales, so the variance falls as 1 / length. It grows with redshift as measured in BOSS.
     """
     return 0.082 * (2 / max(length, 2)) * power_growth(redshift, 2.5)
 
@@ -101,14 +94,14 @@ class GaussianCovariance:
         position = (position - self.origin) / self.step
         self.shape = tuple(int(last) + SPLINE_ORDER // 2 + 1 for last in position.max(axis=0))
         require_memory(
-            f"A Wiener filter with correlation lengths of {sigmas[0]:.3g} and {sigmas[2]:.3g} Mpc/h",
+            "A Wiener filter with correlation lengths of "
+            f"{sigmas[0]:.3g} and {sigmas[2]:.3g} Mpc/h",
             _bytes_for(self.shape, len(position)),
             "Raise `sigma_perp` and `sigma_par`, or map a part of the survey.",
         )
         self.pixels = pixel_operator(position, self.shape, SPLINE_ORDER, xp, "float64")
-        self.kernel = Separable(
-            [_band(np.arange(n, dtype=float), n, splines=2) for n in self.shape], xp, "float64"
-        )
+        bands = [_band(np.arange(nodes, dtype=float), nodes, splines=2) for nodes in self.shape]
+        self.kernel = Separable(bands, xp, "float64")
 
     def at_pixels(self, values: Array) -> Array:
         """C_DD times one value per pixel."""
@@ -118,9 +111,8 @@ class GaussianCovariance:
         """C_MD times one value per pixel."""
         centres = [(box.centres(axis) - self.origin[axis]) / self.step[axis] for axis in range(3)]
         bands = [_band(at, nodes, splines=1) for at, nodes in zip(centres, self.shape, strict=True)]
-        return Separable(bands, self.xp)(
-            self.xp.astype(self.pixels.scatter(values), self.xp.float32)
-        )
+        to_map = Separable(bands, self.xp)
+        return to_map(self.xp.astype(self.pixels.scatter(values), self.xp.float32))
 
 
 def _bytes_for(nodes: Iterable[float], pixels: int) -> float:
@@ -128,19 +120,17 @@ def _bytes_for(nodes: Iterable[float], pixels: int) -> float:
 
 
 def _band(at: FloatArray, nodes: int, splines: int) -> Band:
-    """The Gaussian between the positions `at` and the nodes, with the spline divided out `splines` times."""
+    """The Gaussian between positions `at` and the nodes, with this many `splines` divided out."""
     reach = math.ceil(REACH * NODES_PER_LENGTH)
     nearest = np.rint(at).astype(int)
     offsets = np.arange(-reach, reach + 1)
-    # The inverse Fourier transform as a sum, whose period is too long for the Gaussian to meet its own image.
+    # The inverse Fourier transform is a sum, with a period too long for the Gaussian to wrap.
     frequency = np.arange(-2 * reach, 2 * reach + 1) / (4 * reach + 1)
     spectrum = np.exp(-2 * (np.pi * frequency * NODES_PER_LENGTH) ** 2)
     spectrum /= spectrum.sum() * np.sinc(frequency) ** (SPLINE_ORDER * splines)
     waves = 2j * np.pi * frequency
-    weights = (
-        (np.exp(np.outer(nearest - at, waves)) * spectrum) @ np.exp(np.outer(waves, offsets))
-    ).real
+    shifted_spectrum = np.exp(np.outer(nearest - at, waves)) * spectrum
+    weights = (shifted_spectrum @ np.exp(np.outer(waves, offsets))).real
     columns = nearest[:, None] + offsets
-    return Band(
-        columns.clip(0, nodes - 1), np.where((columns >= 0) & (columns < nodes), weights, 0)
-    )
+    on_mesh = (columns >= 0) & (columns < nodes)
+    return Band(columns.clip(0, nodes - 1), np.where(on_mesh, weights, 0))
