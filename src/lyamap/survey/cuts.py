@@ -21,11 +21,12 @@ SOURCE_MARGIN = 0.02  # in redshift, for the error in a source's own
 
 @dataclass(frozen=True, kw_only=True)
 class Cuts:
-    """What to keep, as (lowest, highest): `redshift`, `ra` and `dec` in degrees, and `rest_wavelength` in Angstrom.
+    """What to keep of observed forests, and how to rebin it.
 
-    An `ra` range whose first end is the higher runs through 0. `snr_min` is a forest's mean continuum-to-noise ratio
-    per Angstrom. `rebin` averages pixels in bins of that many observed Angstrom. `sigma_floor` then raises any smaller
-    sigma.
+    `redshift`, `ra` and `dec` (degrees) and `rest_wavelength` (Angstrom) are ranges, as (lowest,
+    highest). An `ra` range whose first end is the higher runs through 0. `snr_min` is the least
+    mean continuum-to-noise ratio per Angstrom of a forest. `rebin` averages pixels in bins of that
+    many observed Angstrom. `sigma_floor` then raises any smaller sigma.
     """
 
     redshift: Range | None = None
@@ -39,11 +40,8 @@ class Cuts:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if np.ndim(value):
-                if not (
-                    len(value) == 2
-                    and np.all(np.isfinite(value))
-                    and (value[0] < value[1] or name == "ra")
-                ):
+                is_pair = len(value) == 2 and np.all(np.isfinite(value))
+                if not (is_pair and (value[0] < value[1] or name == "ra")):
                     raise InputError(
                         f"The {name} range is {value}. Give the lowest and then the highest value."
                     )
@@ -51,23 +49,27 @@ class Cuts:
                 require_positive(name, value, or_zero=name != "rebin")
 
     def apply(self, forests: Forests, pixels: Counter[str], lines: Counter[str]) -> Forests:
-        """What is left of the forests. The pixels and whole forests that each cut removes are added to the counters."""
+        """What is left of the forests.
+
+        The pixels and the whole forests that each cut removes are added to `pixels` and `lines`.
+        """
         for name, test in self._tests():
             kept = forests.select(test(forests))
+            # These two are counted only where they remove something, as they seldom do.
             if kept is not forests or name not in (IMPOSSIBLE, BEHIND):
                 pixels[name] += len(forests.line) - len(kept.line)
                 lines[name] += forests.count - kept.count
             forests = kept.checked() if name == NO_DATA else kept
             if name == BEHIND and forests.noise_rule == FROM_WEIGHT:
                 forests = noise_from_weights(forests)
-        forests = rebinned(forests, self.rebin) if self.rebin else forests
-        return (
-            replace(forests, sigma=forests.sigma.clip(self.sigma_floor))
-            if self.sigma_floor
-            else forests
-        )
+        if self.rebin:
+            forests = rebinned(forests, self.rebin)
+        if self.sigma_floor:
+            forests = replace(forests, sigma=forests.sigma.clip(self.sigma_floor))
+        return forests
 
     def _tests(self) -> Iterator[tuple[str, Callable[[Forests], Mask]]]:
+        """Each cut's name, and the function that marks the pixels which pass it."""
         yield NO_DATA, lambda f: has_data(f.delta, f.sigma)
         yield IMPOSSIBLE, lambda f: is_possible(f.delta, f.sigma, observed_mean_flux(f.redshift))
         yield BEHIND, _before_source
@@ -85,7 +87,7 @@ class Cuts:
 
 
 def _before_source(forests: Forests) -> Mask:
-    """Lyman-alpha absorbs only in front of its source. A source redshift of 0 or less is unknown."""
+    """The pixels in front of their source, whose redshift is unknown if it is 0 or less."""
     source = forests.columns.get("source_redshift", np.zeros(forests.count))
     return forests.redshift <= np.where(source > 0, source + SOURCE_MARGIN, np.inf)[forests.line]
 
@@ -101,17 +103,18 @@ def _within(values: NDArray[np.floating], limits: Range) -> Mask:
 def _rest_wavelength(forests: Forests) -> NDArray[np.floating]:
     if "source_redshift" not in forests.columns and forests.count:
         raise InputError(
-            "It has no source_redshift, so rest wavelengths are unknown. Leave out `rest_wavelength`."
+            "It has no source_redshift, so rest wavelengths are unknown. "
+            "Leave out `rest_wavelength`."
         )
-    return (
-        LYMAN_ALPHA
-        * (1 + forests.redshift)
-        / (1 + forests.columns.get("source_redshift", np.zeros(0))[forests.line])
-    )
+    source = forests.columns.get("source_redshift", np.zeros(0))
+    return LYMAN_ALPHA * (1 + forests.redshift) / (1 + source[forests.line])
 
 
 def _signal_to_noise(forests: Forests) -> NDArray[np.floating]:
-    """Each forest's mean. The pixel's width is the median step, which masked pixels do not change."""
+    """Each forest's mean signal-to-noise ratio per Angstrom.
+
+    The width of a pixel is the median step between them, which masked pixels do not change.
+    """
     order = np.lexsort((forests.redshift, forests.line))
     steps = np.diff(forests.redshift[order])[np.diff(forests.line[order]) == 0]
     width = LYMAN_ALPHA * np.median(steps[steps > 0]) if np.any(steps > 0) else 1.0
@@ -127,5 +130,6 @@ def rebinned(forests: Forests, width: float) -> Forests:
     total, redshift, delta = (
         np.bincount(index, weight * value) for value in (1, forests.redshift, forests.delta)
     )
-    mean, sigma = (delta / total).astype(np.float32), (total**-0.5).astype(np.float32)
+    mean = (delta / total).astype(np.float32)
+    sigma = (total**-0.5).astype(np.float32)
     return replace(forests, line=keys >> 32, redshift=redshift / total, delta=mean, sigma=sigma)

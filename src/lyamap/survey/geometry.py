@@ -26,28 +26,29 @@ def place(
     resolution_sigma: float,
     attributes: Mapping[str, Any],
 ) -> Sightlines:
-    """The forests in a fixed frame, or with none at their true positions in the smallest box about their centre."""
-    columns = {
-        name: _column(parts, name)
-        for name in dict.fromkeys(name for part in parts for name in part.columns)
-    }
+    """The forests as sightlines in a box.
+
+    With no fixed `frame`, they lie at their true positions in the smallest box about their centre.
+    """
+    names = dict.fromkeys(name for part in parts for name in part.columns)
+    columns = {name: _column(parts, name) for name in names}
     columns["ra"] %= 360
     chosen = frame or ComovingFrame.about(
         directions(columns["ra"], columns["dec"]), cosmology.omega_m
     )
 
     ends = np.cumsum([0, *(len(part.line) for part in parts)])
-    position, line, count = np.empty((ends[-1], 3)), np.empty(ends[-1], np.int64), 0
+    position = np.empty((ends[-1], 3))
+    line = np.empty(ends[-1], np.int64)
     low, high = np.full(3, np.inf), np.full(3, -np.inf)
+    count = 0
     for part, start, stop in zip(parts, ends, ends[1:], strict=False):
-        position[start:stop] = own = chosen.to_box(
-            part.columns["ra"], part.columns["dec"], part.redshift, part.line
-        )
-        line[start:stop], count = part.line + count, count + part.count
-        low, high = (
-            np.minimum(low, [axis.min() for axis in own.T]),
-            np.maximum(high, [axis.max() for axis in own.T]),
-        )
+        placed = chosen.to_box(part.columns["ra"], part.columns["dec"], part.redshift, part.line)
+        position[start:stop] = placed
+        line[start:stop] = part.line + count
+        count += part.count
+        low = np.minimum(low, [axis.min() for axis in placed.T])
+        high = np.maximum(high, [axis.max() for axis in placed.T])
     origin = np.zeros(3) if frame else np.floor(low - MARGIN + ROUNDING)
     position -= origin
 
@@ -76,7 +77,8 @@ def _column(parts: Sequence[Forests], name: str) -> NDArray[Any]:
 def trace_sightlines(position: FloatArray) -> IntArray:
     """Number the sightlines of pixels that come without an index.
 
-    Parallel ones share x and y. Oblique ones are taken to be listed in turn, and end where the direction changes.
+    Parallel ones share x and y. Oblique ones are taken to be listed in turn, and each ends where
+    the direction from one pixel to the next changes.
     """
     places, line = np.unique(position[:, 0] + 1j * position[:, 1], return_inverse=True)
     if len(places) <= len(position) / 2 or len(position) < 3:
@@ -84,4 +86,6 @@ def trace_sightlines(position: FloatArray) -> IntArray:
     steps = np.diff(position, axis=0)
     steps /= np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1e-12)
     straight = np.sum(steps[1:] * steps[:-1], axis=1) > 1 - 1e-4
-    return np.append(0, np.cumsum(~(np.append(straight, False) | np.append(False, straight))))
+    # A step that is in line with neither of its neighbours leads to another sightline.
+    in_line = np.append(straight, False) | np.append(False, straight)
+    return np.append(0, np.cumsum(~in_line))

@@ -25,10 +25,11 @@ LEAST_NOISE = 0.1  # of that term, where subtracting it leaves nothing and the s
 
 @dataclass(frozen=True, eq=False)
 class Scatter:
-    """At each place where five pixels in a row have data, in units of the forest's variance:
+    """The scatter at each place where five pixels in a row have data.
 
-    `square` is their squared difference, `stated` their stated variance, and `typical` the mean
-    square in their forest, the `line`. `leak` is the forest's own part of a square.
+    `square` is their squared fourth difference, `stated` their stated variance, and `typical` the
+    mean square in their forest, the `line`. `leak` is the forest's own part of a square. All are in
+    units of the forest's variance.
     """
 
     line: IntArray
@@ -70,7 +71,8 @@ def noise_from_weights(forests: Forests) -> Forests:
 
     A pipeline may multiply that term by any factor, and does not record it, so it is fitted.
     """
-    total, variance = forests.sigma.astype(float) ** 2, pixel_variance(forests.redshift)
+    total = forests.sigma.astype(float) ** 2
+    variance = pixel_variance(forests.redshift)
     scatter = Scatter.of(forests)
     fit = None if scatter is None else _fit_factor(scatter)
     if scatter is None or fit is None:
@@ -99,9 +101,8 @@ def _fit_factor(scatter: Scatter) -> tuple[float, FloatArray, FloatArray] | None
     knot -= knot.min()
     expected = scatter.typical
     for _ in range(4):
-        measured = excess - np.minimum(
-            scatter.square, OUTLIER * np.maximum(expected, scatter.typical)
-        )
+        cap = OUTLIER * np.maximum(expected, scatter.typical)
+        measured = excess - np.minimum(scatter.square, cap)
         weight = INDEPENDENT / (2 * expected**2)
         factor = float(np.average(measured, weights=weight))
         prior = (KNOT_FREEDOM * max(factor, 1)) ** -2

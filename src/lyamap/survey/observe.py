@@ -24,10 +24,35 @@ CROOKED = 2.0  # Mpc/h: the furthest that a pixel may lie from the line between 
 
 @dataclass(frozen=True)
 class Survey:
-    """How a survey samples the forest. Lengths are in Mpc/h, and S/N is the continuum's, per Angstrom.
+    """How a survey samples the forest.
 
-    S/N is `snr_min` U^(-1 / `snr_slope`) for uniform U, capped at `snr_max`. Each sightline's continuum is off by
-    a Gaussian fraction of width `continuum_scale` / (S/N) + `continuum_floor`.
+    S/N is that of the continuum, per Angstrom. Each sightline's is `snr_min` U^(-1 / `snr_slope`)
+    for a uniform random U, capped at `snr_max`. Its continuum is off by a Gaussian fraction of
+    width `continuum_scale` / (S/N) + `continuum_floor`.
+
+    Parameters
+    ----------
+    spacing
+        The mean transverse distance between sightlines, in Mpc/h.
+    snr_min
+        The lowest S/N.
+    snr_max
+        The highest S/N, by default 10.
+    snr_slope
+        The slope of the cumulative distribution of S/N, by default 1.7.
+    resolution_sigma
+        The sigma of the spectrograph's Gaussian resolution in Mpc/h, by default 1.
+    continuum_scale
+        The part of the continuum error that falls with S/N, at an S/N of 1. By default 0.205.
+    continuum_floor
+        The part that remains at any S/N, by default 0.015.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> survey = lyamap.Survey(spacing=4.0, snr_min=2.0)
+    >>> survey.snr_max, survey.resolution_sigma
+    (10.0, 1.0)
     """
 
     spacing: float
@@ -45,7 +70,8 @@ class Survey:
             raise InputError(f"snr_min is {self.snr_min:g}. Give at least 1e-6.")
         if self.snr_min > self.snr_max:
             raise InputError(
-                f"snr_min is {self.snr_min:g}, above snr_max of {self.snr_max:g}. Raise `snr_max` too."
+                f"snr_min is {self.snr_min:g}, above snr_max of {self.snr_max:g}. "
+                "Raise `snr_max` too."
             )
 
 
@@ -62,10 +88,35 @@ def observe(
 ) -> Sightlines:
     """Observe a flux grid along random parallel sightlines, with one pixel for each cell of depth.
 
-    `survey` is "pfs", "tmt", "clamato" or a `Survey`, and `changes` replace its fields, such as `spacing` in Mpc/h.
-    Given `Sightlines` as the survey, the mock has their positions, gaps and noise; on the sky, its optical depth is
-    scaled to the observed mean flux at each redshift.
-    `field` is by default `flux_redshift`, or `flux_real` in a grid that has only that.
+    Parameters
+    ----------
+    grid
+        A simulation or a mock that holds a flux.
+    survey
+        "pfs" (the default), "tmt", "clamato" or a `Survey`. Given `Sightlines` instead, the mock
+        has their positions, gaps and noise. If they are on the sky, its optical depth is scaled to
+        the observed mean flux at each redshift.
+    field
+        The flux to observe. By default it is `flux_redshift`, or `flux_real` in a grid that has
+        only that.
+    seed
+        The seed of the positions and the noise. By default a fresh one, which the result records.
+    **changes
+        Values that replace the fields of the `Survey`, such as `spacing` in Mpc/h.
+
+    Returns
+    -------
+    Sightlines
+        The noisy flux contrast in each pixel.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> dark = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
+    >>> fields = {"flux_real": 0.8 ** dark["dm_density"]}
+    >>> flux = lyamap.Grid(dark.box, fields, dark.redshift, dark.cosmology)
+    >>> lyamap.observe(flux, "pfs", spacing=5, seed=2)
+    <Sightlines: 25 with 800 pixels in 25 x 25 x 25 Mpc/h at z = 2>
     """
     field = field or flux_field(grid.fields)
     seed = settle_seed(seed)
@@ -90,9 +141,8 @@ def _observe_at_random(grid: Grid, field: str, design: Survey, seed: int) -> Sig
     mean_flux = grid.normalisation(field)
     rng = np.random.default_rng(seed)
     where = rng.random((count, 2)) * box.size[:2]
-    snr = np.minimum(
-        design.snr_min * (1 - rng.random(count)) ** (-1 / design.snr_slope), design.snr_max
-    )
+    snr = design.snr_min * (1 - rng.random(count)) ** (-1 / design.snr_slope)
+    snr = np.minimum(snr, design.snr_max)
     angstroms = box.cell_size[2] / grid.cosmology.length_per_angstrom(grid.redshift)
     sigma = 1 / (snr * math.sqrt(angstroms) * mean_flux)
     continuum_sigma = design.continuum_scale / snr + design.continuum_floor
@@ -123,23 +173,17 @@ def _observe_like(grid: Grid, field: str, like: Sightlines, seed: int) -> Sightl
     spectra, at = _spectra_along(grid, field, like, 4 * width, seed)
     instrument = Instrument(width / step, like.sigma, like.line, at)
     fit_sigma = np.sqrt(like.sigma**2 + pixel_variance(like.redshift), dtype=float)
-    errors = like.columns.get("continuum_sigma")
-    continuum = Continuum(
-        None if errors is None else np.ravel(errors)[np.unique(like.sightline)],
-        like.continuum_basis(fit_sigma),
-        fit_sigma,
-    )
+    continuum_sigma = like.columns.get("continuum_sigma")
+    if continuum_sigma is not None:
+        continuum_sigma = np.ravel(continuum_sigma)[np.unique(like.sightline)]
+    continuum = Continuum(continuum_sigma, like.continuum_basis(fit_sigma), fit_sigma)
     rng = np.random.default_rng(seed)
-    mock = replace(
-        like,
-        attributes={"seed": seed, "settings": {"field": field, "like": like.source}},
-        source="The mock survey",
-    )
+    attributes = {"seed": seed, "settings": {"field": field, "like": like.source}}
+    mock = replace(like, attributes=attributes, source="The mock survey")
     if like.frame:
         means = observed_mean_flux(like.frame.redshift(*like.position.T))
-        delta = measured_deltas(
-            spectra, [MeanFluxScaling(grid, field)], instrument, continuum, means, rng
-        )
+        scaling = MeanFluxScaling(grid, field)
+        delta = measured_deltas(spectra, [scaling], instrument, continuum, means, rng)
         return replace(mock, delta=delta, mean_flux=observed_mean_flux(like.redshift))
     mean_flux = grid.normalisation(field)
     delta = measured_deltas(spectra, [], instrument, continuum, mean_flux, rng)
@@ -151,14 +195,18 @@ def _observe_like(grid: Grid, field: str, like: Sightlines, seed: int) -> Sightl
 def _spectra_along(
     grid: Grid, field: str, like: Sightlines, margin: float, seed: int
 ) -> tuple[Spectra, FloatArray]:
-    """Skewers along a survey's sightlines and `margin` Mpc/h beyond, and each pixel's sample in them."""
+    """Skewers along a survey's sightlines, and the sample at which each pixel lies in them.
+
+    The skewers reach `margin` Mpc/h beyond each end.
+    """
     from scipy.fft import next_fast_len
 
     box = grid.box
     fits = np.all(np.array(like.box_size) <= np.array(box.size) * (1 + 1e-6))
     if not (fits or box.periodic):
         raise InputError(
-            f"{like.source} spans {dimensions(like.box_size)} Mpc/h, but {grid.source} only {dimensions(box.size)}.\n"
+            f"{like.source} spans {dimensions(like.box_size)} Mpc/h, "
+            f"but {grid.source} only {dimensions(box.size)}.\n"
             "Use a larger grid, or a periodic one."
         )
     start, end = like.ends[:, 0], like.ends[:, 1]
@@ -182,17 +230,18 @@ def _spectra_along(
     nodes = start[:, None] + depth[..., None] * direction[:, None]
     read = partial(sample, box) if fits else Mosaic(box, seed)
     flux = read(grid[field], nodes.reshape(-1, 3)).reshape(depth.shape)
-    redshift = like.frame.redshift(*np.moveaxis(nodes, -1, 0)) if like.frame else None
-    if redshift is not None:  # samples beyond a short sightline's end are never seen
+    redshift = None
+    if like.frame:
+        redshift = like.frame.redshift(*np.moveaxis(nodes, -1, 0))
+        # Samples beyond a short sightline's end are never seen, so they may not widen the range.
         redshift = redshift.clip(None, redshift[depth <= length + margin].max())
     return Spectra(flux, redshift), along / step + before[like.line]
 
 
 def flux_field(present: Iterable[str]) -> str:
     """The flux that is observed when none is named."""
-    return main_field(
-        [name for name in present if standard_kind(name) is FLUX] or ["flux_redshift"]
-    )
+    fluxes = [name for name in present if standard_kind(name) is FLUX]
+    return main_field(fluxes or ["flux_redshift"])
 
 
 def _sightline_count(grid: Grid, spacing: float) -> int:
@@ -204,7 +253,7 @@ def _sightline_count(grid: Grid, spacing: float) -> int:
     )
     if round(count) < 1:
         raise InputError(
-            f"{grid.source} is {dimensions(grid.box.size[:2])} Mpc/h across, too small for a spacing of {spacing:g} Mpc/h.\n"
-            "Lower `spacing`."
+            f"{grid.source} is {dimensions(grid.box.size[:2])} Mpc/h across, "
+            f"too small for a spacing of {spacing:g} Mpc/h.\nLower `spacing`."
         )
     return round(count)

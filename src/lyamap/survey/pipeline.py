@@ -28,7 +28,7 @@ Contaminant = Callable[[Spectra], Spectra]
 
 @dataclass(frozen=True, eq=False)
 class Instrument:
-    """A spectrograph with a Gaussian `resolution`, in samples, and noise `sigma` in each pixel's delta.
+    """A spectrograph with a Gaussian `resolution`, in samples, and noise `sigma` in each delta.
 
     Each pixel lies on the sightline `line`, at the sample `at`, which need not be whole. With no
     `at`, every sample is a pixel.
@@ -43,16 +43,15 @@ class Instrument:
         """The flux in each pixel, before noise. Spectra are mirrored at any open ends."""
         flux = spectra.flux
         loop = flux if spectra.periodic else np.concatenate([flux, flux[:, ::-1]], axis=1)
-        k = 2 * np.pi * np.fft.rfftfreq(loop.shape[1])
-        smooth = np.fft.irfft(
-            np.fft.rfft(loop) * np.exp(-0.5 * (k * self.resolution) ** 2), loop.shape[1]
-        )
+        period = loop.shape[1]
+        k = 2 * np.pi * np.fft.rfftfreq(period)
+        gain = np.exp(-0.5 * (k * self.resolution) ** 2)
+        smooth = np.fft.irfft(np.fft.rfft(loop) * gain, period)
         if self.at is None:
             return smooth[:, : flux.shape[1]].ravel()
         lower, fraction = np.divmod(self.at, 1)
-        before, after = (
-            smooth[self.line, (lower.astype(int) + step) % loop.shape[1]] for step in (0, 1)
-        )
+        before = smooth[self.line, lower.astype(int) % period]
+        after = smooth[self.line, (lower.astype(int) + 1) % period]
         return before + fraction * (after - before)
 
 

@@ -17,19 +17,24 @@ from lyamap.numerics.random import stream_key
 from lyamap.survey.pipeline import Spectra, contaminated
 from lyamap.survey.skewers import MeanFluxScaling, Mosaic
 
-WIDEST = (
-    5.0  # degrees from the centre, at which the box's line of sight changes the quadrupole by 1%
-)
+WIDEST = 5.0  # degrees from the centre, where the box's line of sight changes the quadrupole by 1%
 TRACERS = ("dm_density", "hii_density")
-LOWEST_REDSHIFT, HIGHEST_REDSHIFT, REDSHIFT_FOLD = 2.1, 3.6, 0.55  # numbers fall by e over the last
-BIAS, BIAS_SMOOTHING, CANDIDATES = 3.5, 3.0, 30  # the smoothing is in Mpc/h
+LOWEST_REDSHIFT, HIGHEST_REDSHIFT = 2.1, 3.6
+REDSHIFT_FOLD = 0.55  # the step in redshift over which the number of quasars falls by e
+BIAS = 3.5
+BIAS_SMOOTHING = 3.0  # Mpc/h
+CANDIDATES = 30  # random places for each quasar, among which the density chooses
 WAVELENGTH = 3470 + 0.2 * np.arange(15150)  # Angstrom; quickquasars cuts each spectrum to this grid
 ID_NSIDE, ID_REPEATS = 2**22, 2**10  # pixels of 0.05 arcseconds, and the quasars that one may hold
+BATCH = 64  # skewers that are made at once
 
 
 @dataclass(frozen=True, eq=False)
 class Quasars:
-    """Angles in degrees, the observed `redshift`, that without the peculiar velocity, and unique IDs."""
+    """A catalogue of quasars, with `ra` and `dec` in degrees and a unique `id` for each.
+
+    `redshift` is the observed one, and `cosmological_redshift` leaves out the peculiar velocity.
+    """
 
     ra: FloatArray
     dec: FloatArray
@@ -39,7 +44,7 @@ class Quasars:
 
 
 def ids_by_position(ra: FloatArray, dec: FloatArray) -> IntArray:
-    """IDs that no quasar elsewhere on the sky can have, so that patches made apart never share one."""
+    """IDs that no quasar elsewhere on the sky can have, so that separate patches share none."""
     import astropy.units as u
     from astropy_healpix import HEALPix
 
@@ -63,12 +68,16 @@ def patch_name(frame: ComovingFrame) -> str:
 def draw_quasars(
     matter: Grid, frame: ComovingFrame, radius: float, density: float, seed: int
 ) -> Quasars:
-    """`density` quasars per square degree within `radius` degrees, linearly biased tracers of the smoothed matter."""
+    """`density` quasars per square degree, within `radius` degrees of the frame's centre.
+
+    They are linearly biased tracers of the smoothed matter.
+    """
     require_periodic(matter)
     require_positive("quasar_density", density)
     require_positive("radius", radius)
     require_narrow(radius, "Lower `radius`")
-    if not (tracer := next((name for name in TRACERS if name in matter), None)):
+    tracer = next((name for name in TRACERS if name in matter), None)
+    if tracer is None:
         raise InputError(
             f"{matter.source} has no {' or '.join(TRACERS)}. Give `dark_matter` or `quasars`."
         )
@@ -80,7 +89,8 @@ def draw_quasars(
     )
     height, turn, rank = rng.random((3, CANDIDATES * count))
     cosine = 1 - height * (1 - math.cos(math.radians(radius)))
-    sine, turn = np.sqrt(1 - cosine**2), 2 * np.pi * turn
+    sine = np.sqrt(1 - cosine**2)
+    turn = 2 * np.pi * turn
     ra, dec = angles(
         np.column_stack([sine * np.cos(turn), sine * np.sin(turn), cosine]) @ frame.axes
     )
@@ -88,15 +98,13 @@ def draw_quasars(
     redshift = LOWEST_REDSHIFT - REDSHIFT_FOLD * np.log(1 - rank * (1 - tail))
     position = frame.to_box(ra, dec, redshift)
 
-    smooth = gaussian_filter(min(BIAS_SMOOTHING / matter.box.cell_size[0], 4.0))(
-        matter.contrast(tracer)
-    )
+    sigma = min(BIAS_SMOOTHING / matter.box.cell_size[0], 4.0)  # cells
+    smooth = gaussian_filter(sigma)(matter.contrast(tracer))
     weight = np.maximum(1 + BIAS * mosaic(smooth, position), 1e-9).astype(float)
     chosen = rng.choice(len(weight), count, replace=False, p=weight / weight.sum())
-    moving = "dm_velocity_z" in matter
-    speed = (
-        mosaic(matter["dm_velocity_z"], position[chosen], odd=True) if moving else np.zeros(count)
-    )
+    speed = np.zeros(count)
+    if "dm_velocity_z" in matter:
+        speed = mosaic(matter["dm_velocity_z"], position[chosen], odd=True)
     observed = redshift[chosen] + (1 + redshift[chosen]) * speed / LIGHT_SPEED
     ra, dec = ra[chosen], dec[chosen]
     return Quasars(ra, dec, observed, redshift[chosen], ids_by_position(ra, dec))
@@ -106,10 +114,8 @@ def centred_on(quasars: Quasars, omega_m: float) -> ComovingFrame:
     """The frame whose z axis points at the middle of a catalogue."""
     vectors = directions(quasars.ra, quasars.dec)
     frame = ComovingFrame.about(vectors, omega_m)
-    require_narrow(
-        math.degrees(math.acos(np.clip(np.min(vectors @ frame.axes[2]), -1, 1))),
-        "Split the catalogue",
-    )
+    least_cosine = np.clip(np.min(vectors @ frame.axes[2]), -1, 1)
+    require_narrow(math.degrees(math.acos(least_cosine)), "Split the catalogue")
     return frame
 
 
@@ -122,11 +128,12 @@ def require_periodic(grid: Grid) -> None:
 
 
 def require_narrow(radius: float, remedy: str) -> None:
-    """Refuse a field in which one axis of the box cannot stand for every quasar's line of sight."""
+    """Refuse a patch so wide that one axis of the box cannot stand for every line of sight."""
     if radius > WIDEST:
         raise InputError(
-            f"The field reaches {radius:.3g} degrees from its centre, but a mock's velocities act along one axis, "
-            f"which holds only to {WIDEST:g} degrees.\n{remedy}, and export each patch on its own."
+            f"The field reaches {radius:.3g} degrees from its centre, but a mock's velocities act "
+            f"along one axis, which holds only to {WIDEST:g} degrees.\n"
+            f"{remedy}, and export each patch on its own."
         )
 
 
@@ -143,7 +150,8 @@ class Transmission:
         law: tuple[float, float],
     ) -> None:
         require_periodic(grid)
-        self.flux, self.frame = grid[field], frame
+        self.flux = grid[field]
+        self.frame = frame
         self.mosaic = patch_mosaic(grid.box, frame, seed)
         redshift = WAVELENGTH / LYMAN_ALPHA - 1
         self.redshift = redshift[: np.searchsorted(redshift, reddest) + 1]
@@ -155,10 +163,10 @@ class Transmission:
             f"A file of {len(ra)} skewers", 16.0 * len(ra) * len(WAVELENGTH), "Raise `nside`."
         )
         flux = np.ones((len(ra), len(WAVELENGTH)), np.float32)
-        for start in range(0, len(ra), 64):
-            line, pixel = np.nonzero(self.redshift < redshift[start : start + 64, None])
+        for start in range(0, len(ra), BATCH):
+            line, pixel = np.nonzero(self.redshift < redshift[start : start + BATCH, None])
             position = self.frame.to_box(ra, dec, self.redshift[pixel], start + line)
-            forests = flux[start : start + 64, : len(self.redshift)]
+            forests = flux[start : start + BATCH, : len(self.redshift)]
             forests[line, pixel] = self.mosaic(self.flux, position)
             forests[:] = contaminated(Spectra(forests, self.redshift), self.contaminants).flux
         return flux

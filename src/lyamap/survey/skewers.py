@@ -23,26 +23,27 @@ class Mosaic:
     """Space filled with copies of a periodic box, each shifted, turned and mirrored at random.
 
     Plain repetition would show a sightline the same structure again at a lag of one box, and fake a
-    peak in the correlation function. The copy at the origin is the box itself. `key` seeds the rest.
+    peak in the correlation function. The copy at the origin is the box itself, and `key` seeds the
+    others.
     """
 
     box: Box
     key: int
 
     def __call__(self, field: FloatArray, position: FloatArray, odd: bool = False) -> FloatArray:
-        """A field at positions in Mpc/h. An `odd` one, as the z velocity is, turns in a mirror."""
+        """A field at positions in Mpc/h. An `odd` one, like the z velocity, flips in a mirror."""
         tile = np.floor(position / self.box.size).astype(np.int64)
         values = self._in_tiles(field, position, tile, odd)
         # A sudden change of copy would add small-scale power, so each fades into the next in depth.
-        depth = position[:, 2] - tile[:, 2] * self.box.size[2]
-        share = 0.5 - depth / (FADE * self.box.cell_size[2])
-        share = np.maximum(share, 0.5 - (self.box.size[2] - depth) / (FADE * self.box.cell_size[2]))
+        side = self.box.size[2]
+        fade = FADE * self.box.cell_size[2]
+        depth = position[:, 2] - tile[:, 2] * side
+        share = np.maximum(0.5 - depth / fade, 0.5 - (side - depth) / fade)
         near = np.flatnonzero(share > 0)
         neighbour = tile[near]
-        neighbour[:, 2] += np.where(depth[near] < self.box.size[2] / 2, -1, 1)
-        values[near] += share[near] * (
-            self._in_tiles(field, position[near], neighbour, odd) - values[near]
-        )
+        neighbour[:, 2] += np.where(depth[near] < side / 2, -1, 1)
+        beyond = self._in_tiles(field, position[near], neighbour, odd)
+        values[near] += share[near] * (beyond - values[near])
         return values
 
     def _in_tiles(
@@ -57,16 +58,17 @@ class Mosaic:
             np.arange(first, last + 1) % 2**AXIS_BITS
             for first, last in zip(low, tile.max(axis=0), strict=True)
         ]
+        # Each copy has seven uniform numbers: three for its shift, three for mirrors, one to turn.
         normal = [white_noise(stream_key(self.key, f"tile {n}"), indices) for n in range(7)]
         draws = ndtr(np.stack(normal, axis=-1))
         draws[np.ix_(*(index == 0 for index in indices))] = 0
-        own = draws[tuple((tile - low).T)]
-        sign = np.where(own[:, 3:6] < 0.5, 1, -1)
+        shift, mirror, turn = np.split(draws[tuple((tile - low).T)], [3, 6], axis=1)
+        sign = np.where(mirror < 0.5, 1, -1)
         inside = sign * (position - tile * self.box.size)
-        turned = own[:, 6] > 0.5
+        turned = turn[:, 0] > 0.5
         if self.box.size[0] == self.box.size[1]:
             inside[turned, :2] = inside[turned, 1::-1]
-        values = sample(self.box, field, inside + own[:, :3] * self.box.size)
+        values = sample(self.box, field, inside + shift * self.box.size)
         return values * sign[:, 2].astype(values.dtype) if odd else values
 
 
@@ -76,14 +78,16 @@ def sample(box: Box, field: FloatArray, position: FloatArray) -> FloatArray:
 
     def part(points: FloatArray) -> FloatArray:
         cells = box.in_cells(points)
-        cells, mode = (cells % box.shape, "grid-wrap") if box.periodic else (cells, "nearest")
+        if box.periodic:
+            cells = cells % box.shape
+        mode = "grid-wrap" if box.periodic else "nearest"
         return map_coordinates(field, cells.T, order=1, mode=mode, prefilter=False)
 
     return np.concatenate(in_threads(part, np.array_split(position, thread_count())))
 
 
 def columns(box: Box, field: FloatArray, where: FloatArray) -> FloatArray:
-    """The same along whole lines of sight at these transverse positions, which is much quicker."""
+    """A field along whole lines of sight at transverse positions, much quicker than by `sample`."""
     lower, fraction = np.divmod(where / box.cell_size[:2] - 0.5, 1)
     face = np.array(box.shape[:2])
     skewers = np.zeros((len(where), box.shape[2]))
