@@ -1,4 +1,4 @@
-"""Volume averages from a fine mesh on to a coarser one, a slab at a time, and flux scaled to a chosen mean."""
+"""Volume averages of a fine mesh on a coarser one, a slab at a time, and flux of a chosen mean."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ LARGEST_SCALE = 1e3  # of optical depth, up or down
 
 
 class Averages(dict[str, FloatArray]):
-    """Named meshes of `shape` cells, which fill up from slabs of finer meshes. The sizes need not divide."""
+    """Named meshes of `shape` cells, filled from slabs of finer meshes of any size."""
 
     def __init__(self, shape: tuple[int, ...], planes: int) -> None:
         self.shape, self.planes = shape, planes
@@ -22,36 +22,37 @@ class Averages(dict[str, FloatArray]):
     def add(self, start: int, slabs: Mapping[str, FloatArray]) -> None:
         """Add slabs of one shape, which begin at plane `start` of a fine mesh's `planes`."""
         fine = next(iter(slabs.values())).shape
-        rows = range(
-            start * self.shape[0] // self.planes,
-            -(-(start + fine[0]) * self.shape[0] // self.planes),
-        )
-        bands = [_overlaps(rows, self.planes / self.shape[0], start, fine[0])]
-        bands += [
-            _overlaps(range(n), m / n, 0, m) for n, m in zip(self.shape[1:], fine[1:], strict=True)
-        ]
+        first = start * self.shape[0] // self.planes
+        stop = -(-(start + fine[0]) * self.shape[0] // self.planes)
+        bands = [_overlaps(range(first, stop), self.planes / self.shape[0], start, fine[0])]
+        for cells, fine_cells in zip(self.shape[1:], fine[1:], strict=True):
+            bands.append(_overlaps(range(cells), fine_cells / cells, 0, fine_cells))
         average = Separable(bands)
         for name, slab in slabs.items():
             if name not in self:
                 self[name] = np.zeros(self.shape, np.float32)
-            self[name][rows.start : rows.stop] += average(slab)
+            self[name][first:stop] += average(slab)
 
     def add_flux(self, start: int, real: FloatArray, moved: FloatArray, scale: float) -> None:
         """Add exp(-scale tau), for slabs of optical depth in real and in redshift space."""
-        for name, depth in (("flux_real", real), ("flux_redshift", moved)):
-            self.add(
-                start, {name: by_planes(lambda tau: np.exp(-np.minimum(scale * tau, 60)), depth)}
-            )
+
+        def flux(tau: FloatArray) -> FloatArray:
+            return np.exp(-np.minimum(scale * tau, 60))
+
+        self.add(start, {"flux_real": by_planes(flux, real)})
+        self.add(start, {"flux_redshift": by_planes(flux, moved)})
 
 
 def _overlaps(rows: range, width: float, start: int, count: int) -> Band:
-    """The part of each coarse cell, `width` fine cells wide, that each of `count` fine cells from `start` fills."""
+    """The part of each coarse cell in `rows` that each of `count` fine cells from `start` fills.
+
+    A coarse cell is `width` fine cells wide.
+    """
     low = np.array(rows)[:, None] * width - start
     columns = np.floor(low).astype(int) + np.arange(math.ceil(width) + 1)
     overlap = np.clip(np.minimum(columns + 1, low + width) - np.maximum(columns, low), 0, None)
-    return Band(
-        np.clip(columns, 0, count - 1), overlap * ((columns >= 0) & (columns < count)) / width
-    )
+    in_slab = (columns >= 0) & (columns < count)
+    return Band(np.clip(columns, 0, count - 1), overlap * in_slab / width)
 
 
 class DepthHistogram:
@@ -79,8 +80,9 @@ class DepthHistogram:
 
         if not flux(LARGEST_SCALE) < mean_flux < flux(1 / LARGEST_SCALE):
             raise InputError(
-                f"The mean flux is {flux(1):.6g}, and no factor within {LARGEST_SCALE:g} on the optical depth makes "
-                f"it {mean_flux:g}.\nCheck `mean_flux` and the snapshot's HI, or add `hi=equilibrium`."
+                f"The mean flux is {flux(1):.6g}, and no factor within {LARGEST_SCALE:g} on the "
+                f"optical depth makes it {mean_flux:g}.\n"
+                "Check `mean_flux` and the snapshot's HI, or add `hi=equilibrium`."
             )
         return float(
             brentq(lambda scale: flux(scale) - mean_flux, 1 / LARGEST_SCALE, LARGEST_SCALE)

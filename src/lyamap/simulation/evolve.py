@@ -29,18 +29,16 @@ BYTES_PER_OUTPUT_CELL = 24
 LINEAR = "linear_overdensity"
 FEWEST_CELLS, MOST_CELLS = 2, 2**AXIS_BITS // MOST_PARTICLES  # along each axis
 HIGHEST_REDSHIFT = 1000
-LARGEST_RMS = (
-    30.0  # of a linear overdensity; cold dark matter has 4 in cells of 0.4 Mpc/h, and 10 in 0.01
-)
+# Of a linear overdensity. Cold dark matter has 4 in cells of 0.4 Mpc/h, and 10 in cells of 0.01.
+LARGEST_RMS = 30.0
 
-Modes = Callable[
-    [], ComplexArray
-]  # made on demand, so that only the solver holds them and it can free them
+# The linear modes are made on demand, so that only the solver holds them and it can free them.
+Modes = Callable[[], ComplexArray]
 
 
 @dataclass(frozen=True)
 class Solver:
-    """The settings that decide what kind of dark matter `evolve` makes. It describes them."""
+    """The settings that decide what kind of dark matter is made; `evolve` describes them."""
 
     solver: str = SOLVERS[0]
     steps: int | None = None
@@ -50,11 +48,8 @@ class Solver:
         object.__setattr__(self, "solver", choose("solver", self.solver, SOLVERS))
         require_count("particles", self.particles, MOST_PARTICLES)
         if self.solver == "pm":
-            object.__setattr__(
-                self,
-                "steps",
-                require_count("steps", STEPS if self.steps is None else self.steps, MOST_STEPS),
-            )
+            steps = STEPS if self.steps is None else self.steps
+            object.__setattr__(self, "steps", require_count("steps", steps, MOST_STEPS))
         elif self.steps is not None:
             raise InputError("2LPT takes no steps. Leave out `steps`, or use `solver=pm`.")
 
@@ -68,7 +63,10 @@ class Solver:
         return Box(box.size, tuple(self.particles * cells for cells in box.shape))
 
     def fields(self, box: Box, flow: Flow, speed: float, axes: str) -> dict[str, FloatArray]:
-        """The density, and along `axes` the mass-weighted velocity, which is `speed` km/s per Mpc/h of motion."""
+        """The density, and the mass-weighted velocity along `axes`.
+
+        `speed` is the velocity in km/s for each Mpc/h of the flow's motion.
+        """
         density = self._assigned(box, flow.position, None)
         fields = {"dm_density": density}
         for axis in sorted(set(axes)):
@@ -78,9 +76,11 @@ class Solver:
         return fields
 
     def _assigned(self, box: Box, position: FloatArray, weights: FloatArray | None) -> FloatArray:
-        """Cloud-in-cell on the lattice's mesh, averaged over each of the box's cells, as a simulation's grid is."""
-        lattice, fine = self.lattice(box), self.particles
-        mesh, mean = np.zeros(lattice.shape, np.float32), np.zeros(box.shape, np.float32)
+        """Cloud-in-cell on the lattice, averaged over each cell of the box as in a simulation."""
+        lattice = self.lattice(box)
+        fine = self.particles
+        mesh = np.zeros(lattice.shape, np.float32)
+        mean = np.zeros(box.shape, np.float32)
         deposit(mesh, lattice, position, weights)
         for i, j, k in itertools.product(range(fine), repeat=3):
             mean += mesh[i::fine, j::fine, k::fine]
@@ -113,15 +113,58 @@ def evolve(
     paired: bool = False,
     velocities: str = "xyz",
 ) -> Grid:
-    """Dark matter density and velocity (km/s) at `redshift`, in a periodic box.
+    """Evolve dark matter in a periodic box, from a linear field or from a seed.
 
-    It grows from the `linear` grid's overdensity, scaled to z = 0, or from a field that is drawn from `seed` in a
-    `box` of one or three sides in Mpc/h. `cells` counts along each side, or along the longest.
+    Give either `linear`, or `box` to draw a field. The arguments `seed`, `cosmology`, `spectrum`,
+    `sigma_8`, `tilt` and `fixed` are only for a drawn field.
 
-    `solver` is "pm", a particle mesh with `steps` time steps, or "2lpt". Each cell starts with `particles` cubed.
-    A drawn field has a `cosmology` and a `spectrum`: "built-in" (the default), "camb" or a table, with the amplitude
-    `sigma_8` and the index `tilt`. Its modes' amplitudes may be `fixed` at their rms. `paired` turns the linear
-    field's sign. `velocities` names the components to return; `paint` needs only "z".
+    Parameters
+    ----------
+    linear
+        A periodic grid whose `linear_overdensity` is scaled to z = 0. It sets the box and the
+        cosmology.
+    cells
+        The number of cells along the longest side, or along each of the three.
+    redshift
+        The redshift of the result.
+    box
+        The side of a cube, or three sides, in Mpc/h.
+    seed
+        The seed of the drawn field. By default a fresh one, which the result records.
+    solver
+        "pm" (the default) for a particle mesh, or "2lpt".
+    steps
+        The particle mesh's number of time steps, by default 5.
+    particles
+        The particles along each side of a cell, by default 2. A cell starts with this many cubed.
+    cosmology
+        The cosmology, by default omega_m = 0.3, hubble = 0.685 and omega_b = 0.047.
+    spectrum
+        The linear power spectrum: "built-in" (the default), "camb", or a table as a `Spectrum`.
+    sigma_8
+        The spectrum's amplitude. By default it is 0.8, but a table keeps its own.
+    tilt
+        The spectral index n_s, by default 0.965. It cannot be given with a table.
+    fixed
+        Whether to fix each mode's amplitude at its rms. False by default.
+    paired
+        Whether to reverse the linear field's sign. False by default.
+    velocities
+        The components of the velocity to return, by default "xyz". `paint` needs only "z".
+
+    Returns
+    -------
+    Grid
+        `dm_density` over its mean, and the mass-weighted `dm_velocity_x` to `_z` in km/s.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> dark = lyamap.evolve(box=25, cells=32, redshift=2, seed=1, velocities="z")
+    >>> list(dark.fields), dark.box.shape
+    (['dm_density', 'dm_velocity_z'], (32, 32, 32))
+    >>> round(dark.mean("dm_density"), 3)
+    1.0
     """
     method = Solver(solver, steps, particles)
     if not 0 <= redshift <= HIGHEST_REDSHIFT:
@@ -135,70 +178,57 @@ def evolve(
             raise InputError(
                 "There is nothing to evolve. Give `linear`, or `box` for a field from a seed."
             )
-        mesh, cosmology, seed = (
-            _mesh(side_lengths(box), cells, method, 0),
-            cosmology or FIDUCIAL,
-            settle_seed(seed),
-        )
-        power = linear_spectrum(
-            "built-in" if spectrum is None else spectrum, cosmology, sigma_8, tilt
-        )
+        mesh = _mesh(side_lengths(box), cells, method, 0)
+        cosmology = cosmology or FIDUCIAL
+        seed = settle_seed(seed)
+        spectrum = "built-in" if spectrum is None else spectrum
+        power = linear_spectrum(spectrum, cosmology, sigma_8, tilt)
         modes, origin = _drawn(method.lattice(mesh), power, seed, fixed)
         origin["tilt"] = tilt
     else:
-        drawing = {
-            "box": box,
-            "seed": seed,
-            "cosmology": cosmology,
-            "spectrum": spectrum,
-            "sigma_8": sigma_8,
-        }
-        _require_linear(linear, {**drawing, "tilt": tilt, "fixed": fixed or None})
-        mesh, cosmology = (
-            _mesh(linear.box.size, cells, method, 8 * linear.box.cells),
-            linear.cosmology,
+        _require_linear(
+            linear,
+            box=box,
+            seed=seed,
+            cosmology=cosmology,
+            spectrum=spectrum,
+            sigma_8=sigma_8,
+            tilt=tilt,
+            fixed=fixed or None,
         )
+        mesh = _mesh(linear.box.size, cells, method, 8 * linear.box.cells)
+        cosmology = linear.cosmology
         modes, origin = _given(method.lattice(mesh), linear)
 
     def signed() -> ComplexArray:
-        return np.negative(values := modes(), out=values) if paired else modes()
+        values = modes()
+        return np.negative(values, out=values) if paired else values
 
     progress.report("Evolving", 0)
     if method.steps is None:
         flow = second_order(method.lattice(mesh), signed(), cosmology, redshift)
     else:
         flow = particle_mesh(method.lattice(mesh), signed(), cosmology, redshift, method.steps)
-    rate = cosmology.growth_factor(redshift) * cosmology.growth_rate(redshift)
-    fields = method.fields(
-        mesh, flow, rate / cosmology.length_per_velocity(redshift), velocities.lower()
-    )
+    growth_per_log_a = cosmology.growth_factor(redshift) * cosmology.growth_rate(redshift)
+    speed = growth_per_log_a / cosmology.length_per_velocity(redshift)
+    fields = method.fields(mesh, flow, speed, velocities.lower())
     progress.report("Evolving", 1)
-    settings = {**asdict(method), **origin, "paired": paired}
-    return Grid(
-        mesh,
-        fields,
-        redshift,
-        cosmology,
-        {"seed": seed, "settings": settings},
-        "The evolved dark matter",
-    )
+    attributes = {"seed": seed, "settings": {**asdict(method), **origin, "paired": paired}}
+    return Grid(mesh, fields, redshift, cosmology, attributes, "The evolved dark matter")
 
 
 def _mesh(
     size: tuple[float, ...], cells: int | Sequence[int], method: Solver, other_bytes: int
 ) -> Box:
     """The output's box, if a run on it fits in memory."""
-    counts = [
-        require_count("cells", count, MOST_CELLS, FEWEST_CELLS)
-        for count in np.ravel(cells).tolist()
-    ]
+    given = np.ravel(cells).tolist()
+    counts = [require_count("cells", count, MOST_CELLS, FEWEST_CELLS) for count in given]
     if len(counts) == 1:
         counts = [max(FEWEST_CELLS, round(counts[0] * side / max(size))) for side in size]
     mesh = Box(size, tuple(counts))
-    need = method.bytes_per_cell * mesh.cells + other_bytes
     require_memory(
         f"Evolving {dimensions(mesh.shape)} cells",
-        need,
+        method.bytes_per_cell * mesh.cells + other_bytes,
         "Use fewer cells, or a machine with more memory.",
     )
     return mesh
@@ -215,20 +245,23 @@ def _given(lattice: Box, linear: Grid) -> tuple[Modes, dict[str, Any]]:
     return lambda: resampled_modes(lattice, linear[LINEAR]), origin
 
 
-def _require_linear(linear: Grid, drawing: dict[str, Any]) -> None:
-    """Refuse a grid that cannot be evolved, or one that comes with the settings for `drawing` a field."""
+def _require_linear(linear: Grid, **drawing: Any) -> None:
+    """Refuse a grid that cannot be evolved, or that comes with settings for `drawing` a field."""
     if extra := [name for name, value in drawing.items() if value is not None]:
         raise InputError(
-            f"{linear.source} sets the box, cosmology and phases, so {', '.join(extra)} would have no effect.\n"
+            f"{linear.source} sets the box, cosmology and phases, "
+            f"so {', '.join(extra)} would have no effect.\n"
             "Give either `linear`, or `box` and its settings."
         )
-    if (
-        rms := float(linear[LINEAR][:: max(1, linear.box.shape[0] // 8)].std(dtype=float))
-    ) > LARGEST_RMS:
+    stride = max(1, linear.box.shape[0] // 8)
+    rms = float(linear[LINEAR][::stride].std(dtype=float))
+    if rms > LARGEST_RMS:
         raise InputError(
-            f"{linear.source}: {LINEAR} has an rms of {rms:.3g}. Store rho / mean - 1, scaled to z = 0."
+            f"{linear.source}: {LINEAR} has an rms of {rms:.3g}. "
+            "Store rho / mean - 1, scaled to z = 0."
         )
     if not linear.box.periodic:
         raise InputError(
-            f"{linear.source} is not periodic, and gravity needs the whole box. Give a periodic field."
+            f"{linear.source} is not periodic, and gravity needs the whole box. "
+            "Give a periodic field."
         )

@@ -43,28 +43,30 @@ KINDS = {
 def mesh_sums(
     snapshot: MeshSnapshot, settings: Settings
 ) -> tuple[Box, dict[str, FloatArray], dict[str, Any]]:
-    """The grid's box; its densities, density-weighted sums and flux; and notes on how they were made.
+    """The grid's box; its densities, weighted sums and flux; and notes on how they were made.
 
     A mean flux takes two passes, since the factor on optical depth is known only after the first.
     """
     mesh = _Mesh(snapshot, settings)
-    sums, histogram, scale = Averages(mesh.box.shape, mesh.shape[0]), DepthHistogram(), 1.0
+    sums = Averages(mesh.box.shape, mesh.shape[0])
+    histogram = DepthHistogram()
+    scale = 1.0
+
+    def add_flux(start: int, hi: FloatArray, temperature: FloatArray, velocity: FloatArray) -> None:
+        real = mesh.depth(hi, temperature)
+        moved = mesh.depth(hi, temperature, velocity)
+        sums.add_flux(start, real, moved, scale)
+
     for span in mesh.slabs("Averaging the snapshot"):
         if mesh.dark_matter:
             sums.add(span.start, mesh.dark_slab(span))
         if mesh.gas:
             density, hi, temperature, velocity = mesh.gas_slab(span)
-            sums.add(
-                span.start,
-                {"gas": density, "hi": hi / mesh.hydrogen, "heat": density * temperature},
-            )
+            gas = {"gas": density, "hi": hi / mesh.hydrogen, "heat": density * temperature}
+            sums.add(span.start, gas)
+            del gas
             if settings.mean_flux is None:
-                sums.add_flux(
-                    span.start,
-                    mesh.depth(hi, temperature),
-                    mesh.depth(hi, temperature, velocity),
-                    scale,
-                )
+                add_flux(span.start, hi, temperature, velocity)
             else:
                 histogram.add(np.array_split(mesh.depth(hi, temperature, velocity), len(hi)))
     mesh.require_plausible(sums)
@@ -72,12 +74,7 @@ def mesh_sums(
         scale = histogram.scale_for(settings.mean_flux)
         for span in mesh.slabs("Averaging the flux"):
             _, hi, temperature, velocity = mesh.gas_slab(span)
-            sums.add_flux(
-                span.start,
-                mesh.depth(hi, temperature),
-                mesh.depth(hi, temperature, velocity),
-                scale,
-            )
+            add_flux(span.start, hi, temperature, velocity)
     return mesh.box, sums, mesh.notes(scale)
 
 
@@ -85,7 +82,8 @@ class _Mesh:
     """A snapshot's fields, checked and turned so that the line of sight is last."""
 
     def __init__(self, snapshot: MeshSnapshot, settings: Settings) -> None:
-        self.snapshot, self.settings, self.arrays = snapshot, settings, snapshot.arrays
+        self.snapshot, self.settings = snapshot, settings
+        self.arrays = snapshot.arrays
         self.shape = tuple(snapshot.box.shape[axis] for axis in settings.order)
         box = settings.box(snapshot.box.size)
         self.box = replace(box, shape=tuple(map(min, box.shape, self.shape)))
@@ -96,9 +94,8 @@ class _Mesh:
         cosmology, redshift = snapshot.cosmology, snapshot.redshift
         self.stored_hi = self.gas and settings.stored_hi("hi_number_density" in self.arrays)
         self.hydrogen = (cosmology.omega_b or 0) * hydrogen_at_critical(cosmology, redshift)
-        self.pixels = settings.pixels(
-            self.box, self.shape[2], cosmology.length_per_velocity(redshift)
-        )
+        per_velocity = cosmology.length_per_velocity(redshift)
+        self.pixels = settings.pixels(self.box, self.shape[2], per_velocity)
         self.line = Line.of(self.box.size[2] / self.pixels, cosmology, redshift)
         plane = self.shape[1] * (self.pixels if self.gas else self.shape[2])
         self.thickness = max(1, SLAB_CELLS // plane)
@@ -114,32 +111,34 @@ class _Mesh:
                 raise InputError(f"There is no field {name!r}. Choose from: {', '.join(KINDS)}.")
             if tuple(array.shape) != self.snapshot.box.shape:
                 raise InputError(
-                    f"{name} has the shape {array.shape}, but the box has {self.snapshot.box.shape}.\n"
+                    f"{name} has the shape {array.shape}, "
+                    f"but the box has {self.snapshot.box.shape}.\n"
                     "Give every field the same shape."
                 )
         if self.settings.cells > max(self.shape):
             raise InputError(
-                f"The snapshot has {dimensions(self.snapshot.box.shape)} cells, fewer than the {self.settings.cells} asked "
-                f"for.\nGive `cells` {max(self.shape)} or fewer."
+                f"The snapshot has {dimensions(self.snapshot.box.shape)} cells, "
+                f"fewer than the {self.settings.cells} asked for.\n"
+                f"Give `cells` {max(self.shape)} or fewer."
             )
         needed = ("temperature", f"gas_velocity_{self.settings.axis}") if self.gas else ()
         if missing := [name for name in needed if name not in self.arrays]:
             raise InputError(
                 f"The gas has no {' or '.join(missing)}; there are {', '.join(self.arrays)}.\n"
-                "Add what is missing, choose another `axis`, or leave the gas out with `gas=False`."
+                "Add what is missing, choose another `axis`, "
+                "or leave the gas out with `gas=False`."
             )
         if (self.gas or self._subtracts_gas) and not 0 < self._baryon_fraction < 1:
             raise InputError(
-                f"omega_b is {self.snapshot.cosmology.omega_b}. Gas needs a value between 0 and omega_m; "
-                "for a raw grid, give `omega_b`."
+                f"omega_b is {self.snapshot.cosmology.omega_b}. "
+                "Gas needs a value between 0 and omega_m; for a raw grid, give `omega_b`."
             )
 
     @property
     def _subtracts_gas(self) -> bool:
-        return {
-            "matter_density",
-            "gas_density",
-        } <= self.arrays.keys() and "dm_density" not in self.arrays
+        """Whether dark matter has to be found as all matter less the gas."""
+        has_both = "matter_density" in self.arrays and "gas_density" in self.arrays
+        return has_both and "dm_density" not in self.arrays
 
     @property
     def _baryon_fraction(self) -> float:
@@ -158,61 +157,58 @@ class _Mesh:
 
     def read(self, name: str, span: slice) -> FloatArray:
         index = (slice(None),) * self.settings.order[0] + (span,)
-        label = (
-            name
-            if self.thickness >= self.shape[0]
-            else f"{name}, in the slab from plane {span.start},"
-        )
+        is_whole = self.thickness >= self.shape[0]
+        label = name if is_whole else f"{name}, in the slab from plane {span.start},"
         values = checked(label, self.arrays[name][index], KINDS[name])
         if name in self.speeds:
             self.speeds[name].add(values)
         return np.ascontiguousarray(values.transpose(self.settings.order))
 
     def dark_slab(self, span: slice) -> dict[str, FloatArray]:
+        """The dark matter's density, and its momentum along each axis that has a velocity."""
         density = self.read("dm_density" if "dm_density" in self.arrays else "matter_density", span)
         if self._subtracts_gas:
             gas = self._baryon_fraction * self.read("gas_density", span)
             density = np.maximum(density - gas, 0) / (1 - self._baryon_fraction)
-        names = {
-            axis: self._dark_velocity(stored)
-            for axis, stored in zip(AXES, self.settings.order, strict=True)
-        }
-        return {"dm": density} | {
-            axis: density * self.read(name, span) for axis, name in names.items() if name
-        }
+        slabs = {"dm": density}
+        for axis, stored_axis in zip(AXES, self.settings.order, strict=True):
+            name = self._dark_velocity(stored_axis)
+            if name:
+                slabs[axis] = density * self.read(name, span)
+        return slabs
 
     def gas_slab(self, span: slice) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
         """Density over the mean, HI per cm^3, temperature and line-of-sight velocity."""
-        density, temperature = self.read("gas_density", span), self.read("temperature", span)
+        density = self.read("gas_density", span)
+        temperature = self.read("temperature", span)
         if self.stored_hi:
             hi = self.read("hi_number_density", span)
         else:
-            hydrogen, rate = self.hydrogen * density, self.settings.photoionisation
-            hi = hydrogen * by_planes(
-                partial(neutral_fraction, photoionisation=rate), hydrogen, temperature
-            )
+            hydrogen = self.hydrogen * density
+            equilibrium = partial(neutral_fraction, photoionisation=self.settings.photoionisation)
+            hi = hydrogen * by_planes(equilibrium, hydrogen, temperature)
         return density, hi, temperature, self.read(f"gas_velocity_{self.settings.axis}", span)
 
     def depth(
         self, hi: FloatArray, temperature: FloatArray, velocity: FloatArray | None = None
     ) -> FloatArray:
-        def split(cells: FloatArray) -> FloatArray:
-            return (
-                cells
-                if self.pixels == self.shape[2]
-                else np.repeat(cells, self.pixels // self.shape[2], axis=2)
-            )
+        """Optical depth in redshift space, or in real space if there is no `velocity`."""
+        per_cell = self.pixels // self.shape[2]
 
-        return optical_depth(
-            split(hi), split(temperature), None if velocity is None else split(velocity), self.line
-        )
+        def in_pixels(cells: FloatArray) -> FloatArray:
+            return cells if per_cell == 1 else np.repeat(cells, per_cell, axis=2)
+
+        if velocity is not None:
+            velocity = in_pixels(velocity)
+        return optical_depth(in_pixels(hi), in_pixels(temperature), velocity, self.line)
 
     def require_plausible(self, sums: Averages) -> None:
         means = {name: float(values.mean(dtype=np.float64)) for name, values in sums.items()}
         for name in sorted(means.keys() & {"dm", "gas"}):
             if not 0.1 < means[name] < 10:
                 raise InputError(
-                    f"{name}_density has a mean of {means[name]:.3g}, not about 1.\n{DENSITY.remedy}"
+                    f"{name}_density has a mean of {means[name]:.3g}, not about 1.\n"
+                    f"{DENSITY.remedy}"
                 )
         for speeds in self.speeds.values():
             speeds.finish()
@@ -224,9 +220,7 @@ class _Mesh:
         if self.dark_matter and str(self._dark_velocity(self.settings.order[2])).startswith("gas"):
             notes["dm_velocity_source"] = "gas"
         if self.gas:
-            notes |= {
-                "optical_depth_scale": scale,
-                "optical_depth_shape": (*self.shape[:2], self.pixels),
-            }
+            notes["optical_depth_scale"] = scale
+            notes["optical_depth_shape"] = (*self.shape[:2], self.pixels)
             notes["hi_source"] = "snapshot" if self.stored_hi else "equilibrium"
         return notes

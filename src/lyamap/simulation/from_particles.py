@@ -49,19 +49,19 @@ def particle_sums(
     snapshot: ParticleSnapshot, settings: Settings
 ) -> tuple[Box, dict[str, FloatArray], dict[str, Any]]:
     """The grid's box; its masses, mass-weighted sums and flux; and notes on how they were made."""
-    box, gas = settings.box(snapshot.size), snapshot.gas if settings.gas else None
-    pixels = settings.pixels(
-        box, box.shape[2], snapshot.cosmology.length_per_velocity(snapshot.redshift), WIDEST_PIXEL
-    )
-    skewers = Box(
-        box.size, (settings.refine * box.shape[0], settings.refine * box.shape[1], pixels)
-    )
-    require_memory(
-        f"A grid of {dimensions(box.shape)} cells"
-        + (f", with {dimensions(skewers.shape)} pixels of optical depth," if gas else ""),
-        BYTES_PER_CELL * box.cells + (8 * skewers.cells if gas else 0),
-        "Use fewer `cells`, a lower `refine` or a wider `pixel`.",
-    )
+    box = settings.box(snapshot.size)
+    gas = snapshot.gas if settings.gas else None
+    per_velocity = snapshot.cosmology.length_per_velocity(snapshot.redshift)
+    pixels = settings.pixels(box, box.shape[2], per_velocity, WIDEST_PIXEL)
+    nx, ny, _ = box.shape
+    skewers = Box(box.size, (settings.refine * nx, settings.refine * ny, pixels))
+    task = f"A grid of {dimensions(box.shape)} cells"
+    size = BYTES_PER_CELL * box.cells
+    if gas:
+        task += f", with {dimensions(skewers.shape)} pixels of optical depth,"
+        size += 8 * skewers.cells
+    require_memory(task, size, "Use fewer `cells`, a lower `refine` or a wider `pixel`.")
+
     sums: dict[str, FloatArray] = {}
     notes: dict[str, Any] = {}
     if snapshot.dark_matter:
@@ -69,9 +69,8 @@ def particle_sums(
         sums |= _dark_matter(pieces, box, settings.window)
         notes["omega_dm_on_grid"] = float(sums["dm"].sum()) / box.volume
     if gas:
-        masses, depths, notes["hi_source"] = _gas(
-            _checked(gas(), "gas", box, snapshot, settings), box, skewers, snapshot, settings
-        )
+        pieces = _checked(gas(), "gas", box, snapshot, settings)
+        masses, depths, notes["hi_source"] = _gas(pieces, box, skewers, snapshot, settings)
         require_warm(float(masses["heat"].sum() / masses["gas"].sum()))
         flux, scale = _flux(depths, box, settings.mean_flux)
         sums |= masses | flux
@@ -83,10 +82,9 @@ def particle_sums(
 def _dark_matter(pieces: Iterable[Particles], box: Box, window: str) -> dict[str, FloatArray]:
     sums: dict[str, FloatArray] = {name: np.zeros(box.shape) for name in ("dm", *AXES)}
     for piece in pieces:
-        for mesh, weights in zip(
-            sums.values(), (piece.mass, *(piece.mass * v for v in piece.velocity.T)), strict=True
-        ):
-            deposit(mesh, box, piece.position, weights, window)
+        deposit(sums["dm"], box, piece.position, piece.mass, window)
+        for axis, velocity in zip(AXES, piece.velocity.T, strict=True):
+            deposit(sums[axis], box, piece.position, piece.mass * velocity, window)
     return sums
 
 
@@ -97,10 +95,15 @@ def _gas(
     snapshot: ParticleSnapshot,
     settings: Settings,
 ) -> tuple[dict[str, FloatArray], FloatArray, str]:
-    """Sums of mass, of neutral mass and of mass times temperature; optical depths; and where HI came from."""
-    sums, depths = np.zeros((3, *box.shape)), np.zeros((2, *skewers.shape), np.float32)
+    """The gas's sums on the box, its optical depths on the skewers, and where its HI came from.
+
+    The sums are of mass, of neutral mass, and of mass times temperature.
+    """
+    sums = np.zeros((3, *box.shape))
+    depths = np.zeros((2, *skewers.shape), np.float32)
     line = Line.of(skewers.cell_size[2], snapshot.cosmology, snapshot.redshift)
-    hydrogen, source = hydrogen_at_critical(snapshot.cosmology, snapshot.redshift), "snapshot"
+    hydrogen = hydrogen_at_critical(snapshot.cosmology, snapshot.redshift)
+    source = "snapshot"
     for piece in pieces:
         if piece.support is None or piece.temperature is None:
             raise InputError(
@@ -110,10 +113,8 @@ def _gas(
             neutral = np.clip(piece.neutral, 0, 1)
         elif piece.density is not None:
             balance = partial(neutral_fraction, photoionisation=settings.photoionisation)
-            neutral, source = (
-                by_planes(balance, hydrogen * piece.density, piece.temperature),
-                "equilibrium",
-            )
+            neutral = by_planes(balance, hydrogen * piece.density, piece.temperature)
+            source = "equilibrium"
         else:
             raise InputError(
                 "The gas has no densities, which equilibrium needs. Add them, or add `gas=False`."
@@ -130,7 +131,9 @@ def _gas(
 
 
 def _flux(depths: FloatArray, box: Box, mean_flux: float | None) -> tuple[Averages, float]:
-    flux, scale = Averages(box.shape, depths.shape[1]), 1.0
+    """The flux in the box's cells, and the factor by which its optical depth was scaled."""
+    flux = Averages(box.shape, depths.shape[1])
+    scale = 1.0
     if mean_flux is not None:
         histogram = DepthHistogram()
         histogram.add(depths[1])
@@ -144,11 +147,15 @@ def _flux(depths: FloatArray, box: Box, mean_flux: float | None) -> tuple[Averag
 def _checked(
     pieces: Iterable[Particles], kind: str, box: Box, snapshot: ParticleSnapshot, settings: Settings
 ) -> Iterator[Particles]:
-    """The pieces with the line of sight last. After the last of them, their totals must be plausible."""
-    speeds, share, extent, task = Speeds(f"The {kind} velocity"), 0.0, 0.0, f"Assigning {kind}"
-    cosmology, (least, most) = snapshot.cosmology, MASS_RANGES[kind]
+    """The pieces with the line of sight last. After the last, their totals must be plausible."""
+    cosmology = snapshot.cosmology
+    task = f"Assigning {kind}"
+    speeds = Speeds(f"The {kind} velocity")
+    least, most = MASS_RANGES[kind]
     expected = (cosmology.omega_b or 0) / cosmology.omega_m if kind == "gas" else 1
-    volume = 0.0
+    share = 0.0  # of all the matter in the box
+    volume = 0.0  # that the particles fill, over the box's
+    extent = 0.0  # the largest coordinate
     for piece in pieces:
         piece = _checked_piece(piece, kind, max(box.size), settings)
         speeds.add(piece.velocity)
@@ -163,12 +170,14 @@ def _checked(
     progress.report(task, 1)
     if not least <= share <= most:
         raise InputError(
-            f"The {kind} weighs {'over ' * (share > most)}{share:.3g} times all the matter that Omega_m = "
-            f"{cosmology.omega_m:g} puts in {dimensions(box.size)} Mpc/h.\nUse a whole periodic box. {UNITS}"
+            f"The {kind} weighs {'over ' if share > most else ''}{share:.3g} times all the matter "
+            f"that Omega_m = {cosmology.omega_m:g} puts in {dimensions(box.size)} Mpc/h.\n"
+            f"Use a whole periodic box. {UNITS}"
         )
     if extent < 0.01 * max(box.size):
         raise InputError(
-            f"The {kind} ends at {extent:.3g} Mpc/h in a box of {dimensions(box.size)}.\nStore both in one unit."
+            f"The {kind} ends at {extent:.3g} Mpc/h in a box of {dimensions(box.size)}.\n"
+            "Store both in one unit."
         )
     if volume and not 0.01 < volume < 100:
         raise InputError(
@@ -178,38 +187,30 @@ def _checked(
 
 
 def _checked_piece(piece: Particles, kind: str, side: float, settings: Settings) -> Particles:
+    position_remedy = f"The box is {side:.4g} Mpc/h. Store both in one unit."
+    support_remedy = (
+        f"A smoothing length must be above 0 and within the box of {side:.4g} Mpc/h. "
+        "Check its unit."
+    )
     kinds = KINDS | {
-        "position": FieldKind(
-            "Mpc/h", -side, 2 * side, f"The box is {side:.4g} Mpc/h. Store both in one unit."
-        ),
-        "support": FieldKind(
-            "Mpc/h",
-            1e-12,
-            side / settings.kernel_scale,
-            f"A smoothing length must be above 0 and within the box of {side:.4g} Mpc/h. Check its unit.",
-        ),
+        "position": FieldKind("Mpc/h", -side, 2 * side, position_remedy),
+        "support": FieldKind("Mpc/h", 1e-12, side / settings.kernel_scale, support_remedy),
     }
+    count = len(piece.position)
     arrays = {}
     for name, values in vars(piece).items():
         if values is None or (name == "neutral" and settings.hi == "equilibrium"):
             continue
-        if np.shape(values) != (
-            shape := (len(piece.position), *[3] * (name in ("position", "velocity")))
-        ):
+        is_vector = name in ("position", "velocity")
+        shape = (count, 3) if is_vector else (count,)
+        if np.shape(values) != shape:
             raise InputError(
                 f"The {kind} {name} has the shape {np.shape(values)}. Give it the shape {shape}."
             )
-        array = checked(
-            f"The {kind} {name}",
-            values,
-            kinds[name],
-            np.float64 if name == "position" else np.float32,
-        )
-        arrays[name] = (
-            array.take(settings.order, axis=1)
-            if array.ndim == 2 and settings.axis != "z"
-            else array
-        )
+        dtype = np.float64 if name == "position" else np.float32
+        arrays[name] = checked(f"The {kind} {name}", values, kinds[name], dtype)
+        if is_vector and settings.axis != "z":
+            arrays[name] = arrays[name].take(settings.order, axis=1)
     if "support" in arrays:
         arrays["support"] = arrays["support"] * settings.kernel_scale
     return Particles(**arrays)

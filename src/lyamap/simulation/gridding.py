@@ -23,11 +23,10 @@ def grid_from(snapshot: MeshSnapshot | ParticleSnapshot, settings: Settings) -> 
         raise InputError(
             f"The redshift is {snapshot.redshift:g}. Give one from 0 to {HIGHEST_REDSHIFT}."
         )
-    has_gas = (
-        "gas_density" in snapshot.arrays
-        if isinstance(snapshot, MeshSnapshot)
-        else snapshot.gas is not None
-    )
+    if isinstance(snapshot, MeshSnapshot):
+        has_gas = "gas_density" in snapshot.arrays
+    else:
+        has_gas = snapshot.gas is not None
     if settings.mean_flux is not None and not (has_gas and settings.gas):
         raise InputError(
             f"There is no gas to give a mean flux of {settings.mean_flux:g}. Leave out `mean_flux`."
@@ -40,9 +39,8 @@ def grid_from(snapshot: MeshSnapshot | ParticleSnapshot, settings: Settings) -> 
         raise InputError(
             "There is neither dark matter nor gas to put on a grid. Use a snapshot with a density."
         )
-    redshift = abs(
-        round(snapshot.redshift, 5)
-    )  # codes stop just short of the redshift that was asked for
+    # Simulations stop just short of the redshift that was asked for.
+    redshift = abs(round(snapshot.redshift, 5))
     attributes = {**notes, "settings": asdict(settings)}
     return Grid(box, _fields(sums), redshift, snapshot.cosmology, attributes, snapshot.source)
 
@@ -50,27 +48,26 @@ def grid_from(snapshot: MeshSnapshot | ParticleSnapshot, settings: Settings) -> 
 def _fields(sums: dict[str, FloatArray]) -> dict[str, FloatArray]:
     """Densities over their means, and mass-weighted means. Each sum is dropped once it is used."""
     fields: dict[str, FloatArray] = {}
-    fields |= {
-        name: np.minimum(sums.pop(name), 1)
-        for name in ("flux_redshift", "flux_real")
-        if name in sums
-    }
+    for name in ("flux_redshift", "flux_real"):
+        if name in sums:
+            fields[name] = np.minimum(sums.pop(name), 1)
     if "dm" in sums:
-        fields |= {
-            f"dm_velocity_{axis}": mass_weighted(sums.pop(axis), sums["dm"])
-            for axis in AXES
-            if axis in sums
-        }
+        for axis in AXES:
+            if axis in sums:
+                fields[f"dm_velocity_{axis}"] = mass_weighted(sums.pop(axis), sums["dm"])
         fields["dm_density"] = _over_mean(sums.pop("dm"))
     if "gas" in sums:
         gas, hi = sums.pop("gas"), sums.pop("hi")
-        if not 0 < (neutral := hi.sum(dtype=np.float64) / gas.sum(dtype=np.float64)) < 0.999:
+        neutral = hi.sum(dtype=np.float64) / gas.sum(dtype=np.float64)
+        if not 0 < neutral < 0.999:
             raise InputError(
-                f"The neutral fraction of all hydrogen is {neutral:.3g}, but a forest needs both HI and HII.\n"
+                f"The neutral fraction of all hydrogen is {neutral:.3g}, "
+                "but a forest needs both HI and HII.\n"
                 "Add `hi=equilibrium`, or leave the gas out with `gas=False`."
             )
         fields["temperature"] = mass_weighted(sums.pop("heat"), gas)
-        fields |= {"hii_density": _over_mean(np.maximum(gas - hi, 0)), "hi_density": _over_mean(hi)}
+        fields["hii_density"] = _over_mean(np.maximum(gas - hi, 0))
+        fields["hi_density"] = _over_mean(hi)
     return fields
 
 

@@ -6,9 +6,8 @@ from lyamap.core.arrays import FloatArray
 from lyamap.core.cosmology import Cosmology
 
 HYDROGEN_FRACTION = 0.76  # of the gas, by mass
-ELECTRONS = 1 + (1 - HYDROGEN_FRACTION) / (
-    2 * HYDROGEN_FRACTION
-)  # per hydrogen nucleus, when all is ionised
+# For each hydrogen nucleus, when all the gas is ionised.
+ELECTRONS = 1 + (1 - HYDROGEN_FRACTION) / (2 * HYDROGEN_FRACTION)
 HYDROGEN_MASS = 1.6735e-24  # g
 BOLTZMANN = 1.380649e-16  # erg/K
 MEGAPARSEC = 3.0856776e24  # cm
@@ -18,17 +17,12 @@ IONISATION_TEMPERATURE = 157821.0  # K, 13.6 eV
 
 def hydrogen_at_critical(cosmology: Cosmology, redshift: float) -> float:
     """Hydrogen nuclei per proper cm^3 in gas whose comoving density is today's critical density."""
-    return (
-        HYDROGEN_FRACTION
-        * CRITICAL_DENSITY
-        * cosmology.hubble**2
-        * (1 + redshift) ** 3
-        / HYDROGEN_MASS
-    )
+    today = HYDROGEN_FRACTION * CRITICAL_DENSITY * cosmology.hubble**2  # g/cm^3
+    return today * (1 + redshift) ** 3 / HYDROGEN_MASS
 
 
 def temperature_of(energy: FloatArray, electrons: FloatArray | float = ELECTRONS) -> FloatArray:
-    """Temperature in K, from internal energy in (km/s)^2 and the free electrons per hydrogen nucleus."""
+    """Temperature in K, from internal energy in (km/s)^2 and free electrons per hydrogen atom."""
     molecular_weight = 4 / (1 + HYDROGEN_FRACTION * (3 + 4 * electrons))
     return energy * (molecular_weight * (2 / 3 * 1e10 * HYDROGEN_MASS / BOLTZMANN))
 
@@ -44,7 +38,8 @@ def neutral_fraction(
     per_photon = hydrogen / photoionisation
     recombination = per_photon * _recombination(temperature)
     both = recombination + per_photon * _collisional_ionisation(temperature)
-    # The smaller root of both x^2 - middle x + recombination ELECTRONS = 0, in a form that does not cancel.
+    # The fraction x is the smaller root of both x^2 - middle x + recombination ELECTRONS = 0.
+    # This form of the root does not lose precision by cancelling.
     middle = 1 + ELECTRONS * both + recombination
     linear = ELECTRONS * recombination / middle
     return np.minimum(2 * linear / (1 + np.sqrt(1 - 4 * linear * both / middle)), 1)
@@ -57,6 +52,7 @@ def _recombination(temperature: FloatArray) -> FloatArray:
 
 
 def _collisional_ionisation(temperature: FloatArray) -> FloatArray:
-    """In cm^3/s (Voronov 1997). The cap, where the rate is nil already, avoids slow subnormal numbers."""
+    """In cm^3/s (Voronov 1997)."""
+    # The rate is nil already at the cap, which avoids slow subnormal numbers.
     ratio = np.minimum(IONISATION_TEMPERATURE / temperature, 50)
     return 2.91e-8 * np.exp(0.39 * np.log(ratio) - ratio) / (0.232 + ratio)

@@ -19,7 +19,7 @@ from lyamap.numerics.threads import by_planes, compiled, over_range
 
 
 def squared_wavenumbers(box: Box) -> FloatArray:
-    """k^2 in (h/Mpc)^2 on the octant, with k = 0 made infinite so that dividing by it drops the mean."""
+    """k^2 in (h/Mpc)^2 on the octant. It is infinite at k = 0, so that dividing drops the mean."""
     x, y, z = np.ix_(*((box.wavenumbers(axis) ** 2).astype(np.float32) for axis in range(3)))
     squares = x + y + z
     squares[0, 0, 0] = np.inf
@@ -29,20 +29,26 @@ def squared_wavenumbers(box: Box) -> FloatArray:
 def drawn_modes(
     lattice: Box, power: Callable[[FloatArray], FloatArray], seed: int, fixed: bool
 ) -> ComplexArray:
-    """A Gaussian field with a `power` in (Mpc/h)^3 against k in h/Mpc, or one with its phases and `fixed` sizes."""
-    modes = fourier.forward(
-        white_noise(stream_key(seed, "linear field"), [np.arange(n) for n in lattice.shape])
-    )
+    """The modes of a Gaussian field with a `power` in (Mpc/h)^3 against k in h/Mpc.
+
+    If `fixed`, they keep their random phases but have the rms amplitude.
+    """
+    indices = [np.arange(cells) for cells in lattice.shape]
+    modes = fourier.forward(white_noise(stream_key(seed, "linear field"), indices))
+    rms = np.float32(np.sqrt(lattice.cells))
+    per_volume = lattice.cells / lattice.volume
+
+    def at_rms(part: ComplexArray) -> ComplexArray:
+        return part * (rms / np.maximum(abs(part), np.float32(1e-20)))
+
+    def amplitude(k_squared: FloatArray) -> FloatArray:
+        return np.sqrt(per_volume * power(np.sqrt(k_squared, dtype=float)))
+
     if fixed:
-        size = np.float32(np.sqrt(lattice.cells))
-        by_planes(
-            lambda part: part * (size / np.maximum(abs(part), np.float32(1e-20))), modes, out=modes
-        )
-    squares, scale = squared_wavenumbers(lattice), lattice.cells / lattice.volume
-    squares[0, 0, 0] = squares.flat[-1]
-    gain = by_planes(
-        lambda part: np.sqrt(scale * power(np.sqrt(part, dtype=float))), squares, out=squares
-    )
+        by_planes(at_rms, modes, out=modes)
+    squares = squared_wavenumbers(lattice)
+    squares[0, 0, 0] = squares.flat[-1]  # any finite value will do, since the mean is dropped
+    gain = by_planes(amplitude, squares, out=squares)
     gain[0, 0, 0] = 0
     for axis, cells in enumerate(lattice.shape):
         np.moveaxis(gain, axis, 0)[(cells + 1) // 2 :] = 0
@@ -50,7 +56,7 @@ def drawn_modes(
 
 
 def resampled_modes(lattice: Box, overdensity: FloatArray) -> ComplexArray:
-    """The modes that a field, sampled at the cell centres of any mesh over the same box, shares with the lattice."""
+    """The modes that the lattice shares with a field at the cell centres of any mesh of its box."""
     source = fourier.forward(overdensity)
     modes = np.zeros((*lattice.shape[:2], lattice.shape[2] // 2 + 1), np.complex64)
     highest = [(min(pair) - 1) // 2 for pair in zip(lattice.shape, overdensity.shape, strict=True)]
@@ -68,7 +74,10 @@ def resampled_modes(lattice: Box, overdensity: FloatArray) -> ComplexArray:
 
 @dataclass(frozen=True, eq=False)
 class Flow:
-    """Particles' `position`, and its derivative `motion` by the growth factor D, as (particles, 3) in Mpc/h."""
+    """Particles' `position` and `motion`, each as (particles, 3) in Mpc/h.
+
+    The motion is the derivative of the position by the growth factor D.
+    """
 
     position: FloatArray
     motion: FloatArray
@@ -78,24 +87,19 @@ def second_order(lattice: Box, modes: ComplexArray, cosmology: Cosmology, redshi
     """2LPT for the modes of today's linear overdensity, which are overwritten."""
     first = potential_modes(lattice, modes)
     second = potential_modes(lattice, fourier.forward(_tidal_source(lattice, first)))
-    growth, (second_growth, slope) = (
-        cosmology.growth_factor(redshift),
-        cosmology.second_order_growth(redshift),
-    )
+    growth = cosmology.growth_factor(redshift)
+    second_growth, slope = cosmology.second_order_growth(redshift)
+    # In place, `first` becomes the potential of the motion, and `second` that of the displacement.
     by_planes(lambda one, two: one - slope * two, first, second, out=first)
-    by_planes(
-        lambda rate, two: growth * rate + (growth * slope - second_growth) * two,
-        first,
-        second,
-        out=second,
-    )
+    rest = growth * slope - second_growth
+    by_planes(lambda motion, two: growth * motion + rest * two, first, second, out=second)
     position = gradient(lattice, second)
     del second
     return Flow(displaced(lattice, position, 1.0, position), gradient(lattice, first))
 
 
 def potential_modes(lattice: Box, modes: ComplexArray) -> ComplexArray:
-    """Turn an overdensity's modes, in place, into those of the field whose gradient is the displacement causing it."""
+    """Turn an overdensity's modes, in place, into those of the potential of its displacement."""
     return fourier.multiply(modes, 1 / squared_wavenumbers(lattice), modes)
 
 
@@ -108,33 +112,25 @@ def gradient(lattice: Box, modes: ComplexArray) -> FloatArray:
 
 
 def displaced(lattice: Box, displacement: FloatArray, factor: float, out: FloatArray) -> FloatArray:
-    """Fill `out`, which may be `displacement`, with the lattice's points plus `factor` times it, in Mpc/h."""
+    """Fill `out` with the lattice's points plus `factor` times the `displacement`, in Mpc/h.
+
+    The two arrays may be the same.
+    """
     shape = (*lattice.shape, 3)
-    over_range(
-        _displace,
-        shape[0],
-        displacement.reshape(shape),
-        factor,
-        lattice.cell_size,
-        out.reshape(shape),
-    )
+    displacement = displacement.reshape(shape)
+    over_range(_displace, shape[0], displacement, factor, lattice.cell_size, out.reshape(shape))
     return out
 
 
 def _tidal_source(lattice: Box, potential: ComplexArray) -> FloatArray:
-    """The sum of the principal minors of the potential's Hessian, which is the divergence of psi_2."""
-    xx, yy = (_derivative(lattice, potential, axis, axis) for axis in range(2))
-    source = by_planes(
-        lambda a, b, c: a * b + (a + b) * c, xx, yy, _derivative(lattice, potential, 2, 2), out=xx
-    )
-    del yy
+    """The divergence of psi_2: the sum of the principal minors of the potential's Hessian."""
+    xx, yy, zz = (_derivative(lattice, potential, axis, axis) for axis in range(3))
+    source = by_planes(lambda a, b, c: a * b + (a + b) * c, xx, yy, zz, out=xx)
+    del yy, zz
     for axes in ((0, 1), (0, 2), (1, 2)):
-        by_planes(
-            lambda total, shear: total - shear**2,
-            source,
-            _derivative(lattice, potential, *axes),
-            out=source,
-        )
+        shear = _derivative(lattice, potential, *axes)
+        by_planes(lambda total, part: total - part**2, source, shear, out=source)
+        del shear
     return source
 
 
@@ -143,10 +139,10 @@ def _derivative(lattice: Box, modes: ComplexArray, *axes: int) -> FloatArray:
     factors = [np.ones(length, np.complex64) for length in modes.shape]
     for axis in axes:
         cycles = np.fft.fftfreq(lattice.shape[axis])[: modes.shape[axis]]
-        factors[axis] *= (
-            2j * np.pi / lattice.cell_size[axis] * np.where(np.isclose(cycles, -0.5), 0, cycles)
-        )
-    x, across = factors[0][:, None, None], np.outer(*factors[1:])
+        cycles = np.where(np.isclose(cycles, -0.5), 0, cycles)  # the Nyquist mode has no gradient
+        factors[axis] *= 2j * np.pi / lattice.cell_size[axis] * cycles
+    x = factors[0][:, None, None]
+    across = np.outer(*factors[1:])
     return fourier.inverse(
         by_planes(lambda part, along: part * along * across, modes, x), lattice.shape
     )

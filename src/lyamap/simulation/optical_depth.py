@@ -1,4 +1,4 @@
-"""Lyman-alpha optical depth along periodic skewers, with a Voigt profile integrated over each pixel."""
+"""Lyman-alpha optical depth along periodic skewers, with Voigt profiles integrated over pixels."""
 
 import functools
 import math
@@ -12,9 +12,7 @@ from lyamap.numerics.threads import compiled, over_range
 from lyamap.simulation.hydrogen import BOLTZMANN, HYDROGEN_MASS, MEGAPARSEC
 
 CROSS_SECTION = 0.026540 * 0.4164 * LYMAN_ALPHA * 1e-8  # (pi e^2 / m_e c) f lambda, in cm^3/s
-NATURAL_WIDTH = (
-    6.265e8 * LYMAN_ALPHA * 1e-13 / (4 * math.pi)
-)  # the Lorentzian's half width, in km/s
+NATURAL_WIDTH = 6.265e8 * LYMAN_ALPHA * 1e-13 / (4 * math.pi)  # the Lorentzian's half width, km/s
 FAINTEST = 1e-5  # the optical depth at which a damping wing is cut
 TABLE_END, TABLE_STEPS = 8, 1024  # Doppler widths, and entries in each
 
@@ -34,9 +32,8 @@ class Line(NamedTuple):
         expansion = cosmology.hubble_rate(redshift) * cosmology.hubble * 1e5 / MEGAPARSEC
         per_velocity = cosmology.length_per_velocity(redshift) / pixel
         thermal = 2 * BOLTZMANN / HYDROGEN_MASS * 1e-10 * per_velocity**2
-        return cls(
-            CROSS_SECTION / expansion, per_velocity, thermal, NATURAL_WIDTH * per_velocity, _table()
-        )
+        natural = NATURAL_WIDTH * per_velocity
+        return cls(CROSS_SECTION / expansion, per_velocity, thermal, natural, _table())
 
 
 def optical_depth(
@@ -44,7 +41,8 @@ def optical_depth(
 ) -> FloatArray:
     """Optical depth along the last axis, for uniform cells that are each one pixel long.
 
-    `hi` is in atoms per proper cm^3, `temperature` in K and `velocity` in km/s, or None for real space.
+    `hi` is in atoms per proper cm^3, `temperature` in K and `velocity` in km/s. With no velocity,
+    the result is in real space.
     """
     depth = np.zeros(hi.shape, np.float32)
     arrays = (hi, temperature, depth.copy() if velocity is None else velocity, depth)
@@ -55,18 +53,18 @@ def optical_depth(
 
 @functools.cache
 def _table() -> FloatArray:
-    """The Voigt profile is a Gaussian less the slope of Dawson's function, to first order in the damping.
+    """Two columns from which the Voigt profile is integrated, against distance in Doppler widths.
 
-    Against distance in Doppler widths, these are the Gaussian's second integral less its asymptote, and the integral
-    of Dawson's function.
+    To first order in the damping, the profile is a Gaussian less the slope of Dawson's function.
+    The columns are the Gaussian's second integral less its asymptote, and the integral of Dawson's
+    function.
     """
     from scipy.special import dawsn, erfc
 
     u = np.arange(TABLE_END * TABLE_STEPS + 1) / TABLE_STEPS
     core = np.exp(-(u**2)) / (2 * math.sqrt(math.pi)) - u * erfc(u) / 2
-    return np.column_stack(
-        [core, np.append(0, np.cumsum(dawsn(u[1:] - 0.5 / TABLE_STEPS))) / TABLE_STEPS]
-    )
+    wing = np.append(0, np.cumsum(dawsn(u[1:] - 0.5 / TABLE_STEPS))) / TABLE_STEPS
+    return np.column_stack([core, wing])
 
 
 @compiled
@@ -85,33 +83,34 @@ def profile_buffer(pixels: int) -> FloatArray:
 def line_profile(
     out: FloatArray, line: Line, pixels: int, centre: float, width_squared: float, strength: float
 ) -> tuple[int, int]:
-    """Write each pixel's share of a source one pixel long, and return the first pixel and the count.
+    """Write each pixel's share of a source one pixel long; return the first pixel and the count.
 
-    Pixel i is centred on i. The two top-hats make the share a second difference of the profile's second integral.
-    `strength`, the optical depth summed over pixels, sets how far the wings are followed.
+    Pixel i is centred on i. Source and pixel are both top-hats, so the share is a second difference
+    of the profile's second integral. `strength`, the optical depth summed over pixels, sets how far
+    the wings are followed.
     """
-    width = min(
-        math.sqrt(max(width_squared, (20 * line.natural) ** 2)), pixels
-    )  # any wider is flat
+    width = math.sqrt(max(width_squared, (20 * line.natural) ** 2))
+    width = min(width, pixels)  # any wider is flat
     wings = min(math.sqrt(strength * line.natural / (math.pi * FAINTEST)), pixels / 2)
     reach = max((3.0 if strength < width else 4.5) * width + 1, wings)
     first = math.ceil(centre - reach)
     count = math.floor(centre + reach) - first + 1
-    table, damping, per_pixel = line.table, 2 / math.pi * line.natural, TABLE_STEPS / width
+    table = line.table
+    damping = 2 / math.pi * line.natural
+    per_pixel = TABLE_STEPS / width
     before = middle = 0.0
     for step in range(-2, count):
         distance = abs(first + step + 1 - centre)
         at = distance * per_pixel
         if at < TABLE_END * TABLE_STEPS:
             low = np.uint32(at)
-            high, part = low + np.uint32(1), at - low
+            high = low + np.uint32(1)
+            part = at - low
             core = table[low, 0] + part * (table[high, 0] - table[low, 0])
             wing = table[low, 1] + part * (table[high, 1] - table[low, 1])
         else:
-            core, wing = (
-                0.0,
-                table[-1, 1] + _far_wing(at / TABLE_STEPS) - _far_wing(float(TABLE_END)),
-            )
+            core = 0.0
+            wing = table[-1, 1] + _far_wing(at / TABLE_STEPS) - _far_wing(float(TABLE_END))
         after = distance / 2 + width * core - damping * wing
         out[np.uint32(max(step, 0))] = max(before - 2 * middle + after, 0.0)
         before, middle = middle, after
@@ -123,13 +122,16 @@ def add_profile(
     depth: FloatArray, row: int, first: int, count: int, profile: FloatArray, strength: float
 ) -> None:
     """Add `strength` times a profile to one row of skewers, wrapping at its ends."""
-    pixels, weight, done = depth.shape[1], np.float32(strength), 0
+    pixels = depth.shape[1]
+    weight = np.float32(strength)
+    done = 0
     at = first if 0 <= first < pixels else first % pixels
     while done < count:
         run = min(count - done, pixels - at)
         for step in range(run):
             depth[np.uint64(row), np.uint64(at + step)] += weight * profile[np.uint64(done + step)]
-        at, done = 0, done + run
+        done += run
+        at = 0
 
 
 @compiled
@@ -146,11 +148,8 @@ def _absorb_cells(
     profile = profile_buffer(pixels)
     for row in range(start, stop):
         for cell in range(pixels):
-            strength, centre = (
-                line.depth * hi[row, cell],
-                cell + line.per_velocity * velocity[row, cell],
-            )
-            first, count = line_profile(
-                profile, line, pixels, centre, line.thermal * temperature[row, cell], strength
-            )
+            strength = line.depth * hi[row, cell]
+            centre = cell + line.per_velocity * velocity[row, cell]
+            width_squared = line.thermal * temperature[row, cell]
+            first, count = line_profile(profile, line, pixels, centre, width_squared, strength)
             add_profile(depth, row, first, count, profile, strength)

@@ -1,7 +1,8 @@
 """A FastPM-style particle mesh: drift, kick, drift, with the growth factor D as time.
 
-Each kick mixes a particle's motion with the force on it, in the proportion that keeps both first- and second-order
-growth exact for a step of any size (the BullFrog scheme). So the run starts from the lattice itself, at D = 0.
+Each kick mixes a particle's motion with the force on it, in the proportion that keeps both first-
+and second-order growth exact for a step of any size (the BullFrog scheme). So the run starts from
+the lattice itself, at D = 0.
 """
 
 from itertools import pairwise
@@ -23,12 +24,16 @@ BLOCK = 512  # particles
 def particle_mesh(
     lattice: Box, modes: ComplexArray, cosmology: Cosmology, redshift: float, steps: int
 ) -> Flow:
-    """Evolve the modes of today's linear overdensity, which are overwritten, on a force mesh as fine as the lattice."""
+    """Evolve the modes of today's linear overdensity, which are overwritten.
+
+    The force mesh is as fine as the lattice.
+    """
     motion = gradient(lattice, potential_modes(lattice, modes))
     del modes
     middles, kept = schedule(cosmology, redshift, steps)
     position = displaced(lattice, motion, middles[0], np.empty_like(motion))
-    green, drifts = _green_function(lattice), np.diff([*middles, cosmology.growth_factor(redshift)])
+    green = _green_function(lattice)
+    drifts = np.diff([*middles, cosmology.growth_factor(redshift)])
     for step, (middle, keep, drift) in enumerate(zip(middles, kept, drifts, strict=True)):
         progress.report("Evolving", step / steps)
         factors = tuple(np.float32(value) for value in (keep, (1 - keep) / middle, drift))
@@ -39,32 +44,28 @@ def particle_mesh(
 
 
 def schedule(cosmology: Cosmology, redshift: float, steps: int) -> tuple[list[float], list[float]]:
-    """For steps that are equal in the scale factor: D at each kick, and the share of the motion that it keeps."""
+    """D at each kick, and the share of the motion that it keeps, for equal steps in a."""
     ends = [(1 + redshift) * steps / step - 1 for step in range(1, steps + 1)]
-    growths = [
-        (0.0, 0.0, 0.0),
-        *((cosmology.growth_factor(z), *cosmology.second_order_growth(z)) for z in ends),
-    ]
+    growths = [(0.0, 0.0, 0.0)]  # D, the second-order growth E, and dE/dD
+    growths += [(cosmology.growth_factor(z), *cosmology.second_order_growth(z)) for z in ends]
     middles, kept = [], []
     for (growth, second, slope), (next_growth, _, next_slope) in pairwise(growths):
         middle = (growth + next_growth) / 2
-        force = (
-            second + slope * (middle - growth)
-        ) / middle - middle  # its part along psi_2, over D
+        # The force's part along psi_2, over D.
+        force = (second + slope * (middle - growth)) / middle - middle
         middles.append(middle)
         kept.append((next_slope - force) / (slope - force))
     return middles, kept
 
 
 def _green_function(lattice: Box) -> FloatArray:
-    """The inverse of the mesh's Laplacian, sharpened to undo the two cloud-in-cell windows to order (k x cell)^2."""
+    """The inverse of the mesh's Laplacian, sharpened to undo the two cloud-in-cell windows.
+
+    The sharpening is exact to order (k x cell)^2.
+    """
     sides = lattice.cell_size
-    along = np.ix_(
-        *(
-            (2 * np.sin(lattice.wavenumbers(a) * sides[a] / 2)).astype(np.float32) ** 2
-            for a in range(3)
-        )
-    )
+    differences = [2 * np.sin(lattice.wavenumbers(axis) * sides[axis] / 2) for axis in range(3)]
+    along = np.ix_(*(difference.astype(np.float32) ** 2 for difference in differences))
     laplacian = along[0] / sides[0] ** 2 + along[1] / sides[1] ** 2 + along[2] / sides[2] ** 2
     laplacian[0, 0, 0] = np.inf
     return (1 + sum(along) / 4) / laplacian
@@ -90,7 +91,8 @@ def _kick_and_drift(
     factors: tuple[np.float32, ...],
 ) -> None:
     keep, pull, drift = factors
-    first, offset = np.empty((3, BLOCK), np.uint32), np.empty((3, BLOCK), np.float32)
+    first = np.empty((3, BLOCK), np.uint32)
+    offset = np.empty((3, BLOCK), np.float32)
     force = np.empty(3 * BLOCK, np.float32)
     per_length = (
         np.float32(0.5 / spacing[0]),
@@ -98,18 +100,13 @@ def _kick_and_drift(
         np.float32(0.5 / spacing[2]),
     )
     for block in range(start, stop):
-        x, v = position[3 * BLOCK * block : 3 * BLOCK * (block + 1)], motion[3 * BLOCK * block :]
+        x = position[3 * BLOCK * block : 3 * BLOCK * (block + 1)]
+        v = motion[3 * BLOCK * block :]
+        count = len(x) // 3
         for axis in range(3):
-            locate(
-                x[axis:],
-                len(x) // 3,
-                1 / spacing[axis],
-                potential.shape[axis],
-                2,
-                first[axis],
-                offset[axis],
-            )
-        _forces(potential, first, offset, len(x) // 3, per_length, force)
+            cells = potential.shape[axis]
+            locate(x[axis:], count, 1 / spacing[axis], cells, 2, first[axis], offset[axis])
+        _forces(potential, first, offset, count, per_length, force)
         for n in range(len(x)):
             v[n] = keep * v[n] + pull * force[n]
             x[n] += drift * v[n]
@@ -117,7 +114,7 @@ def _kick_and_drift(
 
 @compiled
 def _around(index: np.uint32, cells: int, stride: int) -> tuple[np.uint64, ...]:
-    """Where the cells from one before `index` to two after it lie in a flat array, on a periodic axis."""
+    """The flat offsets of the cells from one before `index` to two after, on a periodic axis."""
     before = index - 1 if index else cells - 1
     after = index + 1 if index + 1 < cells else 0
     last = after + 1 if after + 1 < cells else 0
@@ -138,20 +135,17 @@ def _forces(
     per_length: tuple[np.float32, ...],
     out: FloatArray,
 ) -> None:
-    """Central differences of the potential, read by cloud-in-cell so that no particle pulls on itself."""
+    """Central differences of the potential, read by cloud-in-cell to avoid any self-force."""
     nx, ny, nz = potential.shape
-    flat, one = potential.reshape(-1), np.float32(1)
+    flat = potential.reshape(-1)
+    one = np.float32(1)
     for n in range(count):
-        i, j, k = (
-            _around(first[0, n], nx, ny * nz),
-            _around(first[1, n], ny, nz),
-            _around(first[2, n], nz, 1),
-        )
-        u, v, w = (
-            (one - offset[0, n], offset[0, n]),
-            (one - offset[1, n], offset[1, n]),
-            (one - offset[2, n], offset[2, n]),
-        )
+        i = _around(first[0, n], nx, ny * nz)
+        j = _around(first[1, n], ny, nz)
+        k = _around(first[2, n], nz, 1)
+        u = (one - offset[0, n], offset[0, n])
+        v = (one - offset[1, n], offset[1, n])
+        w = (one - offset[2, n], offset[2, n])
         x = y = z = np.float32(0)
         for a in range(2):
             for b in range(2):
@@ -166,8 +160,6 @@ def _forces(
                     z += share * (
                         flat[i[a + 1] + j[b + 1] + k[c + 2]] - flat[i[a + 1] + j[b + 1] + k[c]]
                     )
-        out[3 * n], out[3 * n + 1], out[3 * n + 2] = (
-            x * per_length[0],
-            y * per_length[1],
-            z * per_length[2],
-        )
+        out[3 * n] = x * per_length[0]
+        out[3 * n + 1] = y * per_length[1]
+        out[3 * n + 2] = z * per_length[2]

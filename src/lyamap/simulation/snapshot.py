@@ -1,4 +1,4 @@
-"""A simulation's output as `prepare` takes it, the settings of that job, and the checks on units."""
+"""A simulation's output as `prepare` takes it, the settings of that job, and checks on units."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -35,10 +35,33 @@ class Sliceable(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class MeshSnapshot:
-    """Fields on a periodic mesh, which are read in slabs.
+    """A snapshot of fields on a periodic mesh, which `prepare` reads in slabs.
 
-    `arrays` may hold `dm_density`, `matter_density` and `gas_density` (each over its mean), `dm_velocity_x` to `_z`
-    and `gas_velocity_x` to `_z` (km/s), `temperature` (K) and `hi_number_density` (per proper cm^3).
+    Parameters
+    ----------
+    box
+        The mesh's size and shape.
+    arrays
+        The fields by name, as arrays that may be on disk, such as NumPy's or h5py's. They may be
+        `dm_density`, `matter_density` and `gas_density` (each over its mean), `dm_velocity_x` to
+        `_z` and `gas_velocity_x` to `_z` (km/s), `temperature` (K) and `hi_number_density` (per
+        proper cm^3).
+    redshift
+        The snapshot's redshift.
+    cosmology
+        The simulation's cosmology. Gas needs its `omega_b`.
+    source
+        What error messages call it, by default "The snapshot".
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> box = lyamap.Box(10, (16, 16, 16))
+    >>> arrays = {"dm_density": np.ones(box.shape)}
+    >>> snapshot = lyamap.MeshSnapshot(box, arrays, 2.0, lyamap.Cosmology(0.3, 0.7))
+    >>> lyamap.prepare(snapshot, cells=8)["dm_density"].shape
+    (8, 8, 8)
     """
 
     box: Box
@@ -50,11 +73,37 @@ class MeshSnapshot:
 
 @dataclass(frozen=True, eq=False)
 class Particles:
-    """A piece of a snapshot: `position` (n, 3) in comoving Mpc/h, peculiar `velocity` (n, 3) in km/s, and `mass`.
+    """Some of a snapshot's particles, as one piece of a `ParticleSnapshot`.
 
-    Masses are in units of today's critical density times (Mpc/h)^3, so that all matter sums to Omega_m times the
-    box's volume. Gas also has its kernel's `support` radius in Mpc/h, `temperature` in K, and either its `neutral`
-    fraction of hydrogen or its comoving `density` over today's critical density.
+    Dark matter needs only the first three arrays, and the others are None by default. Gas also
+    needs `support`, `temperature`, and either `neutral` or `density`.
+
+    Parameters
+    ----------
+    position
+        Comoving positions in Mpc/h, of shape (n, 3).
+    velocity
+        Peculiar velocities in km/s, of shape (n, 3).
+    mass
+        Masses in units of today's critical density times (Mpc/h)^3, so that all matter sums to
+        Omega_m times the box's volume.
+    support
+        The radius at which each gas particle's kernel ends, in Mpc/h.
+    temperature
+        The gas's temperature in K.
+    neutral
+        The neutral fraction of its hydrogen.
+    density
+        Its comoving density over today's critical density.
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> position = np.random.default_rng(1).uniform(0, 10, (1000, 3))
+    >>> piece = lyamap.Particles(position, velocity=np.zeros((1000, 3)), mass=np.full(1000, 0.3))
+    >>> round(float(piece.mass.sum()) / 10**3, 2)  # Omega_m
+    0.3
     """
 
     position: FloatArray
@@ -68,7 +117,35 @@ class Particles:
 
 @dataclass(frozen=True, eq=False)
 class ParticleSnapshot:
-    """Particles in a periodic box of `size` Mpc/h. `dark_matter` and `gas` each return that kind's pieces."""
+    """A snapshot of particles in a periodic box, which `prepare` reads in pieces.
+
+    Parameters
+    ----------
+    size
+        The box's three sides, in comoving Mpc/h.
+    dark_matter
+        A function of no arguments that returns the dark matter as an iterable of `Particles`, or
+        None if there is none.
+    gas
+        The same for the gas.
+    redshift
+        The snapshot's redshift.
+    cosmology
+        The simulation's cosmology.
+    source
+        What error messages call it, by default "The snapshot".
+
+    Examples
+    --------
+    >>> import lyamap
+    >>> import numpy as np
+    >>> position = np.random.default_rng(1).uniform(0, 10, (1000, 3))
+    >>> piece = lyamap.Particles(position, velocity=np.zeros((1000, 3)), mass=np.full(1000, 0.3))
+    >>> cosmology = lyamap.Cosmology(0.3, 0.7)
+    >>> snapshot = lyamap.ParticleSnapshot((10, 10, 10), lambda: [piece], None, 2.0, cosmology)
+    >>> lyamap.prepare(snapshot, cells=4)["dm_density"].shape
+    (4, 4, 4)
+    """
 
     size: tuple[float, ...]
     dark_matter: Callable[[], Iterable[Particles]] | None
@@ -102,12 +179,13 @@ class Settings:
             "hi": ("snapshot", "equilibrium"),
         }
         for name, options in choices.items():
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(
-                    self, name, choose(f"{name.replace('_', ' ')} choice", value, options)
-                )
+            value = getattr(self, name)
+            if value is not None:
+                label = f"{name.replace('_', ' ')} choice"
+                object.__setattr__(self, name, choose(label, value, options))
         for name, most in (("cells", 10**6), ("refine", 32)):
-            if not (1 <= (value := getattr(self, name)) <= most and value == int(value)):
+            value = getattr(self, name)
+            if not (1 <= value <= most and value == int(value)):
                 raise InputError(f"{name} is {value}. Give a whole number from 1 to {most}.")
             object.__setattr__(self, name, int(value))
         if self.mean_flux is not None and not 0 < self.mean_flux < 1:
@@ -126,22 +204,24 @@ class Settings:
         return sorted(range(3), key=lambda axis: AXES[axis] == self.axis)
 
     def box(self, size: tuple[float, ...]) -> Box:
-        """The grid for a snapshot of `size` Mpc/h: `cells` along its longest side, and the others in proportion."""
+        """The grid for a snapshot of `size` Mpc/h, with `cells` along its longest side."""
         sides = [side_lengths(size)[axis] for axis in self.order]
         if not 0.5 <= max(sides) <= 2e4:
             raise InputError(
-                f"The box is {dimensions(sides)} Mpc/h, outside 0.5 to 20,000, so its unit is probably another.\n"
-                "Give a particle snapshot's with `length_unit` (kpc/h, Mpc/h, kpc or Mpc), and a mesh's size in Mpc/h."
+                f"The box is {dimensions(sides)} Mpc/h, outside 0.5 to 20,000, "
+                "so its unit is probably another.\nGive a particle snapshot's with `length_unit` "
+                "(kpc/h, Mpc/h, kpc or Mpc), and a mesh's size in Mpc/h."
             )
-        return Box(
-            tuple(sides), tuple(max(1, round(self.cells * side / max(sides))) for side in sides)
-        )
+        shape = tuple(max(1, round(self.cells * side / max(sides))) for side in sides)
+        return Box(tuple(sides), shape)
 
     def pixels(self, box: Box, step: int, per_velocity: float, widest: float = math.inf) -> int:
-        """The pixels in a skewer, a multiple of `step`, given Mpc/h per km/s and the default pixel in km/s."""
-        fewest = max(
-            self.refine * box.shape[2], box.size[2] / (per_velocity * (self.pixel or widest))
-        )
+        """The number of pixels in a skewer, which is a multiple of `step`.
+
+        `per_velocity` is in Mpc/h per km/s, and `widest` is the default for `pixel`, in km/s.
+        """
+        longest = per_velocity * (self.pixel or widest)
+        fewest = max(self.refine * box.shape[2], box.size[2] / longest)
         if fewest > MOST_PIXELS:
             raise InputError(
                 f"A skewer would have {fewest:.3g} pixels, over the limit of {MOST_PIXELS}.\n"
@@ -162,7 +242,9 @@ class Speeds:
     """The rms of a velocity field so far, which shows a wrong unit."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.squares, self.count = name, 0.0, 0
+        self.name = name
+        self.squares = 0.0
+        self.count = 0
 
     def add(self, velocity: FloatArray) -> None:
         """Count values in km/s, and refuse them at once if they are too fast."""
@@ -178,7 +260,8 @@ class Speeds:
         if not plausible:
             rms = math.sqrt(self.squares / self.count)
             raise InputError(
-                f"{self.name} has an rms of {rms:.3g} km/s, where about 100 is usual.\n{UNIT_REMEDY}"
+                f"{self.name} has an rms of {rms:.3g} km/s, where about 100 is usual.\n"
+                f"{UNIT_REMEDY}"
             )
 
 

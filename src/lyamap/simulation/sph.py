@@ -1,6 +1,7 @@
 """Gas particles, spread by the cubic spline kernel on to cells and on to skewers.
 
-Each task owns a stripe of planes and takes the particles in order, so the sums do not depend on the threads.
+Each task owns a stripe of planes and takes the particles in order, so the sums do not depend on the
+number of threads.
 """
 
 import functools
@@ -23,20 +24,14 @@ VARIANCE = 0.075  # of the kernel along one axis, over its support squared
 def spread(
     meshes: FloatArray, box: Box, position: FloatArray, support: FloatArray, weights: FloatArray
 ) -> None:
-    """Add `weights` (n, particles) to `meshes` (n, *box.shape), conserving their sums. Lengths are in Mpc/h.
+    """Add `weights` (n, particles) to `meshes` (n, *box.shape), conserving their sums.
 
-    `support` is the radius at which the kernel ends. A cell's share is the product of the kernel's exact shares
-    along the three axes, which holds for particles both smaller and larger than a cell.
+    Lengths are in Mpc/h, and `support` is the radius at which the kernel ends. A cell's share is
+    the product of the kernel's exact shares along the three axes, which holds for particles both
+    smaller and larger than a cell.
     """
-    _in_stripes(
-        _spread,
-        box,
-        position,
-        support,
-        _tables()[0],
-        np.ascontiguousarray(weights, np.float32),
-        meshes,
-    )
+    weights = np.ascontiguousarray(weights, np.float32)
+    _in_stripes(_spread, box, position, support, _tables()[0], weights, meshes)
 
 
 def absorb(
@@ -51,9 +46,10 @@ def absorb(
 ) -> None:
     """Add particles' optical depth in real and redshift space to `depths` (2, *box.shape).
 
-    Skewers pass through the centres of the box's cells. `hi` is a particle's HI atoms per proper cm^3 times its
-    volume in (Mpc/h)^3, `temperature` is in K and `velocity` in km/s. Across the skewers the kernel is exact; along
-    them it is the Gaussian of the same variance, which merges with the Doppler core.
+    Skewers pass through the centres of the box's cells. `hi` is a particle's HI atoms per proper
+    cm^3 times its volume in (Mpc/h)^3, `temperature` is in K and `velocity` in km/s. Across the
+    skewers the kernel is exact. Along them it is the Gaussian of the same variance, which merges
+    with the Doppler core.
     """
     gas = (np.ascontiguousarray(values, np.float32) for values in (hi, temperature, velocity))
     real, moved = depths.reshape(2, -1, box.shape[2])
@@ -63,31 +59,31 @@ def absorb(
 def _in_stripes(
     kernel: Callable[..., None], box: Box, position: FloatArray, support: FloatArray, *rest: Any
 ) -> None:
-    """There are more stripes than threads, since a piece of a snapshot often fills only part of the box."""
+    """Run a kernel on each stripe of the box's planes."""
+    # There are more stripes than threads, since a piece often fills only a part of the box.
     stripes = max(1, min(box.shape[0] // 16, 4 * thread_count()))
     bounds = [box.shape[0] * stripe // stripes for stripe in range(stripes + 1)]
-    particles = (
-        np.ascontiguousarray(position, np.float64),
-        np.ascontiguousarray(support, np.float32),
-    )
-    in_threads(
-        lambda span: kernel(*span, box.shape, box.cell_size, *particles, *rest), pairwise(bounds)
-    )
+    position = np.ascontiguousarray(position, np.float64)
+    support = np.ascontiguousarray(support, np.float32)
+    arguments = (box.shape, box.cell_size, position, support, *rest)
+    in_threads(lambda span: kernel(*span, *arguments), pairwise(bounds))
 
 
 @functools.cache
 def _tables() -> tuple[FloatArray, FloatArray]:
-    """For unit support: the mass below x, from -1 to 1, and the column density against radius squared, from 0 to 1."""
+    """Two tables of the kernel with a support of 1.
 
-    def column(radius_squared: FloatArray) -> FloatArray:
-        q = np.sqrt(radius_squared[:, None] + ((np.arange(64) + 0.5) / 64) ** 2)
-        outer, inner = np.maximum(1 - q, 0), np.maximum(0.5 - q, 0)
-        return 32 / math.pi * (outer * outer * outer - 4 * inner * inner * inner).mean(axis=1)
-
+    The first is the mass below x, for x from -1 to 1. The second is the column density against the
+    radius squared, from 0 to 1.
+    """
     squares = np.linspace(0, 1, STEPS + 1)
-    columns = column(squares)
-    x, y = (np.arange(STEPS) + 0.5) * 2 / STEPS - 1, (np.arange(64) + 0.5) / 64
-    mass = np.append(0, np.cumsum(np.interp(x[:, None] ** 2 + y**2, squares, columns).sum(axis=1)))
+    midpoints = (np.arange(64) + 0.5) / 64  # of an integral from 0 to 1
+    q = np.sqrt(squares[:, None] + midpoints**2)
+    outer, inner = np.maximum(1 - q, 0), np.maximum(0.5 - q, 0)
+    columns = 32 / math.pi * (outer * outer * outer - 4 * inner * inner * inner).mean(axis=1)
+    x = (np.arange(STEPS) + 0.5) * 2 / STEPS - 1
+    in_planes = np.interp(x[:, None] ** 2 + midpoints**2, squares, columns).sum(axis=1)
+    mass = np.append(0, np.cumsum(in_planes))
     return mass / mass[-1], columns
 
 
@@ -122,11 +118,9 @@ def _spread(
     weights: FloatArray,
     meshes: FloatArray,
 ) -> None:
-    shares, index, counts = (
-        np.empty((3, max(shape) + 3)),
-        np.empty((3, max(shape) + 3), np.uint32),
-        np.zeros(3, np.int64),
-    )
+    shares = np.empty((3, max(shape) + 3))
+    index = np.empty((3, max(shape) + 3), np.uint32)
+    counts = np.zeros(3, np.int64)
     for particle in range(len(position)):
         for axis in range(3):
             centre = position[particle, axis] / cell[axis]
@@ -139,10 +133,8 @@ def _spread(
             below = 0.0
             for step in range(counts[axis]):
                 above = _look_up(mass_below, 0.5 + (first + step + 1 - centre) / (2 * radius))
-                shares[axis, step], index[axis, step] = (
-                    above - below,
-                    _wrapped(first + step, shape[axis]),
-                )
+                shares[axis, step] = above - below
+                index[axis, step] = _wrapped(first + step, shape[axis])
                 below = above
         for i in range(counts[0]):
             if start <= index[0, i] < stop:
@@ -182,15 +174,14 @@ def _absorb(
         rows = range(math.ceil(y - radius / cell[1]), math.floor(y + radius / cell[1]) + 1)
         if len(rows) == 0:
             continue
-        strength, z = (
-            line.depth * hi[particle] / (radius**2 * cell[2]),
-            position[particle, 2] / cell[2] - 0.5,
-        )
+        z = position[particle, 2] / cell[2] - 0.5
+        strength = line.depth * hi[particle] / (radius**2 * cell[2])
         # The profile's own top-hat, one pixel long, already supplies 1/6 of the width squared.
         width_squared = (
             line.thermal * temperature[particle] + 2 * VARIANCE * (radius / cell[2]) ** 2 - 1 / 6
         )
-        peak, shifted = strength * column[0], z + line.per_velocity * velocity[particle]
+        peak = strength * column[0]
+        shifted = z + line.per_velocity * velocity[particle]
         rest_first, rest_count = line_profile(at_rest, line, shape[2], z, width_squared, peak)
         first, count = line_profile(in_motion, line, shape[2], shifted, width_squared, peak)
         for i in planes:
