@@ -102,7 +102,7 @@ def draw_quasars(
     smooth = gaussian_filter(sigma)(matter.contrast(tracer))
     weight = np.maximum(1 + BIAS * mosaic(smooth, position), 1e-9).astype(float)
     chosen = rng.choice(len(weight), count, replace=False, p=weight / weight.sum())
-    speed = np.zeros(count)
+    speed: FloatArray = np.zeros(count)
     if "dm_velocity_z" in matter:
         speed = mosaic(matter["dm_velocity_z"], position[chosen], odd=True)
     observed = redshift[chosen] + (1 + redshift[chosen]) * speed / LIGHT_SPEED
