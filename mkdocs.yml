@@ -15,6 +15,7 @@ watch: [README.md, CONTRIBUTING.md, CHANGELOG.md, examples, src]
 nav:
   - Home: README.md
   - Guide:
+      - docs/forest.md
       - docs/mocks.md
       - docs/snapshots.md
       - docs/evolve.md

@@ -1,4 +1,4 @@
-"""Score `evolve` and the ready model on box B, which neither was tuned on."""
+"""Score `evolve` and a model of its dark matter on box B, which neither was tuned on."""
 
 from dataclasses import replace
 
@@ -6,8 +6,6 @@ import numpy as np
 from reference import Reference
 
 import lyamap
-from lyamap.io.hdf5 import READY_MODELS
-from lyamap.io.model import read_model
 from lyamap.simulation.evolve import evolve
 from lyamap.stats.power import PowerSpectrum
 
@@ -112,5 +110,7 @@ if __name__ == "__main__":
     print(f"between k = {EDGES}")
     show_solvers(data.read("linear_b"), data.read("grid_b_z2.0"))
     show_linear(data.read("linear_b"))
-    show_mocks(data, "the ready model", ready := read_model(READY_MODELS[0]))
-    show_routes(data, ready)
+    solved = evolve(data.read("linear_a"), cells=CELLS, redshift=REDSHIFT)
+    model = lyamap.train(data.read("grid_a_z2.0"), dark_matter=solved, seed=1)
+    show_mocks(data, "a model of the solver's dark matter", model)
+    show_routes(data, model)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 import lyamap
-from lyamap.core.absorption import pixel_variance
+from lyamap.forest.fits import pixel_variance
 from lyamap.survey.skewers import sample
 from lyamap.tomography.solvers import Noise
 

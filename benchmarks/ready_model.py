@@ -1,37 +1,56 @@
-"""Rebuild the package's ready model from box A, and its fiducial spectrum with CAMB."""
+"""Rebuild the package's ready model from box A. It takes about ten minutes."""
 
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
+from typing import Any
 
 import numpy as np
-from gravity import CELLS, REDSHIFT
 from reference import Reference
 
 import lyamap
-from lyamap.core.cosmology import FIDUCIAL
 from lyamap.io.hdf5 import READY_FOLDER, READY_MODELS
-from lyamap.simulation.evolve import evolve
-from lyamap.simulation.linear_spectrum import FIDUCIAL_TABLE, linear_spectrum
+
+REFERENCES = (2.0, 3.0)
+CALIBRATIONS = (2.0, 2.3, 2.6, 3.0, 3.3, 3.6)
+CELLS = (64, 32)
+LIMITS = (
+    "The mean flux, bias, beta and 3D power are calibrated to the real forest. The shape of the "
+    "flux's distribution, its bispectrum and the gas come from one coarse box of 50 Mpc/h at z = 2 "
+    "and 3, run with the Nyx code (Almgren et al. 2013). Above z = 3 they are those of z = 3."
+)
 
 
-def trained(reference: Reference) -> lyamap.Model:
-    """A model of box A's gas on the default solver's dark matter, with its limits."""
-    truth = reference.read("grid_a_z2.0")
-    dark = evolve(reference.read("linear_a"), cells=CELLS, redshift=REDSHIFT)
-    model = lyamap.train(truth, dark_matter=dark, seed=1)
-    limits = (
-        "For testing methods, not for precision cosmology. Trained on one box of 50 Mpc/h, "
-        "run with the Nyx code (Almgren et al. 2013): too coarse for the Jeans scale, "
-        "with no feedback and no self-shielded HI. "
-        f"It holds for z = {REDSHIFT:g}, cells of {50 / CELLS:g} Mpc/h, "
-        f"a mean flux of {truth.mean('flux_redshift'):.3f} and "
-        "evolve's default cosmology. Its bias on scales beyond that box is untested."
-    )
-    return replace(model, attributes={**model.attributes, "limits": limits})
+def coarsened(grid: lyamap.Grid, cells: int) -> lyamap.Grid:
+    """The grid's cell averages on a coarser mesh."""
+    blocks = (cells, grid.box.shape[0] // cells) * 3
+    fields = {name: one.reshape(blocks).mean(axis=(1, 3, 5)) for name, one in grid.fields.items()}
+    return replace(grid, box=lyamap.Box(grid.box.size, (cells,) * 3), fields=fields)
+
+
+def trained(reference: Reference, cells: int) -> lyamap.Model:
+    """A model of box A's gas on the default solver's dark matter."""
+    linear = reference.read("linear_a")
+    truths = [coarsened(reference.read(f"grid_a_z{z}"), cells) for z in REFERENCES]
+    dark = [lyamap.evolve(linear, cells=cells, redshift=z) for z in REFERENCES]
+    return lyamap.train(truths, dark_matter=dark, seed=1)
+
+
+def rounded(part: Any) -> Any:
+    """A part of a model with its large arrays cut to 10 bits, so that they compress well."""
+    if isinstance(part, tuple):
+        return tuple(map(rounded, part))
+    if is_dataclass(part):
+        return replace(part, **{name: rounded(value) for name, value in vars(part).items()})
+    if isinstance(part, np.ndarray) and part.dtype.kind == "f" and part.size > 4096:
+        mantissa, exponent = np.frexp(part)
+        return np.ldexp(np.round(mantissa * 2**10), exponent - 10)
+    return part
 
 
 if __name__ == "__main__":
-    model = trained(Reference(__doc__))
+    reference = Reference(__doc__)
+    fine, coarse = (trained(reference, cells) for cells in CELLS)
+    model = fine.with_fits([rounded(fit) for fit in (*fine.fits, *coarse.fits)])
+    model = replace(model, attributes={**model.attributes, "limits": LIMITS})
+    model = lyamap.calibrate(model, redshifts=CALIBRATIONS, cells=192, seed=1000)
     lyamap.write(model, READY_FOLDER / f"{READY_MODELS[0]}.h5", overwrite=True)
-    spectrum = linear_spectrum("camb", FIDUCIAL, None, None)
-    header = f"k [h/Mpc] and linear P [(Mpc/h)^3] at z = 0, from CAMB for {FIDUCIAL}"
-    np.savetxt(FIDUCIAL_TABLE, np.column_stack([spectrum.k, spectrum.power]), "%.5e", header=header)
+    print(lyamap.describe(READY_MODELS[0]))

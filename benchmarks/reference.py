@@ -10,14 +10,15 @@ import lyamap
 
 
 class Reference:
-    """The folder named on the command line, which holds `yardstick.py` and `data/nyx`."""
+    """The folder named on the command line, which holds the two yardsticks and `data`."""
 
     def __init__(self, description: str) -> None:
         parser = argparse.ArgumentParser(description=description)
-        parser.add_argument("folder", type=Path, help="holds yardstick.py and data/nyx")
+        parser.add_argument("folder", type=Path, help="holds the yardsticks and data")
         self.folder = parser.parse_args().folder
         sys.path.insert(0, str(self.folder))
         self.yardstick = importlib.import_module("yardstick")
+        self.forest_yardstick = importlib.import_module("forest_yardstick")
 
     def read(self, name: str) -> Any:
         """One of the files."""

@@ -120,8 +120,8 @@ def usual_jobs(shape: tuple[int, ...]) -> Jobs:
         "voids map.h5 -o o.fits": lambda: lyamap.find_voids(flux_map),
         "clusters map.h5 -o o.fits": lambda: lyamap.find_clusters(flux_map),
         "score map.h5 --truth truth.h5 -o o": lambda: lyamap.score(flux_map, truth),
-        f"ensemble pm-z2 --count 3 --box {half} -o e": lambda: lyamap.ensemble(
-            "pm-z2", "e", count=3, box=half, overwrite=True
+        f"ensemble forest --count 3 --box {half} -o e": lambda: lyamap.ensemble(
+            "forest", "e", count=3, box=half, overwrite=True
         ),
         "export grid.h5 --to fits -o o.fits": lambda: lyamap.export(
             grid, "fits", "p.fits", overwrite=True

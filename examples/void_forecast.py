@@ -9,7 +9,7 @@ parser.add_argument("--cells", type=int, default=128)
 parser.add_argument("--spacings", type=float, nargs="+", default=[1.5, 2.5, 4, 6], help="in Mpc/h")
 options = parser.parse_args()
 
-model = lyamap.read("pm-z2")
+model = lyamap.read("forest")
 cell = model.cell_size[0]
 matter = lyamap.evolve(
     box=options.cells * cell, cells=options.cells, redshift=model.redshift, seed=1

@@ -25,8 +25,8 @@ def nyx(name):
     return SHARED / "data" / "nyx" / f"{name}.h5"
 
 
-def yardstick():
-    spec = importlib.util.spec_from_file_location("yardstick", SHARED / "yardstick.py")
+def yardstick(name="yardstick"):
+    spec = importlib.util.spec_from_file_location(name, SHARED / f"{name}.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -21,8 +21,10 @@ LAYERS = [
     {"workflows"},
     {"report"},
     {"io"},
+    {"lightcone", "inference"},
     {"simulation", "mock", "survey", "tomography", "structure"},
     {"stats"},
+    {"forest"},
     {"numerics"},
     {"core"},
 ]

@@ -7,14 +7,18 @@ from .core.errors import LyamapWarning as LyamapWarning
 from .core.grid import Grid as Grid
 from .core.sightlines import Sightlines as Sightlines
 from .core.version import __version__ as __version__
+from .forest.description import Forest as Forest
+from .forest.description import forest_power as forest_power
 from .io.catalogue import read_catalogue as read_catalogue
 from .io.files import read as read
 from .io.files import write as write
+from .io.forest_description import read_forest as read_forest
 from .io.grid import read_grid as read_grid
 from .io.power_table import read_spectrum as read_spectrum
 from .io.raw import RawLayout as RawLayout
 from .mock.model import Model as Model
 from .mock.training import train as train
+from .report.agreement import write_agreement as write_agreement
 from .report.contents import plot as plot
 from .report.describe import describe as describe
 from .report.populations import write_population as write_population
@@ -26,6 +30,7 @@ from .simulation.linear_spectrum import Spectrum as Spectrum
 from .simulation.snapshot import MeshSnapshot as MeshSnapshot
 from .simulation.snapshot import Particles as Particles
 from .simulation.snapshot import ParticleSnapshot as ParticleSnapshot
+from .stats.agreement import validate_forest as validate_forest
 from .stats.bias import linear_bias as linear_bias
 from .stats.bispectrum import bispectrum as bispectrum
 from .stats.bispectrum import triangles_by_angle as triangles_by_angle
@@ -45,6 +50,7 @@ from .structure.web import find_web as find_web
 from .survey.observe import Survey as Survey
 from .survey.observe import observe as observe
 from .tomography.reconstruct import reconstruct as reconstruct
+from .workflows.calibrate import calibrate as calibrate
 from .workflows.dachshund import dachshund as dachshund
 from .workflows.demo import demo as demo
 from .workflows.ensemble import ensemble as ensemble

@@ -1,6 +1,9 @@
+import json
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import lyamap
 from lyamap.io.model import read_model
@@ -12,15 +15,13 @@ SMALL = "--box 25 --cells 32 --redshift 2 --seed 3"
 
 def test_a_seed_becomes_a_mock_with_the_ready_model(command):
     command(f"evolve {SMALL} -o dark.h5")
-    command("paint pm-z2 dark.h5 -o mock.h5 --seed 1")
+    command("paint forest dark.h5 -o mock.h5 --seed 1")
     dark, mock = lyamap.read("dark.h5"), lyamap.read("mock.h5")
-    assert (
-        abs(mock.mean("flux_redshift") - 0.872) < 0.01 and "precision" in mock.attributes["limits"]
-    )
+    assert abs(mock.mean("flux_redshift") - 0.877) < 0.015 and "coarse" in mock.attributes["limits"]
     assert dark.attributes["seed"] == 3 and dark.attributes["settings"]["sigma_8"] == 0.8
-    assert read_model("pm-z2").solver_settings == asdict(Solver())
-    assert "not for precision cosmology" in command("info pm-z2")
-    assert "pm-z2" in command("paint pm-z9 dark.h5 -o other.h5", status=2)
+    assert read_model("forest").solver_settings == asdict(Solver())
+    assert "one coarse box" in command("info forest")
+    assert "forest" in command("paint pm-z9 dark.h5 -o other.h5", status=2)
 
     command("train mock.h5 --dark-matter dark.h5 --method fgpa -o model.h5")
     assert "--solver pm" in command("info model.h5")
@@ -39,3 +40,16 @@ def test_a_table_gives_what_the_built_in_spectrum_gives(command):
         f"evolve {SMALL} --spectrum pk.txt -o three.h5", status=2
     )
     assert "--overwrite" in command(f"evolve {SMALL} -o one.h5", status=2)
+
+
+def test_mocks_are_held_against_the_real_forest_and_calibrated_to_another(command):
+    command("evolve --box 50 --cells 32 --redshift 2.5 --seed 1 -o dark.h5")
+    command("paint forest dark.h5 -o mock.h5 --seed 1")
+    assert "bias = -0." in command("stats mock.h5 --dark-matter dark.h5 -o stats")
+    assert "beta" in command("validate mock.h5 --dark-matter dark.h5 -o report")
+    ratios = json.loads(Path("report/validation.json").read_text())["ratios"]
+    assert ratios["mean_flux"] == pytest.approx(1, abs=0.01)
+    assert "Leave out" in command("validate mock.h5 --truth mock.h5 --beta 1 -o other", status=2)
+    command("calibrate forest --redshifts 2.33 --cells 32 --mean-flux 0.75 --seed 1 -o own.h5")
+    command("ensemble own.h5 --count 2 --box 50 --cell 1.56 --seed 1 -o mocks")
+    assert lyamap.read("mocks/ensemble.h5").mean_flux == pytest.approx(0.75, abs=0.01)

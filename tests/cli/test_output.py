@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import h5py
 import pytest
 
-ENSEMBLE = "ensemble pm-z2 --box 12.5 -o out"
+ENSEMBLE = "ensemble forest --box 12.5 -o out"
 
 
 def contents():

@@ -79,6 +79,8 @@ def test_a_part_may_be_renamed_and_gain_a_field(tmp_path):
 def test_every_field_of_every_part_is_stored():
     for tag, part in PARTS.items():
         stored = {part.fields.get(key, key) for key in part.keys}
+        if tag == "Fit":  # the root holds these for all of its fits
+            stored |= {"attributes", "source", "others", "calibrations"}
         assert stored == {field.name for field in dataclasses.fields(part.build)}, tag
 
 
@@ -88,5 +90,5 @@ def test_an_ensemble_opens_and_carries_on(tmp_path):
         old.covariance, np.loadtxt(FIXTURES / "ensemble" / "covariance.csv", delimiter=",")
     )
     folder = shutil.copytree(FIXTURES / "ensemble", tmp_path / "ensemble")
-    more = lyamap.ensemble("pm-z2", folder, count=3, box=12.5)
+    more = lyamap.ensemble(FIXTURES / "pm-z2.h5", folder, count=3, box=12.5)
     assert np.array_equal(more.members[:2], old.members) and more.statistic == old.statistic

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import FIXTURES
 
 import lyamap
 from lyamap import Box, InputError
@@ -24,7 +25,7 @@ def moving(grid, velocity):
 
 @pytest.fixture(scope="module")
 def ready():
-    return read_model("pm-z2")
+    return read_model(FIXTURES / "version_1" / "pm-z2.h5")
 
 
 def test_2lpt_is_refused_unless_the_user_insists(models, ready):

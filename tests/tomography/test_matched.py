@@ -23,6 +23,7 @@ from lyamap.numerics.separable import gaussian_smoothing
 from lyamap.tomography.gaussian_model import ForestModel
 from lyamap.tomography.prior import ForestSpectrum
 from lyamap.tomography.reconstruct import METHODS
+from lyamap.tomography.sightline_layer import SightlineLayer
 from lyamap.tomography.solvers import solve_with_noise
 
 FLUX = "flux_redshift"
@@ -56,9 +57,25 @@ def test_linear_power_matches_camb_apart_from_the_wiggles():
     assert np.allclose(linear_power(k, Cosmology(0.3, 0.685, 0.047))[shown], power[shown], rtol=0.1)
 
 
+class Smooth(ForestSpectrum):
+    """A forest with nothing finer than the mesh."""
+
+    def __call__(self, k_perp, k_par):
+        return super().__call__(k_perp, k_par) * np.exp(-(k_perp**2 + k_par**2) / 9)
+
+
+def test_each_sightlines_own_field_has_the_covariance_of_its_power():
+    survey = ragged_survey(resolution_sigma=1.5, scales=(2.0, 0.25))
+    layer = SightlineLayer(survey, lambda k: 0.1 + 0 * k, np)
+    depth = np.linalg.norm(survey.position[:, None] - survey.position, axis=-1)
+    same = survey.sightline[:, None] == survey.sightline
+    expected = same * 0.1 / (3 * np.sqrt(np.pi)) * np.exp(-((depth / 3) ** 2)) @ survey.delta
+    assert np.std(layer.covariance(survey.delta) - expected) < 0.05 * expected.std()
+
+
 def test_it_matches_a_dense_solve_with_resolution_and_continuum_errors():
     survey = ragged_survey(lines=30, columns={"continuum_sigma": np.linspace(0.05, 0.4, 30)})
-    spectrum, box = ForestSpectrum(2.5, 0.8), Box((10, 8, 20), (20, 16, 40), False)
+    spectrum, box = Smooth(2.5, 0.8, sightline_power=0), Box((10, 8, 20), (20, 16, 40), False)
     k_perp, k_par = np.linspace(0, 12, 700), np.linspace(0, 12, 700)
     r_perp, r_par = np.linspace(0, 14, 141), np.linspace(0, 20, 201)
 
@@ -119,7 +136,9 @@ def test_the_default_is_the_most_accurate_and_is_physical(box_b, spacing):
     )
     assert all(pearson(default, box_b) > pearson(other, box_b) + 0.02 for other in others)
     flux = (
-        lyamap.reconstruct(replace(survey, delta=30 * survey.delta))["delta_flux"].astype(float)
+        lyamap.reconstruct(replace(survey, delta=30 * survey.delta), sightline_power=0)[
+            "delta_flux"
+        ].astype(float)
         * survey.mean_flux
         + survey.mean_flux
     )
@@ -173,17 +192,19 @@ def test_a_prior_is_measured_from_a_grid():
 
 
 @pytest.mark.parametrize("name", ["matched", "wiener"])
-def test_errors_are_honest_and_realisations_scatter_by_them(box_b, name):
-    survey = lyamap.observe(box_b, seed=3)
+def test_errors_are_honest_and_realisations_scatter_by_them(name):
+    dark = lyamap.evolve(box=50, cells=64, redshift=2.6, seed=3)
+    mock = lyamap.read("forest").paint(dark, seed=3)
+    survey = lyamap.observe(mock, seed=3)
     flux_map = lyamap.reconstruct(survey, name, cell=50 / 64, errors=True, realisations=2, seed=1)
-    smooth, sigma = gaussian_smoothing(box_b.box, 2), flux_map["delta_flux_smoothed_sigma"]
-    within = abs(flux_map["delta_flux_smoothed"] - smooth(box_b.contrast(FLUX))) < sigma
+    smooth, sigma = gaussian_smoothing(mock.box, 2), flux_map["delta_flux_smoothed_sigma"]
+    within = abs(flux_map["delta_flux_smoothed"] - smooth(mock.contrast(FLUX))) < sigma
     quartile = np.digitize(sigma, np.quantile(sigma, [0.25, 0.5, 0.75]))
     assert 0.63 < within.mean() < 0.75 and all(
         0.58 < within[quartile == n].mean() < 0.78 for n in range(4)
     )
     assert np.std(
-        (flux_map["delta_flux"] - box_b.contrast(FLUX)) / flux_map["delta_flux_sigma"]
+        (flux_map["delta_flux"] - mock.contrast(FLUX)) / flux_map["delta_flux_sigma"]
     ) == pytest.approx(1, abs=0.12)
     difference = smooth(flux_map["delta_flux_realisation_1"] - flux_map["delta_flux_realisation_2"])
     assert np.std(difference / sigma) == pytest.approx(np.sqrt(2), rel=0.1)
@@ -221,3 +242,15 @@ def test_tuning_finds_a_stronger_signal(box_b):
         <= lyamap.reconstruct(louder, cell=2, tune=True, seed=1).attributes["settings"]["amplitude"]
         <= 8
     )
+
+
+def test_the_priors_amplitude_and_the_sightlines_own_power_are_found():
+    """A Gaussian survey, drawn with both at known values."""
+    grid = grid_of((80, 80, 60), flux_redshift=np.full((8, 8, 120), 0.8))
+    plan = lyamap.observe(grid, spacing=2, snr_min=8, seed=1)
+    spectrum = ForestSpectrum(2.5, 0.8, amplitude=1.7, sightline_power=3)
+    model = ForestModel(plan, Box(plan.box_size, (8, 8, 8), False), spectrum)
+    survey = replace(plan, delta=model.simulate(np.random.default_rng(1))[1])
+    found = METHODS["matched"]().settled(survey)
+    assert found.amplitude == pytest.approx(1.7, rel=0.15)
+    assert found.sightline_power == pytest.approx(3, abs=0.8)

@@ -37,7 +37,7 @@ def survey(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def flux_map(survey):
-    return lyamap.reconstruct(survey, cell=1.2)
+    return lyamap.reconstruct(survey, cell=1.2, amplitude=1)
 
 
 def test_a_planted_void_is_found_on_the_sky(flux_map, tmp_path):

@@ -23,7 +23,7 @@ SETTINGS = {"count": 12, "box": 25, "seed": 5}
 
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
-    return lyamap.ensemble("pm-z2", tmp_path_factory.mktemp("ensemble"), **SETTINGS)
+    return lyamap.ensemble("forest", tmp_path_factory.mktemp("ensemble"), **SETTINGS)
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def wait_for(path):
 
 def test_members_are_independent_mocks_and_the_files_hold_their_covariance(tmp_path, expected):
     result = lyamap.ensemble(
-        "pm-z2", tmp_path, count=3, box=25, seed=5, keep_boxes=True, k_edges=[0.3, 1, 2]
+        "forest", tmp_path, count=3, box=25, seed=5, keep_boxes=True, k_edges=[0.3, 1, 2]
     )
     mocks = [lyamap.read(path) for path in sorted(tmp_path.glob("members/mock_*"))]
     poles = np.array(
@@ -65,12 +65,12 @@ def test_members_are_independent_mocks_and_the_files_hold_their_covariance(tmp_p
 
 
 def test_a_rerun_keeps_finished_members_and_refuses_other_settings(tmp_path, expected):
-    lyamap.ensemble("pm-z2", tmp_path, **SETTINGS | {"count": 4})
+    lyamap.ensemble("forest", tmp_path, **SETTINGS | {"count": 4})
     first, second = (tmp_path / f"members/statistics_0000{n}.h5" for n in (1, 2))
     made = first.stat().st_mtime_ns
     second.write_bytes(second.read_bytes()[:-100])
     assert np.array_equal(
-        lyamap.ensemble("pm-z2", tmp_path, count=12, box=25).members, expected.members
+        lyamap.ensemble("forest", tmp_path, count=12, box=25).members, expected.members
     )
     for change, words in (
         ({"seed": 6}, "seed was 5"),
@@ -78,21 +78,21 @@ def test_a_rerun_keeps_finished_members_and_refuses_other_settings(tmp_path, exp
         ({"count": 5}, "over 5 mocks"),
     ):
         with pytest.raises(InputError, match=words):
-            lyamap.ensemble("pm-z2", tmp_path, **SETTINGS | change)
+            lyamap.ensemble("forest", tmp_path, **SETTINGS | change)
     assert first.stat().st_mtime_ns == made
-    lyamap.ensemble("pm-z2", tmp_path, count=2, box=25, seed=6, overwrite=True)
+    lyamap.ensemble("forest", tmp_path, count=2, box=25, seed=6, overwrite=True)
     assert len(list(tmp_path.glob("members/*"))) == 2
 
 
 def test_a_killed_run_carries_on_to_the_same_result(tmp_path, expected):
     options = [f"--{name}={value}" for name, value in SETTINGS.items()]
     with subprocess.Popen(
-        [sys.executable, "-m", "lyamap", "ensemble", "pm-z2", "-o", tmp_path, *options]
+        [sys.executable, "-m", "lyamap", "ensemble", "forest", "-o", tmp_path, *options]
     ) as run:
         wait_for(tmp_path / "members/statistics_00002.h5")
         run.kill()
     assert not (tmp_path / "ensemble.h5").exists()
-    lyamap.ensemble("pm-z2", tmp_path, **SETTINGS)
+    lyamap.ensemble("forest", tmp_path, **SETTINGS)
     with h5py.File(tmp_path / "ensemble.h5") as file:
         assert np.array_equal(file["covariance"], expected.covariance)
     assert not list(tmp_path.rglob(".lyamap-*"))
@@ -114,7 +114,7 @@ def test_tiles_do_not_depend_on_the_workers(cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lyamap.write(lyamap.evolve(box=25, cells=32, redshift=2, seed=1), "dark.h5")
     for name, scheduler in (("here", None), ("there", cluster.scheduler_address)):
-        lyamap.paint_file("pm-z2", "dark.h5", f"{name}.h5", seed=1, scheduler=scheduler)
+        lyamap.paint_file("forest", "dark.h5", f"{name}.h5", seed=1, scheduler=scheduler)
         lyamap.write(lyamap.observe(lyamap.read(f"{name}.h5"), seed=1), f"{name}-survey.h5")
         lyamap.reconstruct_file(f"{name}-survey.h5", f"{name}-map.h5", scheduler=scheduler)
     assert np.array_equal(
@@ -133,7 +133,7 @@ def test_losing_a_worker_does_not_change_the_result(cluster, tmp_path, expected)
         finished.append(len(list(tmp_path.glob("members/statistics_*"))))
 
     threading.Thread(target=kill).start()
-    result = lyamap.ensemble("pm-z2", tmp_path, scheduler=cluster.scheduler_address, **SETTINGS)
+    result = lyamap.ensemble("forest", tmp_path, scheduler=cluster.scheduler_address, **SETTINGS)
     assert finished[0] < 12 and np.array_equal(result.members, expected.members)
 
 

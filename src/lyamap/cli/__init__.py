@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from lyamap.cli import files, maps, mocks, simulations, statistics, structures, surveys
+from lyamap.cli import cones, files, maps, mocks, simulations, statistics, structures, surveys
 from lyamap.cli.options import GroupedHelp, as_options
 from lyamap.cli.progress import progress_bars
 from lyamap.core.errors import InputError, LyamapError, LyamapWarning
@@ -26,15 +26,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    *(files.demo, files.info, files.plot),
-    *(simulations.prepare, simulations.evolve),
-    *(mocks.train, mocks.paint, statistics.validate, statistics.stats),
-    *(maps.observe, surveys.ingest, maps.reconstruct, surveys.dachshund),
-    *(structures.web, structures.voids, structures.clusters, structures.score),
-    *(mocks.ensemble, surveys.export),
-):
-    app.command(cls=GroupedHelp)(command)
+for group in (files, simulations, mocks, statistics, cones, surveys, maps, structures):
+    for command in group.COMMANDS:
+        app.command(cls=GroupedHelp)(command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -66,3 +66,6 @@ def plot(
         table = read_catalogue(catalogue)
     figure = contents.plot(item, field, axis=axis, position=position, catalogue=table)
     panels.save(figure, output, overwrite=overwrite)
+
+
+COMMANDS = (demo, info, plot)

@@ -1,4 +1,4 @@
-"""`observe` and `reconstruct`."""
+"""`reconstruct`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,71 +6,25 @@ from typing import Annotated
 from typer import Argument, Option
 
 from lyamap.cli.options import (
-    Field,
-    GridFile,
+    Beta,
+    Bias,
+    ForestTables,
     Memory,
     Output,
     Overwrite,
     Scheduler,
     Seed,
     Workers,
+    forest_of,
     given,
     grouped,
 )
 
-Design = grouped("The survey's design")
 Errors = grouped("Errors")
 Matched = grouped("The matched filter")
 Wiener = grouped("The Wiener filter")
 Orca = grouped("ORCA")
 Solver = grouped("The solver")
-
-
-def observe(
-    grid: GridFile,
-    output: Output,
-    survey: Annotated[
-        str, Option(help="pfs, tmt or clamato. The options below change its settings.")
-    ] = "pfs",
-    like: Annotated[
-        Path | None,
-        Option(metavar="SIGHTLINES", help="Or copy this survey's positions, gaps and noise."),
-    ] = None,
-    spacing: Annotated[
-        float | None, Design(help="Mean distance between sightlines, in Mpc/h.")
-    ] = None,
-    resolution_sigma: Annotated[
-        float | None, Design(help="The spectrograph's Gaussian sigma, in Mpc/h.")
-    ] = None,
-    snr_min: Annotated[float | None, Design(help="The lowest S/N per Angstrom.")] = None,
-    snr_max: Annotated[float | None, Design(help="The highest S/N per Angstrom.")] = None,
-    snr_slope: Annotated[
-        float | None, Design(help="The count above a given S/N falls as S/N^-slope.")
-    ] = None,
-    continuum_scale: Annotated[
-        float | None, Design(help="Continuum error is this over S/N, plus the floor.")
-    ] = None,
-    continuum_floor: Annotated[
-        float | None, Design(help="Continuum error at infinite S/N.")
-    ] = None,
-    field: Field = None,
-    seed: Seed = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Observe a flux grid with a mock survey."""
-    from lyamap.io.grid import field_names, read_grid
-    from lyamap.io.output import require_writable
-    from lyamap.io.sightlines import read_sightlines, write_sightlines
-    from lyamap.survey.observe import flux_field, observe
-
-    require_writable(output, overwrite, [grid, like or grid])
-    changes = given(spacing=spacing, resolution_sigma=resolution_sigma)
-    changes |= given(snr_min=snr_min, snr_max=snr_max, snr_slope=snr_slope)
-    changes |= given(continuum_scale=continuum_scale, continuum_floor=continuum_floor)
-    field = field or flux_field(field_names(grid))
-    plan = read_sightlines(like) if like else survey
-    sightlines = observe(read_grid(grid, [field]), plan, field=field, seed=seed, **changes)
-    write_sightlines(sightlines, output, overwrite)
 
 
 def reconstruct(
@@ -97,7 +51,12 @@ def reconstruct(
     prior: Annotated[
         Path | None, Matched(metavar="GRID", help="Take the spectrum from this flux.")
     ] = None,
-    amplitude: Annotated[float | None, Matched(help="Multiply the prior's power by this.")] = None,
+    amplitude: Annotated[
+        float | None, Matched(help="Multiply the prior's power by this. By default it is fitted.")
+    ] = None,
+    bias: Bias = None,
+    beta: Beta = None,
+    forest: ForestTables = None,
     variance: Annotated[float | None, Wiener(help="The prior variance of delta.")] = None,
     sigma_perp: Annotated[
         float | None, Wiener(help="Correlation length across the sightlines.")
@@ -128,8 +87,9 @@ def reconstruct(
     from lyamap.io.output import require_writable
     from lyamap.workflows.map_tiles import reconstruct_file
 
-    require_writable(output, overwrite, [sightlines, prior or sightlines])
+    require_writable(output, overwrite, [sightlines, prior or sightlines, *(forest or [])])
     settings = given(prior=prior and read_field(prior), amplitude=amplitude)
+    settings |= given(forest=forest_of(forest, bias, beta, None))
     settings |= given(variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
     settings |= given(k0=k0, k1=k1, k2=k2, k3=k3, alpha=alpha, smoothing_sigma=smoothing_sigma)
     settings |= given(tolerance=tolerance, max_iterations=max_iterations, errors=errors)
@@ -140,3 +100,6 @@ def reconstruct(
     if tune:
         tuned = {name: value for name, value in used.items() if isinstance(value, float)}
         print(", ".join(f"{name} = {value:.4g}" for name, value in tuned.items()))
+
+
+COMMANDS = (reconstruct,)

@@ -1,4 +1,4 @@
-"""`train`, `paint` and `ensemble`."""
+"""`train`, `calibrate`, `paint` and `ensemble`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,9 +6,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from lyamap.cli.options import (
+    Beta,
+    Bias,
     Edges,
     Folder,
+    ForestTables,
     GridFile,
+    MeanFlux,
     Memory,
     ModelFile,
     Output,
@@ -16,6 +20,7 @@ from lyamap.cli.options import (
     Scheduler,
     Seed,
     Workers,
+    forest_of,
     given,
     numbers,
 )
@@ -31,7 +36,9 @@ Properties = Annotated[
 
 
 def train(
-    grids: Annotated[list[Path], Argument(metavar="GRID...", help="Hydrodynamic references.")],
+    grids: Annotated[
+        list[Path], Argument(metavar="GRID...", help="Hydrodynamic references, at any redshifts.")
+    ],
     output: Output,
     method: Annotated[
         str | None, Option(help="neural-bam (the default), hydro-bam, nonlocal-fgpa or fgpa.")
@@ -94,6 +101,44 @@ def train(
     print(describe_model(model))
 
 
+def calibrate(
+    model: ModelFile,
+    output: Output,
+    redshifts: Annotated[
+        str | None,
+        Option(metavar="Z,Z,...", help="Where to calibrate. By default over the model's range."),
+    ] = None,
+    dark_matter: Annotated[
+        list[Path] | None,
+        Option(metavar="GRID", help="Periodic boxes to calibrate on. By default some are evolved."),
+    ] = None,
+    cells: Annotated[
+        int | None, Option(help="The cells along a side of those evolved; 160 by default.")
+    ] = None,
+    bias: Bias = None,
+    beta: Beta = None,
+    mean_flux: MeanFlux = None,
+    forest: ForestTables = None,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Bend a model's flux to the real forest's mean, bias and power."""
+    from lyamap.io.grid import read_grid
+    from lyamap.io.model import read_model, write_model
+    from lyamap.io.output import require_writable
+    from lyamap.report.describe import describe_calibration
+    from lyamap.workflows.calibrate import calibrate
+
+    require_writable(output, overwrite, [model, *(dark_matter or []), *(forest or [])])
+    target = forest_of(forest, bias, beta, mean_flux)
+    settings = given(redshifts=numbers("--redshifts", redshifts), cells=cells, seed=seed)
+    if dark_matter:
+        settings["dark_matter"] = [read_grid(path) for path in dark_matter]
+    calibrated = calibrate(read_model(model), target, **settings)
+    write_model(calibrated, output, overwrite)
+    print(describe_calibration(calibrated))
+
+
 def paint(
     model: ModelFile,
     grid: GridFile,
@@ -121,6 +166,12 @@ def ensemble(
     count: Annotated[int, Option(help="The number of mocks.")],
     box: Annotated[float, Option(help="Their side, in Mpc/h.")],
     output: Folder,
+    redshift: Annotated[
+        float | None, Option(help="By default 2.33, or the nearest that the model covers.")
+    ] = None,
+    cell: Annotated[
+        float | None, Option(help="Which of the model's cell sizes to use, in Mpc/h.")
+    ] = None,
     seed: Seed = None,
     keep_boxes: Annotated[
         bool, Option("--keep-boxes", help="Keep each mock, not only its statistics.")
@@ -138,6 +189,7 @@ def ensemble(
 
     settings = given(seed=seed, k_edges=numbers("--k-edges", k_edges), keep_boxes=keep_boxes)
     settings |= given(workers=workers, scheduler=scheduler, overwrite=overwrite)
+    settings |= given(redshift=redshift, cell=cell)
     result = ensemble(model, output, count=count, box=box, **settings)
     files = ", ".join(str(output / name) for name in RESULTS)
     print(f"{count} mocks of {len(result.k)} band powers each: {files}")
@@ -146,3 +198,6 @@ def ensemble(
             "With so few mocks for its size, the covariance cannot be inverted. "
             "Raise --count, or give --k-edges."
         )
+
+
+COMMANDS = (train, calibrate, paint, ensemble)

@@ -4,14 +4,18 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 from typer.core import TyperCommand
 
 from lyamap.core.errors import InputError
 
+if TYPE_CHECKING:
+    from lyamap.forest.description import Forest
+
 LARGE_JOBS = "Large jobs"
+ForestOption = partial(Option, rich_help_panel="The forest, by default the measured one")
 
 GridFile = Annotated[Path, Argument(metavar="GRID", help="A grid file.")]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
@@ -44,9 +48,33 @@ Scheduler = Annotated[
     ),
 ]
 ModelFile = Annotated[
-    Path, Argument(metavar="MODEL", help="A model from `train`, or the ready model pm-z2.")
+    Path, Argument(metavar="MODEL", help="A model from `train`, or the ready model forest.")
 ]
 Edges = Annotated[str | None, Option(metavar="K,K,...", help="Bin edges in h/Mpc.")]
+Bias = Annotated[float | None, ForestOption(help="The flux's bias at z = 2.33, such as -0.135.")]
+Beta = Annotated[float | None, ForestOption(help="Its beta at z = 2.33, such as 1.45.")]
+MeanFlux = Annotated[float | None, ForestOption(help="The mean flux at z = 2.33.")]
+ForestTables = Annotated[
+    list[Path] | None,
+    ForestOption("--forest", metavar="TABLE", help="Your own mean flux, biases or power."),
+]
+DarkMatter = Annotated[
+    list[Path] | None,
+    Option(metavar="GRID", help="The dark matter that was painted, for the bias. One for each."),
+]
+
+
+def forest_of(
+    tables: list[Path] | None, bias: float | None, beta: float | None, mean_flux: float | None
+) -> "Forest | None":
+    """The forest that these options describe, if any of them was given."""
+    if tables:
+        from lyamap.io.forest_description import read_forest
+
+        return read_forest(tables, bias=bias, beta=beta, mean_flux=mean_flux)
+    from lyamap.forest.description import Forest
+
+    return None if (bias, beta, mean_flux) == (None,) * 3 else Forest(bias, beta, mean_flux)
 
 
 def numbers(option: str, text: str | None) -> list[float] | None:

@@ -216,3 +216,6 @@ def evolve(
         **settings,
     )
     write_grid(grid, output, overwrite)
+
+
+COMMANDS = (prepare, evolve)

@@ -5,7 +5,22 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from lyamap.cli.options import Edges, Field, Folder, GridFile, Overwrite, Truth, given, numbers
+from lyamap.cli.options import (
+    Beta,
+    Bias,
+    DarkMatter,
+    Edges,
+    Field,
+    Folder,
+    ForestTables,
+    GridFile,
+    MeanFlux,
+    Overwrite,
+    forest_of,
+    given,
+    numbers,
+)
+from lyamap.core.errors import InputError
 
 
 def stats(
@@ -17,6 +32,9 @@ def stats(
     ] = None,
     cross_field: Annotated[
         str | None, Option(help="The dataset to cross with. By default the same as --field.")
+    ] = None,
+    dark_matter: Annotated[
+        Path | None, Option(metavar="GRID", help="Also fit the bias against this dark matter.")
     ] = None,
     window: Annotated[
         str, Option(help="The mass assignment to divide out: none, ngp, cic or tsc.")
@@ -47,25 +65,53 @@ def stats(
     own = read_grid(grid, names)
     other = read_field(cross, cross_field or field, [MATTER]) if cross else None
     settings = given(window=window, shot_noise=shot_noise, edges=edges, sides=triangle)
+    if dark_matter:
+        settings["matter"] = read_grid(dark_matter, [MATTER])
     summary = summarise(own, field, other=other, other_field=cross_field, **settings)
     write_summary(summary, output, overwrite=overwrite)
+    if fit := summary.bias:
+        print(
+            f"bias = {fit.bias:.4g} +- {fit.bias_error:.2g}, "
+            f"beta = {fit.beta:.3g} +- {fit.beta_error:.2g}, from k < {fit.k_max:.2g} h/Mpc"
+        )
 
 
 def validate(
-    mocks: Annotated[
-        list[Path], Argument(metavar="MOCK...", help="Mocks painted on the truth's dark matter.")
-    ],
-    truth: Truth,
+    mocks: Annotated[list[Path], Argument(metavar="MOCK...", help="Grids from `paint`.")],
     output: Folder,
+    truth: Annotated[
+        Path | None,
+        Option(help="The simulation whose dark matter was painted. By default the real forest."),
+    ] = None,
     field: Field = None,
+    dark_matter: DarkMatter = None,
+    bias: Bias = None,
+    beta: Beta = None,
+    mean_flux: MeanFlux = None,
+    forest: ForestTables = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Compare mocks with the true simulation."""
-    from lyamap.io.grid import read_grid
-    from lyamap.report.validation import REPORT, validation_table, write_validation
-    from lyamap.stats import validation
+    """Compare mocks with the real forest, or with the true simulation."""
+    from lyamap.io.grid import read_field, read_grid
+    from lyamap.report import agreement, validation
+    from lyamap.stats.agreement import validate_forest
+    from lyamap.stats.bias import MATTER
+    from lyamap.stats.validation import validate
 
-    REPORT.require_free(output, overwrite)
-    result = validation.validate(map(read_grid, mocks), read_grid(truth), field)
-    write_validation(result, output, overwrite=overwrite)
-    print(validation_table(result))
+    target = forest_of(forest, bias, beta, mean_flux)
+    if truth and (target or dark_matter):
+        raise InputError("With --truth, the real forest is not used. Leave out its options.")
+    (validation if truth else agreement).REPORT.require_free(output, overwrite)
+    if truth:
+        result = validate(map(read_grid, mocks), read_grid(truth), field)
+        validation.write_validation(result, output, overwrite=overwrite)
+        print(validation.validation_table(result))
+        return
+    grids = (read_field(path, field, [MATTER]) for path in mocks)
+    matter = (read_grid(path, [MATTER]) for path in dark_matter) if dark_matter else None
+    found = validate_forest(grids, field, dark_matter=matter, forest=target)
+    agreement.write_agreement(found, output, overwrite=overwrite)
+    print(agreement.agreement_table(found))
+
+
+COMMANDS = (validate, stats)

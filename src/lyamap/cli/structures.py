@@ -169,3 +169,6 @@ def score(
     )
     write_score(result, output, overwrite=overwrite)
     print(score_table(result))
+
+
+COMMANDS = (web, voids, clusters, score)

@@ -148,5 +148,10 @@ def export(
         raise InputError(
             f"{file} is a file of the kind {found}.\nGive a grid, sightlines or a catalogue."
         )
-    item = read_field(file, field) if field and found != "catalogue" else read(file)
+    if field and found != "grid":
+        raise InputError(f"{file} is not a grid, so it has no fields. Leave out --field.")
+    item = read_field(file, field) if field else read(file)
     export(item, to, output, overwrite=overwrite)
+
+
+COMMANDS = (ingest, dachshund, export)

@@ -1,7 +1,8 @@
 """Named 3D fields on one mesh."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from bisect import bisect
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -245,6 +246,18 @@ def on_common_volume(first: Grid, second: Grid) -> tuple[Grid, Grid]:
         return replace(grid, box=box, fields={**grid.fields, **mask})
 
     return restricted(first), restricted(second)
+
+
+def by_redshift(grids: Sequence[Grid]) -> list[list[Grid]]:
+    """The grids in groups of one redshift, from the lowest."""
+    redshifts: list[float] = []
+    for redshift in sorted(grid.redshift for grid in grids):
+        if not redshifts or redshift > redshifts[-1] + REDSHIFT_TOLERANCE:
+            redshifts.append(redshift)
+    groups: list[list[Grid]] = [[] for _ in redshifts]
+    for grid in grids:
+        groups[bisect(redshifts, grid.redshift) - 1].append(grid)
+    return groups
 
 
 def require_same_redshift(grid: Grid, truth: Grid) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import h5py
 
+from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
 from lyamap.io import hdf5
@@ -95,7 +96,12 @@ def write(
         from lyamap.io.catalogue import write_catalogue
 
         write_catalogue(item, Path(path), overwrite)
-    else:
+    elif hasattr(item, "steps"):
         from lyamap.io.model import write_model
 
         write_model(item, Path(path), overwrite)
+    else:
+        raise InputError(
+            f"{type(item).__name__} has no file of its own. "
+            "Give a grid, sightlines, a model or a catalogue."
+        )

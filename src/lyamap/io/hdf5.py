@@ -28,7 +28,7 @@ MAKERS = {
 }
 HEADER = ("format", "format_version", "lyamap_version", "redshift", "omega_m", "hubble", "omega_b")
 READY_FOLDER = Path(__file__).parents[1] / "data"
-READY_MODELS = ("pm-z2",)
+READY_MODELS = ("forest",)
 
 
 @contextmanager

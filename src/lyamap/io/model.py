@@ -13,10 +13,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError
 from lyamap.io import hdf5
 from lyamap.io.output import staged_file
 from lyamap.mock import bias, fgpa, redshift_space, transfer
+from lyamap.mock.calibration import Calibration
 from lyamap.mock.conditional import Conditional
 from lyamap.mock.dark_matter import DarkMatterCheck
 from lyamap.mock.model import Model
@@ -156,7 +158,13 @@ PARTS = {
         Conditional, {"edges": list_of(array), "first": array, "count": array, "values": array}
     ),
     "Finish": Part(
-        transfer.FinalTransfer, {"scale": SCALE, "transfer": FILTER, "pdf_map": part("MonotoneMap")}
+        transfer.FinalTransfer,
+        {
+            "scale": SCALE,
+            "transfer": FILTER,
+            "pdf_map": part("MonotoneMap"),
+            "quantiles": optional(array),
+        },
     ),
     "MonotoneMap": Part(
         transfer.MonotoneMap, {"lowest": number, "highest": number, "table": array}
@@ -176,16 +184,33 @@ PARTS = {
         },
     ),
 }
+PARTS["Calibration"] = Part(
+    Calibration,
+    {
+        **dict.fromkeys(("redshift", "cell", "log_depth", "depth_power"), number),
+        **dict.fromkeys(("transfer", "response", "mixed", "final", "errors"), array),
+        "dark_matter": optional(part("DarkMatter")),
+    },
+)
+FIT = {  # what a model holds for each of its redshifts and cell sizes
+    "steps": list_of(part("BiasStep", "FgpaStep", "ShiftStep")),
+    "needs": list_of(text),
+    "cell_size": list_of(number),
+    "fitted_error": number,
+    "held_out_error": number,
+    "references": list_of(text),
+    "dark_matter": optional(part("DarkMatter")),
+}
+PARTS["Cosmology"] = Part(
+    Cosmology, {"omega_m": number, "hubble": number, "omega_b": optional(number)}
+)
+PARTS["Fit"] = Part(Model, {**FIT, "redshift": number, "cosmology": part("Cosmology")})
 ROOT = Part(
     Model,
     {
-        "steps": list_of(part("BiasStep", "FgpaStep", "ShiftStep")),
-        "needs": list_of(text),
-        "cell_size": list_of(number),
-        "fitted_error": number,
-        "held_out_error": number,
-        "references": list_of(text),
-        "dark_matter": optional(part("DarkMatter")),
+        **FIT,
+        "others": optional(list_of(part("Fit"))),
+        "calibrations": optional(list_of(part("Calibration"))),
     },
 )
 

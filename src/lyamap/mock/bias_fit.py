@@ -34,20 +34,27 @@ def fit_bias_step(
     truths: Sequence[TrainingBox],
     mocks: Sequence[TrainingBox],
     rng: np.random.Generator,
+    like: BiasStep | None = None,
 ) -> tuple[BiasStep, list[FloatArray]]:
     """The fitted step, and the field that it paints on each of the `mocks`.
 
     The canvases of `truths` hold the references' own fields. Those of `mocks` hold the fields that
-    the earlier steps painted.
+    the earlier steps painted. The step shares its network and its number of bins with one that it
+    is `like`, from another redshift, so that the two can be blended.
     """
-    training = TrainingTarget(recipe.target, truths if recipe.from_true_inputs else mocks)
+    training = TrainingTarget(recipe.target, truths if recipe.from_true_inputs else mocks, like)
     shifts = {name: fit_shift(training.boxes, name, recipe.target) for name in recipe.shifted}
     sources = tuple(Source(name, shifts.get(name), sigma) for name, sigma in recipe.inputs)
     fields = training.boxes[0].canvas.fields
     scales = tuple(Scale.of(source.name, fields[source.name]) for source in sources)
 
     properties: Convolved | Predicted
-    if recipe.network:
+    if like and isinstance(like.properties, Predicted):
+        properties = replace(
+            like.properties, inputs=replace(like.properties.inputs, sources=sources)
+        )
+        errors = np.array([])
+    elif recipe.network:
         properties = _fit_prediction(training, Neighbourhood(sources, scales), rng)
         errors = np.array([])
     else:
@@ -80,8 +87,11 @@ def fit_bias_step(
 class TrainingTarget:
     """One target's true values in the training boxes, sorted once for many tables."""
 
-    def __init__(self, target: str, boxes: Sequence[TrainingBox]) -> None:
+    def __init__(
+        self, target: str, boxes: Sequence[TrainingBox], like: BiasStep | None = None
+    ) -> None:
         self.target, self.boxes = target, boxes
+        self._bins = [len(inner) + 1 for inner in like.conditional.edges] if like else []
         truths = [box.truth.fields[target] for box in boxes]
         self.scale = Scale.of(target, truths[0])
         self.scaled = [self.scale(truth) for truth in truths]
@@ -106,11 +116,11 @@ class TrainingTarget:
     ) -> tuple[Conditional, list[IntArray]]:
         """P(target | properties) for each training box's `values`, and the bin of every cell."""
         stride = len(self._values) // EDGE_CELLS | 1
-        by_property = zip(*values, strict=True)
-        edges = [
-            rank_edges(self.fitted(fields, stride), bins)
-            for fields, bins in zip(by_property, bin_counts(shares, self.cells), strict=True)
-        ]
+        edges = []
+        counts = self._bins or bin_counts(shares, self.cells)
+        for fields, bins in zip(zip(*values, strict=True), counts, strict=True):
+            inner = rank_edges(self.fitted(fields, stride), bins)
+            edges.append(inner if self._bins else np.unique(inner))
         indices = [bin_index(fields, edges, fields[0].shape) for fields in values]
         return Conditional.measure(edges, self.fitted(indices)[self._order], self._values), indices
 

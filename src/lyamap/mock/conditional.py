@@ -33,7 +33,7 @@ def rank_edges(sample: FloatArray, bins: int) -> FloatArray:
     """
     ranks = ndtr(TAIL_STRETCH * ndtri(np.arange(1, bins) / bins))
     ordered = np.sort(sample)
-    return np.unique(ordered[(ranks * len(ordered)).astype(int)])
+    return ordered[(ranks * len(ordered)).astype(int)]
 
 
 def bin_index(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import zip_longest
+from typing import cast
 
 import numpy as np
 
@@ -10,17 +11,19 @@ from lyamap.core import progress
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import dimensions
 from lyamap.core.errors import InputError, choose
-from lyamap.core.grid import Grid
+from lyamap.core.grid import Grid, by_redshift
 from lyamap.core.machine import require_memory
 from lyamap.mock import recipes
+from lyamap.mock.bias import BiasStep
 from lyamap.mock.bias_fit import fit_bias_step
 from lyamap.mock.canvas import VELOCITY, Canvas
 from lyamap.mock.continuity import require_continuity
 from lyamap.mock.dark_matter import DarkMatterCheck
 from lyamap.mock.fgpa import fit_fgpa
-from lyamap.mock.model import Model, Step, recorded_setting, require_like
+from lyamap.mock.model import Model, Step
 from lyamap.mock.recipes import DM, FLUX_FIELDS, HI, Recipe
 from lyamap.mock.redshift_space import ShiftStep, fit_shift
+from lyamap.mock.requirements import recorded_setting, require_like
 from lyamap.mock.substitution import substituted
 from lyamap.mock.training_box import TrainingBox, typical_value
 from lyamap.numerics.random import settle_seed, stream_key
@@ -32,6 +35,7 @@ FEWEST_CELLS = 16  # along each axis
 # Small references are painted several times, up to this many cells, to average over the noise.
 CALIBRATION_CELLS = 2**21
 MOST_REPEATS = 8
+HI_UNIT_FACTOR = 1.5
 BYTES_PER_CELL = 140
 
 
@@ -116,8 +120,8 @@ def train(
     Parameters
     ----------
     references
-        One grid, or several with the same cell size and redshift. Their densities are over the
-        mean, their velocities in km/s and their flux from 0 to 1.
+        One grid, or several with the same cell size, at one redshift or several. Their densities
+        are over the mean, their velocities in km/s and their flux from 0 to 1.
     method
         "neural-bam" (the default and most accurate), "hydro-bam", "nonlocal-fgpa" or "fgpa".
     space
@@ -142,7 +146,8 @@ def train(
     Returns
     -------
     Model
-        The model, which paints dark matter with the references' cell size and redshift.
+        The model, which paints dark matter in the references' cells, at their redshifts and
+        anywhere between them.
 
     Examples
     --------
@@ -162,17 +167,27 @@ def train(
     if dark_matter is not None:
         grids = substituted(grids, _listed(dark_matter), plan.needs, plan.targets[0])
     names = _checked_fields(grids, plan)
+    first, *later = by_redshift(grids)
     if HI in names:
-        grids = _with_one_hi_unit(grids)
+        first, *later = _with_one_hi_unit([first, *later])
+    model = _trained(first, plan, names, seed, None)
+    others = tuple(_trained(epoch, plan, names, seed, model) for epoch in later)
+    fingerprints = [name for one in (model, *others) for name in one.references]
+    return replace(model, others=others, references=tuple(fingerprints))
 
+
+def _trained(
+    grids: Sequence[Grid], plan: Plan, names: Sequence[str], seed: int, first: Model | None
+) -> Model:
+    """The model for one redshift. It shares its networks and bins with any `first` one."""
     truths = []
     for number, grid in enumerate(grids):
         canvas = Canvas.of(grid, names, stream_key(seed, f"truth {number}"))
         truths.append(TrainingBox(canvas, canvas))
     repeats = _repeats(plan, sum(grid.box.cells for grid in grids))
     mocks = [_unpainted(truth, plan.needs, repeat) for truth in truths for repeat in range(repeats)]
-    cell_size = grids[0].box.cell_size
-    steps = _fit_steps(plan, max(cell_size), truths, mocks, np.random.default_rng(seed))
+    cell_size = first.cell_size if first else grids[0].box.cell_size
+    steps = _fit_steps(plan, max(cell_size), truths, mocks, np.random.default_rng(seed), first)
     if plan.redshift_hi:
         steps.append(ShiftStep(HI_REDSHIFT, HI, fit_shift(truths, HI, _shift_guide(names))))
 
@@ -218,9 +233,7 @@ def _checked_fields(grids: Sequence[Grid], plan: Plan) -> list[str]:
     names = plan.reference_fields(set.intersection(*(set(grid.fields) for grid in grids)))
     first = grids[0]
     for grid in grids:
-        require_like(
-            grid, grid.box, names, first.box.cell_size, first.redshift, f"{first.source} is"
-        )
+        require_like(grid, grid.box, names, [first.box.cell_size], f"{first.source} is")
         if min(grid.box.shape) < FEWEST_CELLS:
             raise InputError(
                 f"{grid.source} has {dimensions(grid.box.shape)} cells. "
@@ -239,19 +252,26 @@ def _checked_fields(grids: Sequence[Grid], plan: Plan) -> list[str]:
     return names
 
 
-def _with_one_hi_unit(grids: Sequence[Grid]) -> list[Grid]:
-    """The references, each with its HI scaled to the first one's typical value.
+def _with_one_hi_unit(epochs: Sequence[Sequence[Grid]]) -> list[list[Grid]]:
+    """The references at each redshift, with their HI scaled to the first one's typical value.
 
-    HI over its mean is no common unit, since a few self-shielded cells may rule each mean.
+    HI over its mean is no common unit, since a few self-shielded cells may rule each mean. A later
+    redshift keeps its own unit if that is near enough to be blended with the first's.
     """
-    wanted = typical_value(grids[0][HI])
+    first = typical_value(epochs[0][0][HI])
     scaled = []
-    for grid in grids:
-        typical = typical_value(grid[HI])
-        if typical != wanted:
-            grid = replace(grid, fields={**grid.fields, HI: grid[HI] * (wanted / typical)})
-        scaled.append(grid)
+    for grids in epochs:
+        own = typical_value(grids[0][HI])
+        wanted = own if 1 / HI_UNIT_FACTOR < own / first < HI_UNIT_FACTOR else first
+        scaled.append([_with_typical_hi(grid, wanted) for grid in grids])
     return scaled
+
+
+def _with_typical_hi(grid: Grid, wanted: float) -> Grid:
+    typical = typical_value(grid[HI])
+    if typical == wanted:
+        return grid
+    return replace(grid, fields={**grid.fields, HI: grid[HI] * (wanted / typical)})
 
 
 def _unpainted(reference: TrainingBox, needs: Sequence[str], repeat: int) -> TrainingBox:
@@ -272,6 +292,7 @@ def _fit_steps(
     truths: Sequence[TrainingBox],
     mocks: Sequence[TrainingBox],
     rng: np.random.Generator,
+    first: Model | None,
 ) -> list[Step]:
     """Fit each step in turn, and paint it on the mocks."""
     steps: list[Step] = []
@@ -282,7 +303,8 @@ def _fit_steps(
             step = fit_fgpa(target, truths, non_local=plan.method == "nonlocal-fgpa")
             painted = [step.paint(mock.canvas) for mock in mocks]
         else:
-            step, painted = fit_bias_step(recipe, truths, mocks, rng)
+            like = first.steps[len(steps)] if first else None
+            step, painted = fit_bias_step(recipe, truths, mocks, rng, cast(BiasStep | None, like))
         for mock, values in zip(mocks, painted, strict=True):
             mock.canvas.fields[target] = values
         steps.append(step)

@@ -63,11 +63,15 @@ def _look_up(
 
 @dataclass(frozen=True, eq=False)
 class FinalTransfer:
-    """Filter a drawn field on its `scale`, and map the result to the target's values."""
+    """Filter a drawn field on its `scale`, and map the result to the target's values.
+
+    The rows of `quantiles` are those of the filtered field and of the result, at the `RANKS`.
+    """
 
     scale: Scale
     transfer: CompactFilter
     pdf_map: MonotoneMap
+    quantiles: FloatArray | None = None
 
     def __call__(self, drawn: FloatArray) -> FloatArray:
         """The finished field. `drawn` is overwritten."""
@@ -88,11 +92,12 @@ def fit_final_transfer(
         filtered = [
             transfer.from_modes(own, field.shape) for own, field in zip(modes, drawn, strict=True)
         ]
-        pdf_map = MonotoneMap.between(_quantiles(boxes, filtered), true_quantiles)
+        quantiles = np.array([_quantiles(boxes, filtered), true_quantiles])
+        pdf_map = MonotoneMap.between(*quantiles)
         power = power_of(boxes, (scale(pdf_map(field), out=field) for field in filtered))
         weights = _weights(power, true_power)
         response = response.improved(power, true_power, STIFFNESS, weights, SPAN)
-    return FinalTransfer(scale, transfer, pdf_map), monopole_error(power, true_power)
+    return FinalTransfer(scale, transfer, pdf_map, quantiles), monopole_error(power, true_power)
 
 
 def _quantiles(boxes: Sequence[TrainingBox], fields: Sequence[FloatArray]) -> FloatArray:

@@ -16,6 +16,12 @@ def forward(field: FloatArray) -> ComplexArray:
     return fft.rfftn(field, workers=thread_count())
 
 
+def lowest_planes(field: FloatArray, planes: int | None) -> ComplexArray:
+    """`forward`, for only this many of the lowest kz."""
+    columns = fft.rfft(field, workers=thread_count())[..., :planes]
+    return fft.fftn(columns, axes=(0, 1), workers=thread_count())
+
+
 def inverse(modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
     """The real field with these modes, which are overwritten to save the copy in `irfftn`."""
     columns = fft.ifftn(modes, axes=(0, 1), overwrite_x=True, workers=thread_count())

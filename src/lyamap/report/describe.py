@@ -85,13 +85,20 @@ def describe_model(model: "Model") -> str:
                     shifts.append((step.target, source.name, source.shift))
         rows.append((step.target, *counts, f"{step.errors[-1]:.1%}"))
 
-    needs, cell = ", ".join(model.needs), dimensions(model.cell_size)
-    lines = [f"Paints on {needs} at z = {model.redshift:g}, in cells of {cell} Mpc/h."]
+    lines = []
+    for cell_size in model.cell_sizes:
+        redshifts = " to ".join(dict.fromkeys(f"{z:g}" for z in model.redshift_range(cell_size)))
+        lines.append(
+            f"Paints on {', '.join(model.needs)} at z = {redshifts}, "
+            f"in cells of {dimensions(cell_size)} Mpc/h."
+        )
     if model.dark_matter:
         options = " ".join(f"--{name} {value}" for name, value in model.solver_settings.items())
         origin = f"`lyamap evolve {options}`" if options else "a simulation like its reference"
         lines.append(f"Needs dark matter from {origin}.")
     header = ("step", "kernel iterations", "cells per filled bin", "remaining rms monopole error")
+    if model.others:
+        lines.append(f"The fit at z = {model.redshift:g}, in cells of {model.cell_size[0]:g}:")
     lines.append(markdown(header, rows))
     for target, name, shift in shifts:
         lines.append(
@@ -100,7 +107,21 @@ def describe_model(model: "Model") -> str:
         )
     held_out, fitted = model.held_out_error, model.fitted_error
     lines.append(f"rms flux error: {held_out:.4f} in held-out volume, {fitted:.4f} in fitted.")
+    if model.calibrations:
+        lines.append(describe_calibration(model))
     return "\n".join(lines)
+
+
+def describe_calibration(model: "Model") -> str:
+    """The errors that a model's calibration left."""
+    from lyamap.mock.calibration import ERRORS
+
+    rows = [
+        (f"{step.cell:.4g}", f"{step.redshift:g}", *(f"{error:+z.1%}" for error in step.errors))
+        for step in model.calibrations
+    ]
+    table = markdown(("cell [Mpc/h]", "z", *ERRORS), rows)
+    return f"Errors that remain after calibration:\n{table}"
 
 
 def _text(value: Any) -> str:

@@ -155,32 +155,35 @@ def _spectra(validation: Validation) -> Figure:
         curve = curves[name]
         unit = curve.truth if name == "power_1d" else curves["monopole"].truth
         unit_name = "power" if name == "power_1d" else "monopole"
-        _show(top, Comparison(curve.x, curve.x * curve.truth, curve.x * curve.mocks))
+        show_comparison(top, Comparison(curve.x, curve.x * curve.truth, curve.x * curve.mocks))
         top.set(title=name, xlabel=WAVENUMBER, ylabel="k P")
         for percent in (5, 2, 1):
             bottom.axhspan(-percent, percent, color="k", alpha=0.08, linewidth=0)
-        _show(bottom, Comparison(curve.x, 0 * unit, 100 * _ratio(curve.mocks - curve.truth, unit)))
+        show_comparison(
+            bottom, Comparison(curve.x, 0 * unit, 100 * _ratio(curve.mocks - curve.truth, unit))
+        )
         bottom.set(xlabel=WAVENUMBER, ylabel=f"error [% of true {unit_name}]", ylim=(-15, 15))
     shapes = {name: curve for name, curve in curves.items() if name.startswith("bispectrum")}
     for axes, (name, curve) in zip(panels[8:], shapes.items(), strict=False):
-        _show(axes, curve)
+        show_comparison(axes, curve)
         axes.set_title(name.removeprefix("bispectrum "))
         axes.set(xlabel="angle [degrees]", ylabel="reduced bispectrum")
     monopole = curves["monopole"]
     correlation = _ratio(curves["cross"].mocks, np.sqrt(monopole.mocks * monopole.truth))
-    _show(panels[-1], Comparison(monopole.x, 0 * monopole.truth + 1, correlation))
+    show_comparison(panels[-1], Comparison(monopole.x, 0 * monopole.truth + 1, correlation))
     panels[-1].set(title="Correlation with the truth", xlabel=WAVENUMBER)
     panels[0].legend()
     figure.suptitle(TRAINING_BOX if validation.truth_is_training_box else "Grey bands: 1, 2 and 5%")
     return figure
 
 
-def _show(axes: Axes, curve: Comparison) -> None:
+def show_comparison(axes: Axes, curve: Comparison, label: str = "truth") -> None:
+    """Draw the truth, and the mocks' mean and scatter."""
     filled = np.isfinite(curve.x) & np.isfinite(curve.truth)
     x = curve.x[filled]
     mean = curve.mocks.mean(axis=0)[filled]
     spread = curve.mocks.std(axis=0)[filled]
-    axes.plot(x, curve.truth[filled], "k", linewidth=1, label="truth")
+    axes.plot(x, curve.truth[filled], "k", linewidth=1, label=label)
     axes.plot(x, mean, "C1", label="mocks: mean and scatter")
     axes.fill_between(x, mean - spread, mean + spread, color="C1", alpha=0.3, linewidth=0)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lyamap.core.box import Box
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.grid import Grid, main_field, on_common_volume
 from lyamap.numerics import fourier
@@ -29,6 +30,11 @@ class LinearBias:
     beta_error: float
     k_max: float
     modes: int
+
+
+def linear_limit(box: Box) -> float:
+    """The wavenumber below which a bias is fitted. A small box needs more than the linear ones."""
+    return max(K_MAX, 4.1 * np.pi / min(box.size))
 
 
 def linear_bias(
@@ -69,7 +75,7 @@ def linear_bias(
     field = field or main_field(grid.fields)
     require_same_mesh(grid, matter or grid)
     grid, matter = on_common_volume(grid, matter or grid)
-    k_max = max(K_MAX, 4.1 * np.pi / min(grid.box.size)) if k_max is None else k_max
+    k_max = linear_limit(grid.box) if k_max is None else k_max
     require_positive("k_max", k_max)
     cross = power_spectrum(grid, field, other=matter, other_field=MATTER)
     axes = [grid.box.wavenumbers(axis) for axis in range(3)]

@@ -78,21 +78,21 @@ class Response:
         box's chance features. `span` irons out wiggles of about that many knots, however many modes
         they have.
         """
-        basis = _basis(truth.k, truth.mu)
-        slope = _differences(1)
-        curvature = _differences(2)
-        information = basis.T @ (weights[:, None] * basis)
+        terms = basis(truth.k, truth.mu)
+        slope = differences(1)
+        curvature = differences(2)
+        information = terms.T @ (weights[:, None] * terms)
         firmness = span**4 * np.diag(information)[ORDERS:-ORDERS, None]
         normal = information + stiffness * slope.T @ slope
         normal += curvature.T @ (firmness * curvature)
         normal += 1e-3 * np.eye(len(information))
-        fit = np.linalg.solve(normal, basis.T * weights)
-        wanted = basis @ self.coefficients + np.log(truth.power / mock.power).clip(-8, 8) / 2
+        fit = np.linalg.solve(normal, terms.T * weights)
+        wanted = terms @ self.coefficients + np.log(truth.power / mock.power).clip(-8, 8) / 2
         coefficients = fit @ wanted
         # The logarithm of a power from few modes is biased low. Steps of Fisher scoring, which fit
         # the ratio of the powers itself, remove that bias.
         for _ in range(3):
-            smooth = basis @ coefficients
+            smooth = terms @ coefficients
             coefficients = fit @ (smooth + np.expm1(np.minimum(2 * (wanted - smooth), 2)) / 2)
         return Response(coefficients)
 
@@ -110,12 +110,12 @@ class Response:
         return CompactFilter.of(lambda k, mu: np.exp(self.log_gain(k, mu)))
 
 
-def _differences(order: int) -> FloatArray:
+def differences(order: int) -> FloatArray:
     """The matrix that takes the coefficients' differences of this order, from knot to knot."""
     return np.kron(np.diff(np.eye(len(KNOTS)), order, axis=0), np.eye(ORDERS))
 
 
-def _basis(k: FloatArray, mu: FloatArray) -> FloatArray:
+def basis(k: FloatArray, mu: FloatArray) -> FloatArray:
     """What each coefficient adds to the logarithm of the gain in each bin."""
     hats = np.clip(1 - abs(k[:, None] - KNOTS) / KNOTS[1], 0, None)
     legendre = np.polynomial.legendre.legvander(mu, 2 * ORDERS - 2)[:, ::2]

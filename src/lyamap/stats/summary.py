@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lyamap.core.fields import FieldKind
-from lyamap.core.grid import Grid, main_field
+from lyamap.core.grid import Grid, main_field, require_same_redshift
 from lyamap.numerics.threads import serial_blas
 from lyamap.stats.bias import MATTER, LinearBias, linear_bias
 from lyamap.stats.bispectrum import Bispectrum, bispectrum, triangles_by_angle
@@ -39,6 +39,7 @@ def summarise(
     *,
     other: Grid | None = None,
     other_field: str | None = None,
+    matter: Grid | None = None,
     window: str = "none",
     shot_noise: float = 0.0,
     edges: ArrayLike | None = None,
@@ -56,6 +57,9 @@ def summarise(
         For a cross power, the grid that holds the second field, as in `power_spectrum`.
     other_field
         For a cross power, the name of the second field, as in `power_spectrum`.
+    matter
+        The grid of `dm_density` against which to fit the bias. By default it is `grid` or `other`,
+        if either has that field.
     window
         The mass-assignment window to divide out of the two-point statistics: "none" (the default),
         "ngp", "cic" or "tsc".
@@ -72,7 +76,7 @@ def summarise(
     Summary
         The field's `multipoles`, `wedges`, `power_1d`, `correlation`, `pdf` and `bispectrum`.
         `cross` holds the multipoles of the cross power if there is a second field, and `bias` holds
-        the linear bias if either grid has a `dm_density`. `write_summary` writes them all.
+        the linear bias if there is dark matter. `write_summary` writes them all.
 
     Examples
     --------
@@ -89,7 +93,9 @@ def summarise(
         cross = power_spectrum(
             grid, field, other=other, other_field=other_field, window=window
         ).multipoles(edges)
-    matter = next((one for one in (grid, other) if one is not None and MATTER in one), None)
+    if matter:
+        require_same_redshift(matter, grid)
+    matter = matter or next((one for one in (grid, other) if one and MATTER in one), None)
     can_be_fitted = field != MATTER and min(grid.box.shape) >= 4
     has_bias = can_be_fitted and matter is not None and np.ptp(matter[MATTER]) > 0
     k1, k2 = sides or (0.1 * grid.box.nyquist, 0.2 * grid.box.nyquist)

@@ -10,7 +10,13 @@ import numpy as np
 from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
 from lyamap.core.fields import FieldKind
-from lyamap.core.grid import Grid, main_field, on_common_volume, require_same_redshift
+from lyamap.core.grid import (
+    Grid,
+    main_field,
+    on_common_volume,
+    require_fields,
+    require_same_redshift,
+)
 from lyamap.core.machine import require_memory
 from lyamap.numerics.threads import serial_blas
 from lyamap.stats.binned import Binned
@@ -105,6 +111,7 @@ def validate(mocks: Grid | Iterable[Grid], truth: Grid, field: str | None = None
     for mock in chain([example], remaining):
         require_same_mesh(mock, truth)
         require_same_redshift(mock, truth)
+        require_fields(mock.source, mock.fields, list(measure.edges))
         mock = on_common_volume(mock, truth)[0]
         found.append(measure(mock))
         total += mock.contrast(field)

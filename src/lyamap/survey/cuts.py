@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lyamap.core.absorption import observed_mean_flux
 from lyamap.core.cosmology import LYMAN_ALPHA
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.forests import FROM_WEIGHT, Forests, has_data, is_possible
+from lyamap.forest.fits import observed_mean_flux
 from lyamap.survey.noise import noise_from_weights
 
 Mask = NDArray[np.bool_]

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lyamap.core.absorption import observed_mean_flux
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.forests import Forests
 from lyamap.core.sightlines import Sightlines
 from lyamap.core.sky import ComovingFrame, Frame, directions
+from lyamap.forest.fits import observed_mean_flux
 
 MARGIN = 1.0  # Mpc/h
 ROUNDING = 1e-4  # Mpc/h; a coordinate that should be 0 must give one box whatever its last bits

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lyamap.core.absorption import pixel_variance
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.forests import Forests
+from lyamap.forest.fits import pixel_variance
 
 ORDER = 4
 FEWEST_PIXELS = 200

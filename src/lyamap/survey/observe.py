@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from lyamap.core.absorption import observed_mean_flux, pixel_variance
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import dimensions
 from lyamap.core.errors import InputError, choose, require_positive
@@ -15,6 +14,7 @@ from lyamap.core.fields import FLUX, standard_kind
 from lyamap.core.grid import Grid, main_field
 from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
+from lyamap.forest.fits import observed_mean_flux, pixel_variance
 from lyamap.numerics.random import settle_seed
 from lyamap.survey.pipeline import Continuum, Instrument, Spectra, measured_deltas
 from lyamap.survey.skewers import MeanFluxScaling, Mosaic, columns, sample
@@ -131,6 +131,7 @@ def observe(
             )
         return _observe_like(grid, field, survey, seed)
     design = SURVEYS[choose("survey", survey, SURVEYS)] if isinstance(survey, str) else survey
+    changes = {choose("survey setting", name, asdict(design)): changes[name] for name in changes}
     return _observe_at_random(grid, field, replace(design, **changes), seed)
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lyamap.core.absorption import MEAN_FLUX_LAW, observed_mean_flux
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
+from lyamap.forest.fits import MEAN_FLUX_LAW, observed_mean_flux
 from lyamap.numerics.random import AXIS_BITS, stream_key, white_noise
 from lyamap.numerics.threads import in_threads, thread_count
 from lyamap.survey.pipeline import Spectra

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import scipy.fft
@@ -12,13 +13,12 @@ from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.devices import to_host
 from lyamap.numerics.separable import Band, Separable
 from lyamap.numerics.threads import thread_count
-from lyamap.tomography.pixels import LineOperator, pixel_operator, spline
-from lyamap.tomography.prior import ForestSpectrum
+from lyamap.tomography.pixels import pixel_operator, spline
+from lyamap.tomography.prior import ForestSpectrum, mesh_step
+from lyamap.tomography.sightline_layer import SightlineLayer
 from lyamap.tomography.solvers import Noise
 
 ORDER = 4
-NODES_PER_SPACING = 3.0
-FINEST_STEP = 0.5  # Mpc/h
 COARSENING = 3  # the coarse mesh's step over the fine one's
 SPLIT = 0.55  # the wavenumber at which the meshes hand over, in coarse Nyquist wavenumbers
 FINE_PADDING = 20  # nodes between the box and its periodic image
@@ -30,14 +30,14 @@ class ForestModel:
 
     The contrast is a sum of two independent layers. Large scales need wide padding to keep opposite
     faces apart, and get it on a coarse mesh. Small scales need a fine mesh but little padding.
-    Structure too fine even for that is not shared between sightlines, so it counts as white noise.
+    Structure too fine even for that is not shared between sightlines, so each has its own.
     """
 
     def __init__(
         self, sightlines: Sightlines, box: Box, spectrum: ForestSpectrum, xp: Namespace = np
     ) -> None:
         self.box, self.spectrum = box, spectrum
-        self.step = _fine_step(sightlines)
+        self.step = mesh_step(sightlines)
         coarse_step = COARSENING * self.step
 
         def coarse_share(k_perp: FloatArray, k_par: FloatArray) -> FloatArray:
@@ -54,31 +54,22 @@ class ForestModel:
             Layer(sightlines, box, fine_power, self.step, FINE_PADDING, xp),
             Layer(sightlines, box, coarse_power, coarse_step, coarse_padding, xp),
         ]
-        self.line = sightlines.line
-        self.lines = LineOperator(sightlines.line, xp)
-        if "continuum_sigma" in sightlines.columns:
-            self.continuum = np.ravel(sightlines.columns["continuum_sigma"])[sightlines.sightline]
-        else:
-            self.continuum = np.zeros(len(self.line))
-        self._continuum_variance = xp.asarray(self.continuum.astype(np.float32) ** 2)
-        # The circle with the area of the fine mesh's square of transverse modes.
-        k_perp = 2 * math.sqrt(np.pi) / self.step
-        unresolved = spectrum.power_1d_beyond(k_perp, 0.5 / sightlines.spacing)
-        self.sigma = np.sqrt(sightlines.sigma**2 + np.float32(unresolved / sightlines.pixel_length))
+        self.own = SightlineLayer(sightlines, partial(spectrum.unshared_power, self.step), xp)
+        self.sigma = sightlines.sigma
         self.noise = Noise(sightlines, self.sigma, xp)
 
     @staticmethod
     def bytes_for(sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
         """The memory for a part of the survey of this `size` in Mpc/h, with this many pixels."""
-        step = _fine_step(sightlines)
+        step = mesh_step(sightlines)
         fine_nodes = math.prod(side / step + FINE_PADDING for side in size)
         coarse_nodes = math.prod((side + COARSE_PADDING) / step for side in size) / COARSENING**3
         return 40.0 * (fine_nodes + coarse_nodes) + 400 * pixels
 
     def covariance(self, values: Array) -> Array:
         """The data's covariance without the white noise, times one value per pixel."""
-        offsets = self._continuum_variance * self.lines.totals(values)
-        return sum((layer.covariance(values) for layer in self.layers), offsets)
+        own = self.own.covariance(values)
+        return sum((layer.covariance(values) for layer in self.layers), own)
 
     def on_map(self, values: Array) -> Array:
         """The covariance between the map's cells and the data, times one value per pixel."""
@@ -88,8 +79,7 @@ class ForestModel:
         """A random flux contrast in the map's cells, and the deltas that the survey sees in it."""
         (fine, fine_seen), (coarse, coarse_seen) = (layer.simulate(rng) for layer in self.layers)
         noise = self.sigma * rng.standard_normal(len(self.sigma), np.float32)
-        noise += self.continuum * rng.standard_normal(self.line.max() + 1)[self.line]
-        return fine + coarse, to_host(fine_seen + coarse_seen) + noise
+        return fine + coarse, to_host(fine_seen + coarse_seen + self.own.simulate(rng)) + noise
 
     def unresolved_variance(self, sigma: float) -> float:
         """The variance that the meshes leave out of a cell, after smoothing by `sigma` Mpc/h."""
@@ -177,10 +167,6 @@ class Layer:
         modes = self._transform("ifft", modes, 0)[:nx, ...]
         modes = self._transform("ifft", modes, 1)[:, :ny, :]
         return self._transform("irfft", modes, 2)[..., :nz]
-
-
-def _fine_step(sightlines: Sightlines) -> float:
-    return max(sightlines.spacing / NODES_PER_SPACING, FINEST_STEP)
 
 
 def _spline_band(at: FloatArray, nodes: int) -> Band:

@@ -4,15 +4,17 @@ It allows for the spectrograph's resolution and for errors in the continuum, as 
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
+from lyamap.forest.description import Forest
 from lyamap.tomography.gaussian_model import ForestModel
 from lyamap.tomography.method import Estimator, Method
 from lyamap.tomography.prior import ForestSpectrum
+from lyamap.tomography.prior_fit import fitted_spectrum
 from lyamap.tomography.solvers import solve_with_noise
 
 
@@ -20,30 +22,54 @@ from lyamap.tomography.solvers import solve_with_noise
 class Matched(Method):
     """Settings of the matched filter.
 
-    The prior is the built-in flux spectrum, or that of the flux in `prior`, with its power times
-    `amplitude`. `tolerance` bounds the relative residual of the noise-whitened system.
+    The prior is the power of the `forest`, by default the real one, or that of the flux in `prior`,
+    times `amplitude`. `sightline_power` multiplies the 1D power that sightlines do not share.
+    Both are fitted to the survey by default, but a given `forest` or `prior` keeps its amplitude.
+    `tolerance` bounds the relative residual of the noise-whitened system.
     """
 
+    forest: Forest | None = None
     prior: Grid | None = None
-    amplitude: float = 1.0
+    amplitude: float | None = None
+    sightline_power: float | None = None
     tolerance: float = 1e-3
     max_iterations: int = 10_000
 
     TUNED: ClassVar = ("amplitude",)
+    MAY_BE_ZERO: ClassVar = ("sightline_power",)
     IS_POSTERIOR_MEAN: ClassVar = True
 
     def recorded(self) -> dict[str, Any]:
-        return self.numbers() | ({"prior": self.prior.source} if self.prior else {})
+        settings = self.numbers()
+        if self.forest:
+            settings["forest"] = self.forest.recorded()
+        if self.prior:
+            settings["prior"] = self.prior.source
+        return settings
 
     def bounded(self, delta: FloatArray, ceiling: FloatArray) -> FloatArray:
         return delta.clip(-1, ceiling)
 
+    def settled(self, sightlines: Sightlines) -> Self:
+        if self.amplitude is not None and self.sightline_power is not None:
+            return self
+        is_free = self.amplitude is None and not (self.forest or self.prior)
+        fitted = fitted_spectrum(self._spectrum(sightlines), sightlines, amplitude=is_free)
+        power = fitted.sightline_power if self.sightline_power is None else self.sightline_power
+        return replace(self, amplitude=fitted.amplitude, sightline_power=power)
+
     def spectrum(self, sightlines: Sightlines) -> ForestSpectrum:
         """The prior at the survey's redshift and mean flux."""
-        spectrum = super().spectrum(sightlines)
-        if self.prior:
-            spectrum = spectrum.measured_on(self.prior)
-        return replace(spectrum, bias=spectrum.bias * self.amplitude**0.5)
+        return self.settled(sightlines)._spectrum(sightlines)
+
+    def _spectrum(self, sightlines: Sightlines) -> ForestSpectrum:
+        numbers = (
+            self.amplitude or 1.0,
+            1.0 if self.sightline_power is None else self.sightline_power,
+        )
+        forest = self.forest or Forest()
+        spectrum = ForestSpectrum(sightlines.redshift, sightlines.mean_flux, forest, *numbers)
+        return spectrum.measured_on(self.prior) if self.prior else spectrum
 
     def bytes_for(self, sightlines: Sightlines, size: tuple[float, ...], pixels: int) -> float:
         return ForestModel.bytes_for(sightlines, size, pixels)

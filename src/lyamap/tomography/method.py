@@ -11,6 +11,7 @@ from lyamap.core.box import Box
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.sightlines import Sightlines
 from lyamap.tomography.prior import ForestSpectrum
+from lyamap.tomography.prior_fit import fitted_spectrum
 
 Estimator: TypeAlias = Callable[[FloatArray], tuple[Array, int]]
 """From one delta for each pixel to the map and the solver's iterations."""
@@ -46,7 +47,9 @@ class Method(ABC):
 
     def spectrum(self, sightlines: Sightlines) -> ForestSpectrum:
         """The flux power with which surveys are simulated, to find the map's errors."""
-        return ForestSpectrum(sightlines.redshift, sightlines.mean_flux)
+        return fitted_spectrum(
+            ForestSpectrum(sightlines.redshift, sightlines.mean_flux), sightlines
+        )
 
     def bounded(self, delta: FloatArray, ceiling: FloatArray) -> FloatArray:
         """The map within physical bounds, given the delta at which the flux is 1.

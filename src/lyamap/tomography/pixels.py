@@ -155,7 +155,7 @@ def pixel_operator(
 
 
 class LineOperator:
-    """Sums over the pixels of each sightline."""
+    """Sums over the pixels that share a number, such as that of their sightline."""
 
     def __init__(self, line: IntArray, xp: Namespace = np) -> None:
         self.xp = xp
@@ -164,9 +164,20 @@ class LineOperator:
 
     def totals(self, values: Array) -> Array:
         """At each pixel, the sum over its sightline."""
-        values = self._library.asarray(values) if on_device(self.xp) else np.from_dlpack(values)
-        sums = self._library.bincount(self._line, values).astype(values.dtype)
-        return self.xp.asarray(sums[self._line])
+        return self.spread(self.sums(values))
+
+    def sums(self, values: Array, count: int = 0) -> Array:
+        """The sum for each number, of which there are at least `count`."""
+        values = self._own(values)
+        sums = self._library.bincount(self._line, values, count)
+        return self.xp.asarray(sums.astype(values.dtype))
+
+    def spread(self, sums: Array) -> Array:
+        """At each pixel, the value for its number."""
+        return self.xp.asarray(self._own(sums)[self._line])
+
+    def _own(self, values: Array) -> Array:
+        return self._library.asarray(values) if on_device(self.xp) else np.from_dlpack(values)
 
 
 def on_device(xp: Namespace) -> bool:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lyamap.core.absorption import observed_mean_flux, power_growth
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box, dimensions
 from lyamap.core.errors import InputError, choose, require_positive
 from lyamap.core.grid import Grid
 from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
+from lyamap.forest.fits import observed_mean_flux, power_growth
 from lyamap.numerics.devices import DEVICES, array_library, to_host
 from lyamap.numerics.random import settle_seed, stream_key
 from lyamap.numerics.separable import gaussian_smoothing
@@ -65,7 +65,7 @@ class MapPlan:
     ) -> "MapPlan":
         """The plan for `reconstruct`'s arguments."""
         name = choose("reconstruction method", "matched" if method is None else method, METHODS)
-        chosen = _configured(name, settings).settled(sightlines)
+        chosen = _configured(name, settings)
         seed = settle_seed(seed)
         sigma = error_smoothing_sigma
         if sigma is None:
@@ -79,9 +79,11 @@ class MapPlan:
         require_memory(
             f"The box of {sightlines.source}", 40 * cubes, "Make box_size fit the sightlines."
         )
+        stationary = without_evolution(sightlines)
+        chosen = chosen.settled(stationary)
         if tune:
             rng = np.random.default_rng(stream_key(seed, "tuning"))
-            chosen = tuned(chosen, without_evolution(sightlines), settings, rng)
+            chosen = tuned(chosen, stationary, settings, rng)
 
         used = {"method": name, **chosen.recorded(), "tuned": tune}
         attributes: dict[str, Any] = {"mean_flux": sightlines.mean_flux, "settings": used}
@@ -267,9 +269,10 @@ def reconstruct(
     device
         "cpu" (the default) or "cuda".
     **settings
-        The fields of the method's class. `Matched` has `prior` and `amplitude`. `Wiener` has
-        `variance`, `sigma_perp` and `sigma_par` (Mpc/h). `Orca` has `k0` to `k3`, `alpha` and
-        `smoothing_sigma` (Mpc/h). All have `tolerance` and `max_iterations`.
+        The fields of the method's class. `Matched` has `forest`, `prior`, `amplitude` and
+        `sightline_power`. `Wiener` has `variance`, `sigma_perp` and `sigma_par` (Mpc/h).
+        `Orca` has `k0` to `k3`, `alpha` and `smoothing_sigma` (Mpc/h). All have
+        `tolerance` and `max_iterations`.
 
     Returns
     -------

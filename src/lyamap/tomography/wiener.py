@@ -11,11 +11,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from lyamap.core.absorption import power_growth
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
 from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
+from lyamap.forest.fits import power_growth
 from lyamap.numerics.separable import Band, Separable
 from lyamap.tomography.method import Estimator, Method
 from lyamap.tomography.pixels import pixel_operator

@@ -10,18 +10,20 @@ from lyamap.core.box import Box, dimensions
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.grid import main_field
 from lyamap.core.version import __version__
+from lyamap.forest.fits import PIVOT
 from lyamap.io.ensemble import ensemble_folder, member_file, member_seed
 from lyamap.io.grid import write_grid
 from lyamap.io.model import read_model
 from lyamap.io.output import require_space
-from lyamap.mock.model import CELL_TOLERANCE, Model
+from lyamap.mock.model import Model
+from lyamap.mock.requirements import CELL_TOLERANCE, nearest_cell, sides
 from lyamap.numerics.random import settle_seed
 from lyamap.simulation.evolve import Solver, evolve
 from lyamap.stats.ensemble import Ensemble, ensemble_edges, measure
 from lyamap.workflows.resources import PROCESS_BYTES, Resources
 
 MOST_MEMBERS = 99_999
-FEWEST_CELLS = 8
+FEWEST_CELLS, MOST_CELLS = 8, 256  # along a side; the second guides the default cell size
 MEMBER_BYTES = 20e3  # on disk, without its mock
 
 
@@ -31,6 +33,8 @@ def ensemble(
     *,
     count: int,
     box: float,
+    redshift: float | None = None,
+    cell: float | None = None,
     seed: int | None = None,
     keep_boxes: bool = False,
     k_edges: Sequence[float] | None = None,
@@ -54,6 +58,11 @@ def ensemble(
         The number of mocks, from 2 to 99,999.
     box
         The side of each cube, in Mpc/h. It must hold 8 or more whole cells of the model.
+    redshift
+        The redshift of the mocks. By default it is 2.33, or the nearest that the model covers.
+    cell
+        Which of the model's cell sizes to use, in Mpc/h. By default it is the finest that gives at
+        most 256 cells along a side, or else the coarsest.
     seed
         The seed from which each mock's own is derived. By default a rerun keeps the last run's,
         and a new run draws one.
@@ -77,7 +86,7 @@ def ensemble(
     Examples
     --------
     >>> import lyamap
-    >>> mocks = lyamap.ensemble("pm-z2", "mocks", count=3, box=25, seed=1)
+    >>> mocks = lyamap.ensemble("forest", "mocks", count=3, box=25, seed=1)
     >>> len(mocks.members)
     3
     """
@@ -85,6 +94,8 @@ def ensemble(
     model = model if isinstance(model, Model) else read_model(model)
     if not 2 <= count <= MOST_MEMBERS:
         raise InputError(f"count is {count}. A covariance needs from 2 to {MOST_MEMBERS} mocks.")
+    is_single = not (model.others or model.calibrations)
+    model = _chosen(model, box, redshift, cell)
     mesh = _mesh(model, box)
     edges = ensemble_edges(mesh, k_edges)
     size = PROCESS_BYTES + Solver(**model.solver_settings).bytes_per_cell * mesh.cells
@@ -93,7 +104,7 @@ def ensemble(
         if seed is None and not overwrite:
             seed = store.earlier.get("seed")
         seed = settle_seed(seed)
-        settings = {"model": _fingerprint(model), "box": mesh.size, "seed": seed}
+        settings = {"model": _fingerprint(model, is_single), "box": mesh.size, "seed": seed}
         settings |= {"keep_boxes": keep_boxes, "k_edges": edges, "lyamap_version": __version__}
         store.plan(settings, count, overwrite)
         measured = {number: store.member(number) for number in range(1, count + 1)}
@@ -114,9 +125,26 @@ def ensemble(
     return found
 
 
+def _chosen(model: Model, side: float, redshift: float | None, cell: float | None) -> Model:
+    """The model at the ensemble's redshift and cell size."""
+    require_positive("box", side)
+    sizes = model.cell_sizes
+    if cell is None:
+        cell_size = next((one for one in sizes if side / one[0] < MOST_CELLS + 0.5), sizes[-1])
+    else:
+        require_positive("cell", cell)
+        cell_size = nearest_cell(sizes, (cell,) * 3)
+        if abs(max(cell_size) / cell - 1) > CELL_TOLERANCE:
+            raise InputError(f"cell is {cell:g}. Give {' or '.join(map(sides, sizes))} Mpc/h.")
+    lowest, highest = model.redshift_range(cell_size)
+    if redshift is None:
+        redshift = min(max(PIVOT, lowest), highest)
+    model.require_redshift("The ensemble", redshift, cell_size)
+    return model.at(redshift, cell_size)
+
+
 def _mesh(model: Model, side: float) -> Box:
     """A cube of the model's cells."""
-    require_positive("box", side)
     if extra := set(model.needs) - {"dm_density", "dm_velocity_z"}:
         raise InputError(
             f"{model.source} needs {', '.join(sorted(extra))}. Train it without `gas=reference`."
@@ -126,7 +154,7 @@ def _mesh(model: Model, side: float) -> Box:
             f"{model.source} did not learn on dark matter from evolve, "
             "so its mocks would be biased.\n"
             "Evolve the reference's linear field, and train with `dark_matter`; "
-            "or use the ready model pm-z2."
+            "or use the ready model forest."
         )
     shape = [max(FEWEST_CELLS, round(min(side / cell, 1e6))) for cell in model.cell_size]
     ratios = [side / cells / cell for cells, cell in zip(shape, model.cell_size, strict=True)]
@@ -134,22 +162,31 @@ def _mesh(model: Model, side: float) -> Box:
         raise InputError(
             f"A box of {side:g} Mpc/h does not hold {FEWEST_CELLS} or more whole cells of "
             f"{model.source}.\n"
-            f"Use `box` {shape[0] * model.cell_size[0]:g}."
+            f"Use `box={shape[0] * model.cell_size[0]:g}`."
         )
     return Box((side,) * 3, tuple(shape))
 
 
-def _fingerprint(model: Model) -> str:
-    """Two trainings that agree in all of these made the same model."""
+def _fingerprint(model: Model, is_single: bool) -> str:
+    """Two trainings that agree in all of these made the same model, for one redshift."""
     targets = [step.target for step in model.steps]
-    traits = (model.references, model.fitted_error, model.held_out_error, model.needs, targets)
+    traits: tuple[Any, ...] = (
+        model.references,
+        model.fitted_error,
+        model.held_out_error,
+        model.needs,
+        targets,
+    )
+    if not is_single:
+        traits += (model.redshift, model.cell_size, model.settings.get("calibration"))
+        traits += tuple(float(step.log_depth) for step in model.calibrations)
     return hashlib.blake2b(repr(traits).encode(), digest_size=8).hexdigest()
 
 
 def _member(
     model: Model, box: Box, seed: int, edges: Sequence[float], path: Path | None
 ) -> dict[str, FloatArray]:
-    settings = {"cosmology": model.cosmology, "velocities": "z", **model.solver_settings}
+    settings = model.evolve_settings
     dark_matter = evolve(
         box=box.size, cells=box.shape, redshift=model.redshift, seed=seed, **settings
     )

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from lyamap.core.absorption import MEAN_FLUX_LAW
 from lyamap.core.errors import InputError, choose, require_positive
 from lyamap.core.fields import FLUX
 from lyamap.core.grid import Grid, main_field
 from lyamap.core.sightlines import Sightlines
 from lyamap.core.sky import ComovingFrame, blinding_of
+from lyamap.forest.fits import MEAN_FLUX_LAW
 from lyamap.io.output import staged_file
 
 if TYPE_CHECKING:
@@ -45,6 +45,10 @@ def export(
     (32, 32, 32)
     """
     to = choose("export format", to, FORMATS)
+    if not (isinstance(item, Grid | Sightlines) or hasattr(item, "colnames")):
+        raise InputError(
+            f"{type(item).__name__} cannot be exported. Give a grid, sightlines or a catalogue."
+        )
     if to == "quickquasars":
         export_quickquasars(cast(Grid, item), path, overwrite=overwrite)
         return
@@ -126,7 +130,7 @@ def export_quickquasars(
     quasar_density
         The number that are drawn in each square degree, 60 by default.
     mean_flux_law
-        (A, gamma) in the mean flux exp(-A (1 + z)^gamma). By default (0.001845, 3.924).
+        (A, gamma) in the mean flux exp(-A (1 + z)^gamma). By default (0.00246, 3.62).
     nside
         The HEALPix resolution of the files, a power of 2 up to 1024. By default 16.
     seed

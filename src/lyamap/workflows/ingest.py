@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from lyamap.core import progress
-from lyamap.core.absorption import observed_mean_flux
 from lyamap.core.arrays import FloatArray
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, choose, require_positive
@@ -18,6 +17,7 @@ from lyamap.core.fields import NUMBER, checked
 from lyamap.core.forests import Forests, has_data, is_possible
 from lyamap.core.sightlines import Sightlines
 from lyamap.core.sky import FRAMES, ClamatoFrame
+from lyamap.forest.fits import observed_mean_flux
 from lyamap.io.pixel_files import Content, find_files, read_ahead
 from lyamap.io.reading import reading
 from lyamap.survey.cuts import BEHIND, IMPOSSIBLE, NO_DATA, Cuts

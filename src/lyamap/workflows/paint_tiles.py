@@ -14,7 +14,8 @@ from lyamap.io.grid import read_columns, read_corner, read_grid, write_tiles
 from lyamap.io.model import read_model
 from lyamap.io.output import require_writable
 from lyamap.mock.canvas import Canvas, padded_cells
-from lyamap.mock.model import BYTES_PER_CELL, Model, require_unit_mean
+from lyamap.mock.model import BYTES_PER_CELL, Model
+from lyamap.mock.requirements import require_unit_mean
 from lyamap.numerics.random import settle_seed
 from lyamap.numerics.tiles import Spans, Tiling
 from lyamap.workflows.resources import PROCESS_BYTES, Resources
@@ -42,7 +43,7 @@ def paint_file(
     model
         A `Model`, its file, or a ready model's name.
     path
-        A grid file of dark matter, with the model's cell size and redshift.
+        A grid file of dark matter, in cells and at a redshift that the model covers.
     output
         The grid file to write.
     seed
@@ -65,7 +66,7 @@ def paint_file(
     --------
     >>> import lyamap
     >>> lyamap.write(lyamap.evolve(box=25, cells=32, redshift=2, seed=1), "dark.h5")
-    >>> lyamap.paint_file("pm-z2", "dark.h5", "mock.h5", seed=2)
+    >>> lyamap.paint_file("forest", "dark.h5", "mock.h5", seed=2)
     >>> lyamap.read("mock.h5")["flux_redshift"].shape
     (32, 32, 32)
     """
@@ -75,7 +76,7 @@ def paint_file(
     require_writable(output, overwrite, [path] if isinstance(model, Model) else [path, Path(model)])
     model = model if isinstance(model, Model) else read_model(model)
     box, corner = read_corner(path, model.needs, SAMPLE_CELLS)
-    model.require_suitable(corner, box, any_dark_matter)
+    model = model.suited_to(corner, box, any_dark_matter)
 
     def cost(tiling: Tiling) -> float:
         axes = zip(tiling.largest, tiling.halos, strict=True)

@@ -1,0 +1,62 @@
+"""Fit the coefficients in `lyamap.forest.fits` to the published tables, and print them."""
+
+from unittest import mock
+
+import numpy as np
+from reference import Reference
+from scipy.optimize import least_squares
+
+from lyamap.forest import fits
+
+K = np.geomspace(0.01, 5, 60)[:, None, None]  # h/Mpc
+MU = np.linspace(0, 1, 11)[:, None]
+REDSHIFTS = np.arange(2, 4.01, 0.1)
+FREE_1D = np.array(fits.POWER_1D) != 0
+
+
+def fit_3d(yardstick: object) -> None:
+    """Cubed residuals come near the fit with the least worst error."""
+    target = np.concatenate([yardstick.target_power(K, MU, z) for z in REDSHIFTS], axis=-1)
+    start = np.array(list(fits.POWER_3D.values()))
+
+    def errors(values: np.ndarray) -> np.ndarray:
+        rows = dict(zip(fits.POWER_3D, values.reshape(start.shape), strict=True))
+        with mock.patch.object(fits, "POWER_3D", rows):
+            power = fits.power(K, MU, REDSHIFTS, fits.bias(REDSHIFTS), fits.beta(REDSHIFTS))
+        return np.log(power / target).ravel()
+
+    def residuals(values: np.ndarray) -> np.ndarray:
+        return np.append((errors(values) / 0.02) ** 3, 0.3 * (values - start.ravel()))
+
+    best = least_squares(residuals, start.ravel(), max_nfev=20).x
+    worst = [abs(errors(one)).max() for one in (start.ravel(), best)]
+    print("3D power, worst error: {:.1%} as shipped, {:.1%} for".format(*worst))
+    print(best.reshape(start.shape).round(5))
+
+
+def fit_1d(yardstick: object) -> None:
+    """DESI's measurement, with high-resolution spectra beyond its reach."""
+    desi = np.loadtxt(yardstick.TARGETS / "p1d_desi_dr1_qmle_snr3.txt")
+    lines = (yardstick.TARGETS / "p1d_hires_karacayli2022.txt").read_text().splitlines()[1:]
+    fine = np.array([line.strip("| ").split("|") for line in lines], float)
+    fine = fine[(fine[:, 1] > 0.025) & (fine[:, 0] < 4.3) & (fine[:, 2] > 0)]
+    z, k, power, error = np.vstack([desi, fine]).T
+
+    def residuals(values: np.ndarray) -> np.ndarray:
+        table = np.zeros(FREE_1D.shape)
+        table[FREE_1D] = values[:-5]
+        changes = {"POWER_1D": table, "THERMAL_CUTOFF": values[-5:-3], "SILICON": values[-3:]}
+        with mock.patch.multiple(fits, HIGHEST_REDSHIFT=5, **changes):
+            return (fits.power_1d(k, z) - power) / np.hypot(error, 0.01 * power)
+
+    start = np.array([*np.array(fits.POWER_1D)[FREE_1D], *fits.THERMAL_CUTOFF, *fits.SILICON])
+    best = least_squares(residuals, start).x
+    chi2 = [np.sum(residuals(one) ** 2) for one in (start, best)]
+    print("1D power, chi-squared of {} points: {:.0f} as shipped, {:.0f} for".format(len(z), *chi2))
+    print(best.round(4))
+
+
+if __name__ == "__main__":
+    targets = Reference(__doc__).forest_yardstick
+    fit_3d(targets)
+    fit_1d(targets)
