@@ -1,4 +1,4 @@
-"""Rebuild the package's ready model from box A. It takes about ten minutes."""
+"""Rebuild the package's ready models from box A. It takes about ten minutes."""
 
 from dataclasses import is_dataclass, replace
 from typing import Any
@@ -16,6 +16,11 @@ LIMITS = (
     "The mean flux, bias, beta and 3D power are calibrated to the real forest. The shape of the "
     "flux's distribution, its bispectrum and the gas come from one coarse box of 50 Mpc/h at z = 2 "
     "and 3, run with the Nyx code (Almgren et al. 2013). Above z = 3 they are those of z = 3."
+)
+SKEWER_LIMITS = (
+    "The mean flux, bias, beta, 1D power and 3D power are calibrated to the real forest. The shape "
+    "of the flux's distribution comes from one coarse box of 50 Mpc/h at z = 2.5, run with the Nyx "
+    "code (Almgren et al. 2013)."
 )
 
 
@@ -46,11 +51,25 @@ def rounded(part: Any) -> Any:
     return part
 
 
-if __name__ == "__main__":
-    reference = Reference(__doc__)
+def box_model(reference: Reference) -> lyamap.Model:
+    """The model that paints boxes."""
     fine, coarse = (trained(reference, cells) for cells in CELLS)
     model = fine.with_fits([rounded(fit) for fit in (*fine.fits, *coarse.fits)])
     model = replace(model, attributes={**model.attributes, "limits": LIMITS})
-    model = lyamap.calibrate(model, redshifts=CALIBRATIONS, cells=192, seed=1000)
-    lyamap.write(model, READY_FOLDER / f"{READY_MODELS[0]}.h5", overwrite=True)
-    print(lyamap.describe(READY_MODELS[0]))
+    return lyamap.calibrate(model, redshifts=CALIBRATIONS, cells=192, seed=1000)
+
+
+def skewer_model(reference: Reference) -> lyamap.SkewerModel:
+    """The model that paints light cones."""
+    flux, linear = reference.read("flux_a_z2.5"), reference.read("linear_a")
+    model = rounded(lyamap.train_skewers(flux, linear, seed=1))
+    return lyamap.calibrate(
+        replace(model, attributes={**model.attributes, "limits": SKEWER_LIMITS})
+    )
+
+
+if __name__ == "__main__":
+    reference = Reference(__doc__)
+    for name, build in zip(READY_MODELS, (box_model, skewer_model), strict=True):
+        lyamap.write(build(reference), READY_FOLDER / f"{name}.h5", overwrite=True)
+        print(lyamap.describe(name))

@@ -21,7 +21,7 @@ LAYERS = [
     {"workflows"},
     {"report"},
     {"io"},
-    {"lightcone", "inference"},
+    {"cone", "inference"},
     {"simulation", "mock", "survey", "tomography", "structure"},
     {"stats"},
     {"forest"},

@@ -1,3 +1,6 @@
+from .cone.boxes import paint_skewers as paint_skewers
+from .cone.boxes import train_skewers as train_skewers
+from .cone.skewer_model import SkewerModel as SkewerModel
 from .core.box import Box as Box
 from .core.cosmology import Cosmology as Cosmology
 from .core.errors import ConvergenceError as ConvergenceError
@@ -57,6 +60,7 @@ from .workflows.ensemble import ensemble as ensemble
 from .workflows.export import export as export
 from .workflows.export import export_quickquasars as export_quickquasars
 from .workflows.ingest import ingest as ingest
+from .workflows.lightcone import lightcone as lightcone
 from .workflows.map_tiles import reconstruct_file as reconstruct_file
 from .workflows.paint_tiles import paint_file as paint_file
 from .workflows.prepare import prepare as prepare

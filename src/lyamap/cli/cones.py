@@ -1,13 +1,99 @@
-"""`observe`."""
+"""`lightcone` and `observe`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from lyamap.cli.options import Field, GridFile, Output, Overwrite, Seed, given, grouped
+from lyamap.cli.options import (
+    Beta,
+    Bias,
+    Field,
+    Folder,
+    ForestTables,
+    GridFile,
+    MeanFlux,
+    Memory,
+    Output,
+    Overwrite,
+    Scheduler,
+    Seed,
+    Workers,
+    forest_of,
+    given,
+    grouped,
+)
 
 Design = grouped("The survey's design")
+Where = grouped("Where on the sky")
+QuasarOption = grouped("Quasars")
+Universe = grouped("The cosmology, by default Planck 2018's")
+
+Centre = Annotated[
+    tuple[float, float] | None, Where(metavar="RA DEC", help="A round patch's centre, in degrees.")
+]
+Radius = Annotated[float | None, Where(help="Its radius in degrees. 180 is the whole sky.")]
+FootprintFile = Annotated[
+    Path | None, Where(metavar="FILE", help="Or a list of nested HEALPix pixels, or a HEALPix map.")
+]
+Density = Annotated[
+    float | None, QuasarOption(help="In each square degree, from z = 1.8 to 4. By default 90.")
+]
+
+
+def lightcone(
+    output: Folder,
+    centre: Centre = None,
+    radius: Radius = None,
+    footprint: FootprintFile = None,
+    nside: Annotated[
+        int, Where(help="The HEALPix resolution of the files, and of a list that states none.")
+    ] = 16,
+    density: Density = None,
+    redshift_error: Annotated[float, QuasarOption(help="The rms error in km/s.")] = 0.0,
+    quasars: Annotated[
+        Path | None, QuasarOption(metavar="CATALOGUE", help="Your own, in place of drawn ones.")
+    ] = None,
+    model: Annotated[
+        Path | None, Option(help="A skewer model from `train --linear`, in place of the ready one.")
+    ] = None,
+    bias: Bias = None,
+    beta: Beta = None,
+    mean_flux: MeanFlux = None,
+    forest: ForestTables = None,
+    omega_m: Annotated[float | None, Universe(help="Matter density.")] = None,
+    omega_b: Annotated[float | None, Universe(help="Baryon density.")] = None,
+    hubble: Annotated[float | None, Universe(help="H0 / (100 km/s/Mpc).")] = None,
+    sigma_8: Annotated[float | None, Universe(help="Amplitude.")] = None,
+    tilt: Annotated[float | None, Universe(help="Spectral index n_s.")] = None,
+    spectrum: Annotated[
+        str | None, Universe(metavar="TABLE", help="built-in, camb, or a table of k and P.")
+    ] = None,
+    seed: Seed = None,
+    memory: Memory = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Start again, in place of adding to the folder.")
+    ] = False,
+) -> None:
+    """Make a survey's quasars and forests, in LyaCoLoRe's files."""
+    from lyamap.forest.fits import PLANCK
+    from lyamap.io.power_table import read_spectrum
+    from lyamap.simulation.linear_spectrum import SOURCES
+    from lyamap.workflows.lightcone import lightcone
+
+    cosmology = replace(PLANCK, **given(omega_m=omega_m, omega_b=omega_b, hubble=hubble))
+    table = spectrum if spectrum and spectrum.lower() not in SOURCES else None
+    power = read_spectrum(table) if table else spectrum
+    settings = given(centre=centre, radius=radius, footprint=footprint, nside=nside)
+    settings |= given(density=density, redshift_error=redshift_error, quasars=quasars)
+    settings |= given(model=model, forest=forest_of(forest, bias, beta, mean_flux))
+    settings |= given(cosmology=cosmology, spectrum=power, sigma_8=sigma_8, tilt=tilt)
+    settings |= given(memory=memory, workers=workers, scheduler=scheduler)
+    cone = lightcone(output, seed=seed, overwrite=overwrite, **settings)
+    print(f"{cone.quasars} quasars and {cone.absorbers} absorbers of seed {cone.seed}: {output}")
 
 
 def observe(
@@ -57,4 +143,4 @@ def observe(
     write_sightlines(sightlines, output, overwrite)
 
 
-COMMANDS = (observe,)
+COMMANDS = (lightcone, observe)

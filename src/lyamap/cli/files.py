@@ -17,7 +17,7 @@ The map from {sightlines} noisy sightlines, against that mock:
 The two boxes are coarse: fit for testing methods, not for precision cosmology."""
 
 AnyFile = Annotated[
-    Path, Argument(metavar="FILE", help="A grid, sightlines, a model or a catalogue.")
+    Path, Argument(metavar="FILE", help="A grid, sightlines, a model, a catalogue or a light cone.")
 ]
 
 
@@ -49,16 +49,18 @@ def plot(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw a grid's slices, sightlines, or a model's filters."""
+    """Draw a grid's slices, sightlines, a light cone, or a model's filters."""
     from lyamap.io.files import kind, read
     from lyamap.io.grid import read_field
     from lyamap.io.output import require_writable
     from lyamap.report import contents, panels
 
     require_writable(output, overwrite, [file])
-    one_field = field and kind(file) == "grid"
     # `plot` itself refuses the kinds of file that have no figure.
-    item: Any = read_field(file, field, ["delta_flux"]) if one_field else read(file)
+    item: Any = file
+    if not file.is_dir():
+        one_field = field and kind(file) == "grid"
+        item = read_field(file, field, ["delta_flux"]) if one_field else read(file)
     table = None
     if catalogue:
         from lyamap.io.catalogue import read_catalogue

@@ -1,7 +1,7 @@
 """`train`, `calibrate`, `paint` and `ensemble`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -22,9 +22,12 @@ from lyamap.cli.options import (
     Workers,
     forest_of,
     given,
+    grouped,
     numbers,
 )
+from lyamap.core.errors import InputError
 
+SkewerOption = grouped("A skewer model, on a linear field")
 Properties = Annotated[
     str | None,
     Option(
@@ -69,6 +72,13 @@ def train(
             "One for each reference.",
         ),
     ] = None,
+    linear: Annotated[
+        Path | None,
+        Option(
+            metavar="GRID",
+            help="Learn a skewer model for light cones. This linear field seeded the reference.",
+        ),
+    ] = None,
     seed: Seed = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -80,7 +90,7 @@ def train(
     from lyamap.mock.substitution import DARK_FIELDS
     from lyamap.report.describe import describe_model
 
-    require_writable(output, overwrite, [*grids, *(dark_matter or [])])
+    require_writable(output, overwrite, [*grids, *(dark_matter or []), linear or grids[0]])
     lists = given(hii=hii_properties, hi=hi_properties)
     lists |= given(temperature=temperature_properties, flux=flux_properties)
     properties = {
@@ -90,6 +100,10 @@ def train(
     settings = given(method=method, space=space, gas=gas, properties=properties)
     settings |= given(temperature=temperature, redshift_hi=redshift_hi)
     plan = training.Plan(**settings)
+    if linear:
+        if len(grids) > 1 or dark_matter or plan != training.Plan():
+            raise InputError("With --linear, give one reference and no option but --seed.")
+        return _train_skewers(grids[0], linear, output, seed, overwrite)
     replaced = [name for name in DARK_FIELDS if name in plan.needs and dark_matter]
     references = []
     for path in grids:
@@ -99,6 +113,20 @@ def train(
     model = training.train(references, dark_matter=solved, seed=seed, **settings)
     write_model(model, output, overwrite)
     print(describe_model(model))
+
+
+def _train_skewers(
+    grid: Path, linear: Path, output: Path, seed: int | None, overwrite: bool
+) -> None:
+    from lyamap.cone.boxes import FLUX, train_skewers
+    from lyamap.io.grid import read_grid
+    from lyamap.io.model import write_model
+    from lyamap.report.cones import describe_skewer_model
+    from lyamap.simulation.evolve import LINEAR
+
+    model = train_skewers(read_grid(grid, [FLUX]), read_grid(linear, [LINEAR]), seed=seed)
+    write_model(model, output, overwrite)
+    print(describe_skewer_model(model))
 
 
 def calibrate(
@@ -124,8 +152,10 @@ def calibrate(
 ) -> None:
     """Bend a model's flux to the real forest's mean, bias and power."""
     from lyamap.io.grid import read_grid
-    from lyamap.io.model import read_model, write_model
+    from lyamap.io.model import read_any_model, write_model
     from lyamap.io.output import require_writable
+    from lyamap.mock.model import Model
+    from lyamap.report.cones import describe_skewer_model
     from lyamap.report.describe import describe_calibration
     from lyamap.workflows.calibrate import calibrate
 
@@ -134,9 +164,10 @@ def calibrate(
     settings = given(redshifts=numbers("--redshifts", redshifts), cells=cells, seed=seed)
     if dark_matter:
         settings["dark_matter"] = [read_grid(path) for path in dark_matter]
-    calibrated = calibrate(read_model(model), target, **settings)
+    plain: Any = read_any_model(model)
+    calibrated = calibrate(plain, target, **settings)
     write_model(calibrated, output, overwrite)
-    print(describe_calibration(calibrated))
+    print((describe_calibration if isinstance(plain, Model) else describe_skewer_model)(calibrated))
 
 
 def paint(
@@ -148,17 +179,38 @@ def paint(
         bool,
         Option("--any-dark-matter", help="Paint even dark matter that is unlike the model's own."),
     ] = False,
+    cells: Annotated[int | None, SkewerOption(help="Cells along the longest side.")] = None,
+    redshift: Annotated[float | None, SkewerOption(help="By default the reference's.")] = None,
     memory: Memory = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Paint gas and flux on a dark matter grid."""
+    from lyamap.io.files import kind
+    from lyamap.io.hdf5 import located
     from lyamap.workflows.paint_tiles import paint_file
 
+    settings = given(cells=cells, redshift=redshift)
+    if located(model).exists() and kind(model) == "skewer-model":
+        return _paint_skewers(model, grid, output, overwrite, seed=seed, **settings)
+    if settings:
+        raise InputError(f"{grid} sets the cells and the redshift. Leave out those options.")
     settings = given(seed=seed, any_dark_matter=any_dark_matter, overwrite=overwrite)
     settings |= given(memory=memory, workers=workers, scheduler=scheduler)
     paint_file(model, grid, output, **settings)
+
+
+def _paint_skewers(model: Path, grid: Path, output: Path, overwrite: bool, **settings: Any) -> None:
+    from lyamap.cone.boxes import paint_skewers
+    from lyamap.io.grid import read_grid, write_grid
+    from lyamap.io.model import read_skewer_model
+    from lyamap.io.output import require_writable
+    from lyamap.simulation.evolve import LINEAR
+
+    require_writable(output, overwrite, [model, grid])
+    mock = paint_skewers(read_skewer_model(model), read_grid(grid, [LINEAR]), **settings)
+    write_grid(mock, output, overwrite)
 
 
 def ensemble(

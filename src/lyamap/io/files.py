@@ -16,6 +16,7 @@ from lyamap.io.sightlines import read_sightlines, write_sightlines
 if TYPE_CHECKING:
     from astropy.table import Table
 
+    from lyamap.cone.skewer_model import SkewerModel
     from lyamap.mock.model import Model
     from lyamap.stats.ensemble import Ensemble
 
@@ -29,7 +30,7 @@ def kind(path: str | Path) -> str:
         return hdf5.kind_of(file)
 
 
-def read(path: str | Path) -> "Grid | Sightlines | Model | Ensemble | Table":
+def read(path: str | Path) -> "Grid | Sightlines | Model | SkewerModel | Ensemble | Table":
     """Read any of lyamap's files.
 
     Parameters
@@ -40,7 +41,7 @@ def read(path: str | Path) -> "Grid | Sightlines | Model | Ensemble | Table":
 
     Returns
     -------
-    Grid, Sightlines, Model, Ensemble or astropy.table.Table
+    Grid, Sightlines, Model, SkewerModel, Ensemble or astropy.table.Table
         Whichever the file holds. Lengths are in Mpc/h.
 
     Examples
@@ -59,15 +60,18 @@ def read(path: str | Path) -> "Grid | Sightlines | Model | Ensemble | Table":
         from lyamap.io.ensemble import read_ensemble
 
         return read_ensemble(path)
-    if found == "model":
-        from lyamap.io.model import read_model
+    if found.endswith("model"):
+        from lyamap.io.model import read_any_model
 
-        return read_model(path)
+        return read_any_model(path)
     return read_grid(path) if found == "grid" else read_sightlines(path)
 
 
 def write(
-    item: "Grid | Sightlines | Model | Table", path: str | Path, *, overwrite: bool = False
+    item: "Grid | Sightlines | Model | SkewerModel | Table",
+    path: str | Path,
+    *,
+    overwrite: bool = False,
 ) -> None:
     """Write a file, whole or not at all.
 
@@ -96,7 +100,7 @@ def write(
         from lyamap.io.catalogue import write_catalogue
 
         write_catalogue(item, Path(path), overwrite)
-    elif hasattr(item, "steps"):
+    elif type(item).__name__.endswith("Model"):
         from lyamap.io.model import write_model
 
         write_model(item, Path(path), overwrite)

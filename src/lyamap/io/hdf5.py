@@ -24,11 +24,12 @@ MAKERS = {
     "grid": "a grid file, such as a simulation's or one from `lyamap paint`",
     "sightlines": "a sightlines file, such as one from `lyamap observe`",
     "model": "a model file, from `lyamap train`",
+    "skewer-model": "a skewer model, from `lyamap train` with a linear field",
     "ensemble": "an ensemble.h5, from `lyamap ensemble`",
 }
 HEADER = ("format", "format_version", "lyamap_version", "redshift", "omega_m", "hubble", "omega_b")
 READY_FOLDER = Path(__file__).parents[1] / "data"
-READY_MODELS = ("forest",)
+READY_MODELS = ("forest", "forest-skewers")
 
 
 @contextmanager
@@ -40,7 +41,7 @@ def opened(path: Path, kind: str | None = None) -> Iterator[h5py.File]:
 
 
 def kind_of(file: h5py.File) -> str:
-    """Whether the file is a "grid", "sightlines", a "model" or an "ensemble"."""
+    """Whether the file is a "grid", "sightlines", or another of the `MAKERS`."""
     return str(attribute(file, "format")).strip().lower().removeprefix("lyamap-")
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from lyamap.cone.skewer_model import SkewerModel
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError
 from lyamap.io import hdf5
@@ -213,24 +214,55 @@ ROOT = Part(
         "calibrations": optional(list_of(part("Calibration"))),
     },
 )
+SKEWER_ROOT = Part(
+    SkewerModel,
+    {
+        "conditional": part("Conditional"),
+        "redshifts": array,
+        "parameters": array,
+        "step": number,
+        "errors": optional(array),
+    },
+)
 
 
 def read_model(path: str | Path) -> Model:
     """Read a model from a file, or the ready model of this name."""
+    return _read(path, "model", ROOT)
+
+
+def read_skewer_model(path: str | Path) -> SkewerModel:
+    """Read a skewer model from a file, or the ready one of this name."""
+    return _read(path, "skewer-model", SKEWER_ROOT)
+
+
+def read_any_model(path: str | Path) -> Model | SkewerModel:
+    """Read a model of either kind."""
+    with hdf5.opened(_existing(path)) as file:
+        is_for_skewers = hdf5.kind_of(file) == "skewer-model"
+    return read_skewer_model(path) if is_for_skewers else read_model(path)
+
+
+def _existing(path: str | Path) -> Path:
     found = hdf5.located(path)
     if not found.exists():
         names = ", ".join(hdf5.READY_MODELS)
         raise InputError(f"{path} does not exist. Check the path, or name a ready model: {names}.")
-    with hdf5.opened(found, "model") as file:
-        header = hdf5.read_header(file, tuple(ROOT.keys)) | {"source": str(path)}
-        return ROOT.build(**ROOT.read(file), **header)
+    return found
 
 
-def write_model(model: Model, path: Path, overwrite: bool) -> None:
-    """Write a model."""
-    header = ("model", model.redshift, model.cosmology, model.attributes)
+def _read(path: str | Path, kind: str, root: Part) -> Any:
+    with hdf5.opened(_existing(path), kind) as file:
+        header = hdf5.read_header(file, tuple(root.keys)) | {"source": str(path)}
+        return root.build(**root.read(file), **header)
+
+
+def write_model(model: Model | SkewerModel, path: Path, overwrite: bool) -> None:
+    """Write a model of either kind."""
+    kind, root = ("model", ROOT) if isinstance(model, Model) else ("skewer-model", SKEWER_ROOT)
+    header = (kind, model.redshift, model.cosmology, model.attributes)
     with staged_file(path, overwrite) as scratch:
-        hdf5.write_file(scratch, *header, lambda file: ROOT.write(file, model))
+        hdf5.write_file(scratch, *header, lambda file: root.write(file, model))
 
 
 def _write(parent: h5py.Group, key: str, value: Any) -> None:

@@ -1,104 +1,192 @@
-"""Transmission files for desisim's quickquasars, in a folder that several patches of sky may share.
-
-The column PATCH names the patch that each skewer belongs to. A run replaces only its own patch's.
-"""
+"""LyaCoLoRe's files, which desisim's quickquasars and picca read: transmissions and catalogues."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import astropy.units as u
 import numpy as np
 from astropy.io import fits
-from astropy.table import Table, vstack
-from astropy_healpix import HEALPix
-from isal import igzip
+from isal import igzip, igzip_threaded
 
+from lyamap.cone.footprint import pixel_of
 from lyamap.core.arrays import FloatArray
-from lyamap.core.cosmology import LYMAN_ALPHA
+from lyamap.core.cosmology import LYMAN_ALPHA, Cosmology
 from lyamap.core.errors import InputError
-from lyamap.io.output import Output, locked, scratch_in
 from lyamap.io.reading import reading
-from lyamap.survey.quasars import WAVELENGTH, Quasars, Transmission, patch_name
+from lyamap.numerics.threads import thread_count
+from lyamap.survey.transmissions import Absorbers, Quasars, Rows, Skewers
+
+MASTER, MASTER_DLA = "master.fits", "master_DLA.fits"
+QUASAR_COLUMNS = ("RA", "DEC", "Z", "Z_noRSD", "MOCKID")  # in the order of the records' fields
+MASTER_COLUMNS = ("RA", "DEC", "Z_QSO_RSD", "Z_QSO_NO_RSD", "MOCKID")
+ABSORBER_COLUMNS = ("Z_DLA_NO_RSD", "Z_DLA_RSD", "N_HI_DLA", "MOCKID", "DLAID")
+BLOCK = 2880  # bytes, in FITS
+ROWS_AT_ONCE = 16
 
 
-def write_transmissions(
-    quasars: Quasars,
-    transmission: Transmission,
-    nside: int,
-    cards: Mapping[str, Any],
-    folder: Path,
-    overwrite: bool,
-) -> dict[Path, int]:
-    """Write the skewers in a file for each nested HEALPix pixel; return how many each file got."""
-    if nside not in 2 ** np.arange(11):
-        raise InputError(f"nside is {nside}. Give a power of 2, up to 1024.")
-    patch = patch_name(transmission.frame)
-    rows = Table({"RA": quasars.ra, "DEC": quasars.dec, "Z": quasars.redshift})
-    rows["Z_noRSD"] = quasars.cosmological_redshift
-    rows["MOCKID"] = quasars.id.astype(np.int64)
-    rows["PATCH"] = patch
-    pixel = HEALPix(nside, "nested").lonlat_to_healpix(quasars.ra * u.deg, quasars.dec * u.deg)
-    pixels = {f"{n // 100}/{n}/transmission-{nside}-{n}.fits.gz": int(n) for n in np.unique(pixel)}
-    Output(folder, pixels, overwrite=True).require_free(pixels)
-    with scratch_in(folder, folder) as scratch, locked(folder):
-        earlier = _earlier_skewers(folder)
-        replaced = [name for name, table in earlier.items() if np.any(table["PATCH"] == patch)]
-        Output(folder, earlier, overwrite).require_free(replaced)
-        _require_other_ids(rows, earlier, folder)
-        output = Output(folder, earlier, overwrite=True)
-        output.require_free(pixels)
-        written = []
-        for name in dict.fromkeys([*pixels, *replaced]):
-            own = rows[pixel == pixels.get(name, -1)]
-            flux = transmission(*(np.asarray(own[column]) for column in ("RA", "DEC", "Z")))
-            header = {"HPXNSIDE": nside, "HPXPIXEL": pixels.get(name), "HPXNEST": True, **cards}
-            if name in earlier:
-                kept = np.asarray(earlier[name]["PATCH"] != patch)
-                own = vstack([earlier[name][kept], own])
-                with reading(folder / name), fits.open(folder / name) as file:
-                    flux = np.vstack([file["F_LYA"].data[kept], flux])
-                    for key in ("HPXNSIDE", "HPXPIXEL"):
-                        header[key] = file["METADATA"].header[key]
-            if len(own):
-                _write(scratch / name, own, flux, header)
-                written.append(name)
-        output.move_in(scratch, written, set(replaced) - set(written))
-    return {folder / name: int(np.sum(pixel == number)) for name, number in pixels.items()}
+def transmission_name(pixel: int, nside: int) -> str:
+    """Where in a folder the skewers of a nested HEALPix pixel are kept."""
+    return f"{pixel // 100}/{pixel}/transmission-{nside}-{pixel}.fits.gz"
 
 
-def _earlier_skewers(folder: Path) -> dict[str, Table]:
-    """The METADATA of each transmission file that lyamap wrote in the folder."""
-    tables = {}
-    for path in folder.glob("*/*/transmission-*.fits.gz"):
-        with reading(path), fits.open(path) as file:
-            if "METADATA" in file and file["METADATA"].header.get("CREATOR") == "lyamap":
-                tables[path.relative_to(folder).as_posix()] = Table(np.array(file["METADATA"].data))
-    return tables
+def transmission_files(folder: Path) -> dict[int, Path]:
+    """A folder's transmission files, gzipped or not, in order of their pixels."""
+    files = {}
+    for path in folder.glob("*/*/transmission-[0-9]*-[0-9]*.fits*"):
+        if path.parent.name.isdigit():
+            files[int(path.parent.name)] = path
+    return dict(sorted(files.items()))
 
 
-def _require_other_ids(rows: Table, earlier: Mapping[str, Table], folder: Path) -> None:
-    for name, table in earlier.items():
-        others = table[table["PATCH"] != rows["PATCH"][0]]
-        shared = np.intersect1d(others["MOCKID"], rows["MOCKID"])
-        if len(shared):
-            raise InputError(
-                f"{folder / name} already has the ID {shared[0]}, in another patch.\n"
-                "Give each quasar its own ID and one patch, or write to another folder."
-            )
+def required_files(folder: Path) -> dict[int, Path]:
+    """`transmission_files`, of which there must be some."""
+    if files := transmission_files(folder):
+        return files
+    raise InputError(
+        f"{folder} holds no transmission files. Give a light cone's folder, or a file."
+    )
 
 
-def _write(path: Path, quasars: Table, flux: FloatArray, cards: Mapping[str, Any]) -> None:
-    header = fits.Header({**cards, "LYA": LYMAN_ALPHA, "CREATOR": "lyamap"})
-    quasars["PATCH"] = quasars["PATCH"].astype("S16")
-    hdus = [
-        fits.PrimaryHDU(),
-        fits.BinTableHDU(quasars.as_array(), header, "METADATA"),
-        fits.ImageHDU(WAVELENGTH, header, "WAVELENGTH"),
-        fits.ImageHDU(flux, header, "F_LYA"),
-    ]
-    content = io.BytesIO()
-    fits.HDUList(hdus).writeto(content)
+def nside_of(files: Mapping[int, Path]) -> int:
+    """The HEALPix resolution in these transmission files' names."""
+    return int(next(iter(files.values())).name.split("-")[1])
+
+
+def write_skewers(
+    path: Path, skewers: Skewers, cards: Mapping[str, Any], columns: Mapping[str, Any] | None = None
+) -> None:
+    """Write a transmission file, with more header `cards` and `columns` for its quasars."""
+    header = fits.Header({**cards, "HPXNEST": True, "LYA": LYMAN_ALPHA, "CREATOR": "lyamap"})
+    quasars = _columns(skewers.quasars, QUASAR_COLUMNS) | dict(columns or {})
+    fluxes = {"F_LYA": skewers.alpha, "F_LYB": skewers.beta, "F_METALS": skewers.metals}
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(igzip.compress(content.getbuffer(), 1, mtime=0))
+    threads = min(thread_count(), 8)
+    with igzip_threaded.open(path, "wb", 1, threads=threads) as file:  # type: ignore[no-untyped-call]
+        wavelength = fits.ImageHDU(skewers.wavelength, header, "WAVELENGTH")
+        file.write(_bytes_of(_table(quasars, header, "METADATA"), wavelength))
+        for name, flux in fluxes.items():
+            file.write(fits.ImageHDU(flux, header, name).header.tostring().encode())
+            for first in range(0, len(flux), ROWS_AT_ONCE):
+                file.write(flux[first : first + ROWS_AT_ONCE].astype(">f4").tobytes())
+            file.write(bytes(-flux.nbytes % BLOCK))
+        absorbers = _table(_columns(skewers.absorbers, ABSORBER_COLUMNS), header, "DLA")
+        file.write(_bytes_of(absorbers)[BLOCK:])
+
+
+def read_metadata(path: Path) -> tuple[fits.Header, np.ndarray]:
+    """The header and the rows of a file's METADATA, which are empty if it has none."""
+    with _opened(path) as file:
+        if "METADATA" not in file:
+            return fits.Header(), np.zeros(0)
+        return file["METADATA"].header, np.array(file["METADATA"].data)
+
+
+def read_skewers(path: str | Path) -> Skewers:
+    """Read a transmission file. Lines and absorbers that it lacks let all the light through."""
+    with _opened(Path(path)) as file:
+        hdus = {}
+        for hdu in file:  # in order, so that a gzipped file is read once
+            hdus[hdu.name] = hdu.data
+        alpha = hdus.get("F_LYA", hdus.get("TRANSMISSION"))
+        if alpha is None or not {"METADATA", "WAVELENGTH"} <= hdus.keys():
+            raise InputError("It lacks METADATA, WAVELENGTH or F_LYA. Give a transmission file.")
+        quasars = Quasars(*_values(hdus["METADATA"], QUASAR_COLUMNS))
+        wavelength = np.array(hdus["WAVELENGTH"], float)
+
+        def flux(values: FloatArray | None) -> FloatArray:
+            shape = len(quasars), len(wavelength)
+            if values is None:
+                return np.ones(shape, np.float32)
+            if values.shape not in (shape, shape[::-1]):
+                raise InputError("Its fluxes do not match its quasars. Make the file again.")
+            if values.dtype == ">f4" and values.flags.writeable:
+                values = values.byteswap(inplace=True).view("<f4")
+            return np.asarray(values if values.shape == shape else values.T, np.float32)
+
+        absorbers = Absorbers.joined([])
+        if hdus.get("DLA") is not None:
+            absorbers = Absorbers(*_values(hdus["DLA"], ABSORBER_COLUMNS))
+        fluxes = flux(alpha), flux(hdus.get("F_LYB")), flux(hdus.get("F_METALS"))
+    return Skewers(quasars, *fluxes, absorbers, wavelength)
+
+
+def write_masters(
+    folder: Path, quasars: Quasars, absorbers: Absorbers, nside: int, cosmology: Cosmology
+) -> None:
+    """Write the catalogues of all of a folder's quasars and absorbers."""
+    quasars = quasars[np.argsort(quasars.id)]
+    absorbers = absorbers[np.lexsort([absorbers.redshift, absorbers.quasar_id])]
+    header = fits.Header({"NSIDE": nside, "OMEGA_M": cosmology.omega_m, "CREATOR": "lyamap"})
+    catalogue = _columns(quasars, MASTER_COLUMNS)
+    catalogue["PIXNUM"] = pixel_of(quasars.ra, quasars.dec, nside).astype(np.int32)
+    catalogue["FILENUM"] = np.zeros(len(quasars), np.int32)
+    redshift = np.linspace(0, 5, 1001)
+    growth = cosmology.growth_factor(redshift)
+    # V is the growth of velocities, which is 1 today, as D is.
+    speed = growth * cosmology.growth_rate(redshift) / cosmology.length_per_velocity(redshift)
+    history = {"R": cosmology.distance(redshift), "Z": redshift, "D": growth, "V": speed / speed[0]}
+    tables = {"CATALOG": catalogue, "COSMO_COL": history, "COSMO_EXP": history}
+    hdus = [_table(columns, header, name) for name, columns in tables.items()]
+    (folder / MASTER).write_bytes(_bytes_of(*hdus))
+
+    behind = np.searchsorted(quasars.id, absorbers.quasar_id)
+    names = ("RA", "DEC", "Z_QSO_NO_RSD", "Z_QSO_RSD", "PIXNUM")
+    columns = {name: catalogue[name][behind] for name in names}
+    columns |= _columns(absorbers, ABSORBER_COLUMNS)
+    (folder / MASTER_DLA).write_bytes(_bytes_of(_table(columns, header, "DLACAT")))
+
+
+def read_masters(folder: Path) -> tuple[Quasars, Absorbers]:
+    """The quasars and any absorbers in a folder's catalogues."""
+    with _opened(folder / MASTER) as file:
+        quasars = Quasars(*_values(file[1].data, MASTER_COLUMNS))
+    if not (folder / MASTER_DLA).exists():
+        return quasars, Absorbers.joined([])
+    with _opened(folder / MASTER_DLA) as file:
+        return quasars, Absorbers(*_values(file[1].data, ABSORBER_COLUMNS))
+
+
+def own_masters(folder: Path) -> list[str]:
+    """The catalogues in a folder that lyamap wrote."""
+    own = []
+    for name in (MASTER, MASTER_DLA):
+        if (folder / name).is_file():
+            with _opened(folder / name) as file:
+                own += [name for hdu in file[1:2] if hdu.header.get("CREATOR") == "lyamap"]
+    return own
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[fits.HDUList]:
+    """A FITS file. The standard library's gzip, which astropy would use, takes twice as long."""
+    opener = igzip.open if path.suffix == ".gz" else open
+    with reading(path), opener(path, "rb") as stream, fits.open(stream, memmap=False) as file:
+        yield file
+
+
+def _columns(rows: Rows, names: tuple[str, ...]) -> dict[str, Any]:
+    return dict(zip(names, vars(rows).values(), strict=True))
+
+
+def _values(table: Any, names: tuple[str, ...]) -> list[Any]:
+    """A table's columns. Without a redshift that leaves out velocities, the observed one serves."""
+    present = {name.upper(): name for name in table.dtype.names}
+    if "Z" in present:
+        present.setdefault("Z_NORSD", present["Z"])
+    if missing := [name for name in names if name.upper() not in present]:
+        raise InputError(f"It has no column {missing[0]}. Give a file in LyaCoLoRe's format.")
+    return [np.array(table[present[n.upper()]], np.int64 if "ID" in n else float) for n in names]
+
+
+def _table(columns: Mapping[str, Any], header: fits.Header, name: str) -> fits.BinTableHDU:
+    layout = [(key, np.asarray(values).dtype) for key, values in columns.items()]
+    return fits.BinTableHDU(np.rec.fromarrays(list(columns.values()), layout), header, name)
+
+
+def _bytes_of(*hdus: Any) -> bytes:
+    """A whole file of these extensions. Its first block is the empty primary HDU."""
+    content = io.BytesIO()
+    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(content)
+    return content.getvalue()

@@ -21,7 +21,7 @@ from lyamap.stats.response import KNOTS, ORDERS, Response
 
 FLUX = FLUX_FIELDS["redshift"]
 RESPONSE_KNOTS = 3  # the response to the matter falls to 0 at the next
-DEPTH_POWERS = (0.4, 3.0)
+DEPTH_POWERS = (0.4, 8.0)
 STRETCH_ROUNDS = 75
 RESPONSE_REACH = KNOTS[RESPONSE_KNOTS + 1]  # radians per cell
 ERRORS = ("mean flux", "bias", "beta", "worst wedge")

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
@@ -49,6 +50,34 @@ def white_noise(key: int, indices: Sequence[IntArray]) -> FloatArray:
     return noise
 
 
+def hashed(key: int, counters: IntArray) -> NDArray[np.uint64]:
+    """A random 64-bit number for each counter."""
+    flat = np.ascontiguousarray(counters).astype(np.uint64).ravel()
+    return _hash_all(np.uint64(key), flat).reshape(np.shape(counters))
+
+
+def uniform(key: int, counters: IntArray) -> FloatArray:
+    """A random number from 0 to 1 for each counter."""
+    return (hashed(key, counters) >> np.uint64(11)) * 2.0**-53
+
+
+@compiled
+def split_mix(key: np.uint64, counter: np.uint64) -> np.uint64:
+    """The SplitMix64 generator (Steele, Lea & Flood 2014), read at any place."""
+    state = key + counter * np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    return (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+
+
+@compiled
+def _hash_all(key: np.uint64, counters: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    out = np.empty_like(counters)
+    for n in range(len(counters)):
+        state = split_mix(key, counters[n])
+        out[n] = state ^ (state >> np.uint64(31))
+    return out
+
+
 @compiled
 def _fill_noise(
     start: int,
@@ -60,12 +89,10 @@ def _fill_noise(
     table: FloatArray,
     out: FloatArray,
 ) -> None:
-    """SplitMix64 (Steele, Lea & Flood 2014), read at a counter that packs a cell's indices."""
+    """Each cell's counter packs its indices."""
     for i in range(start, stop):
         for j in range(len(y)):
             row = out[i, j]
             for k in range(len(z)):
-                state = key + (x[i] + y[j] + z[k]) * np.uint64(0x9E3779B97F4A7C15)
-                state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-                state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+                state = split_mix(key, x[i] + y[j] + z[k])
                 row[k] = table[state >> np.uint64(64 - QUANTILE_BITS)]

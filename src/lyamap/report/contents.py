@@ -1,6 +1,7 @@
 """Figures of what a grid, a survey or a model holds."""
 
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,14 +28,14 @@ MOST_VOID_CELLS = 30_000_000  # in a larger map, finding voids would hold up the
 
 
 def plot(
-    item: "Grid | Sightlines | Model",
+    item: "Grid | Sightlines | Model | str | Path",
     field: str | None = None,
     *,
     axis: str = "x",
     position: float | None = None,
     catalogue: "Table | None" = None,
 ) -> Figure:
-    """Draw a grid's slices, a survey's sightlines, or a model's filters and convergence.
+    """Draw a grid's slices, a survey's sightlines, a light cone, or a model's filters.
 
     A long map, or one on the sky, is shown as several strips of one field, by default with its
     voids.
@@ -42,7 +43,7 @@ def plot(
     Parameters
     ----------
     item
-        The grid, sightlines or model.
+        The grid, sightlines or model, or a light cone's folder.
     field
         The one field of a grid to show. By default all of them are shown.
     axis
@@ -68,9 +69,15 @@ def plot(
     """
     if isinstance(item, Grid):
         return mark_blinding(_slices(item, field, axis, position, catalogue), item.blinding)
-    if not hasattr(item, "source"):
+    if isinstance(item, str | Path):
+        from lyamap.report.cones import cone_figure
+
+        if field or catalogue is not None:
+            raise InputError(f"{item} is not a grid. Leave out `field` and `catalogue`.")
+        return cone_figure(Path(item))
+    if not isinstance(item, Sightlines) and not hasattr(item, "steps"):
         raise InputError(
-            "Only grids, sightlines and models have figures. "
+            "Only grids, sightlines, light cones and models of boxes have figures. "
             "For a catalogue, plot the map, and add `catalogue`."
         )
     if field or catalogue is not None:

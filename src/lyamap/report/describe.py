@@ -29,7 +29,7 @@ def describe(path: str | Path) -> str:
     Parameters
     ----------
     path
-        Any file that `read` takes, or a ready model's name.
+        Any file that `read` takes, a ready model's name, or a light cone's folder.
 
     Returns
     -------
@@ -45,6 +45,10 @@ def describe(path: str | Path) -> str:
     True
     """
     path = located(path)
+    if path.is_dir():
+        from lyamap.report.cones import describe_cone
+
+        return describe_cone(path)
     found = kind(path)
     if found == "catalogue":
         from lyamap.io.catalogue import read_catalogue
@@ -63,6 +67,11 @@ def describe(path: str | Path) -> str:
         from lyamap.io.model import read_model
 
         return "\n".join([*lines, "", describe_model(read_model(path))])
+    if found == "skewer-model":
+        from lyamap.io.model import read_skewer_model
+        from lyamap.report.cones import describe_skewer_model
+
+        return "\n".join([*lines, "", describe_skewer_model(read_skewer_model(path))])
     header = ("dataset", "shape", "units", "lowest", "mean", "highest", "not finite")
     return "\n".join([*lines, "", markdown(header, rows)])
 

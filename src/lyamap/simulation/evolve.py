@@ -186,7 +186,7 @@ def evolve(
         modes, origin = _drawn(method.lattice(mesh), power, seed, fixed)
         origin["tilt"] = tilt
     else:
-        _require_linear(
+        require_linear(
             linear,
             box=box,
             seed=seed,
@@ -245,7 +245,7 @@ def _given(lattice: Box, linear: Grid) -> tuple[Modes, dict[str, Any]]:
     return lambda: resampled_modes(lattice, linear[LINEAR]), origin
 
 
-def _require_linear(linear: Grid, **drawing: Any) -> None:
+def require_linear(linear: Grid, **drawing: Any) -> None:
     """Refuse a grid that cannot be evolved, or that comes with settings for `drawing` a field."""
     if extra := [name for name, value in drawing.items() if value is not None]:
         raise InputError(

@@ -1,21 +1,22 @@
 """Quasars behind a periodic mock, and the transmission along their sightlines."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
-from lyamap.core.cosmology import LIGHT_SPEED, LYMAN_ALPHA
+from lyamap.core.cosmology import LIGHT_SPEED
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.grid import Grid
 from lyamap.core.machine import require_memory
 from lyamap.core.sky import ComovingFrame, angles, directions
+from lyamap.forest.description import Forest
 from lyamap.numerics.filters import gaussian_filter
 from lyamap.numerics.random import stream_key
 from lyamap.survey.pipeline import Spectra, contaminated
 from lyamap.survey.skewers import MeanFluxScaling, Mosaic
+from lyamap.survey.transmissions import BYTES_PER_SKEWER, GAS_REDSHIFT, Lines, Quasars, Skewers
 
 WIDEST = 5.0  # degrees from the centre, where the box's line of sight changes the quadrupole by 1%
 TRACERS = ("dm_density", "hii_density")
@@ -24,23 +25,8 @@ REDSHIFT_FOLD = 0.55  # the step in redshift over which the number of quasars fa
 BIAS = 3.5
 BIAS_SMOOTHING = 3.0  # Mpc/h
 CANDIDATES = 30  # random places for each quasar, among which the density chooses
-WAVELENGTH = 3470 + 0.2 * np.arange(15150)  # Angstrom; quickquasars cuts each spectrum to this grid
 ID_NSIDE, ID_REPEATS = 2**22, 2**10  # pixels of 0.05 arcseconds, and the quasars that one may hold
 BATCH = 64  # skewers that are made at once
-
-
-@dataclass(frozen=True, eq=False)
-class Quasars:
-    """A catalogue of quasars, with `ra` and `dec` in degrees and a unique `id` for each.
-
-    `redshift` is the observed one, and `cosmological_redshift` leaves out the peculiar velocity.
-    """
-
-    ra: FloatArray
-    dec: FloatArray
-    redshift: FloatArray
-    cosmological_redshift: FloatArray
-    id: IntArray
 
 
 def ids_by_position(ra: FloatArray, dec: FloatArray) -> IntArray:
@@ -138,7 +124,7 @@ def require_narrow(radius: float, remedy: str) -> None:
 
 
 class Transmission:
-    """Skewers through copies of a periodic flux grid, at the observed `WAVELENGTH`."""
+    """Skewers through copies of a periodic flux grid."""
 
     def __init__(
         self,
@@ -153,20 +139,21 @@ class Transmission:
         self.flux = grid[field]
         self.frame = frame
         self.mosaic = patch_mosaic(grid.box, frame, seed)
-        redshift = WAVELENGTH / LYMAN_ALPHA - 1
-        self.redshift = redshift[: np.searchsorted(redshift, reddest) + 1]
+        self.redshift = GAS_REDSHIFT[: np.searchsorted(GAS_REDSHIFT, reddest) + 1]
         self.contaminants = [MeanFluxScaling(grid, field, law)]
+        self.lines = Lines(Forest())
 
-    def __call__(self, ra: FloatArray, dec: FloatArray, redshift: FloatArray) -> FloatArray:
-        """The flux as (quasars, wavelengths). It is 1 redward of each quasar's Lyman-alpha line."""
-        require_memory(
-            f"A file of {len(ra)} skewers", 16.0 * len(ra) * len(WAVELENGTH), "Raise `nside`."
-        )
-        flux = np.ones((len(ra), len(WAVELENGTH)), np.float32)
-        for start in range(0, len(ra), BATCH):
-            line, pixel = np.nonzero(self.redshift < redshift[start : start + BATCH, None])
-            position = self.frame.to_box(ra, dec, self.redshift[pixel], start + line)
-            forests = flux[start : start + BATCH, : len(self.redshift)]
-            forests[line, pixel] = self.mosaic(self.flux, position)
-            forests[:] = contaminated(Spectra(forests, self.redshift), self.contaminants).flux
-        return flux
+    def __call__(self, quasars: Quasars) -> Skewers:
+        """The skewers to these quasars, in which silicon traces the flux itself."""
+        size = 2.0 * BYTES_PER_SKEWER * len(quasars)
+        require_memory(f"A file of {len(quasars)} skewers", size, "Raise `nside`.")
+        skewers = Skewers.clear(quasars)
+        for start in range(0, len(quasars), BATCH):
+            rows = np.arange(start, min(start + BATCH, len(quasars)))
+            line, pixel = np.nonzero(self.redshift < quasars.redshift[rows, None])
+            position = self.frame.to_box(quasars.ra, quasars.dec, self.redshift[pixel], rows[line])
+            flux = np.ones((len(rows), len(self.redshift)), np.float32)
+            flux[line, pixel] = self.mosaic(self.flux, position)
+            flux = contaminated(Spectra(flux, self.redshift), self.contaminants).flux
+            self.lines.fill(skewers, rows, flux, flux)
+        return skewers

@@ -5,15 +5,19 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from lyamap.cone.calibration import calibrate_skewers
+from lyamap.cone.skewer_model import SkewerModel
+from lyamap.cone.universe import planck_spectrum
 from lyamap.core import progress
 from lyamap.core.errors import InputError, LyamapWarning, require_positive
 from lyamap.core.grid import REDSHIFT_TOLERANCE, Grid, by_redshift
 from lyamap.core.machine import require_memory
 from lyamap.forest.description import Forest
+from lyamap.forest.fits import PLANCK
 from lyamap.mock.calibration import ERRORS, FLUX, Calibration
 from lyamap.mock.calibration_fit import CalibrationFit
 from lyamap.mock.canvas import VELOCITY, Canvas
@@ -33,17 +37,19 @@ MOST_REDSHIFTS = 50
 BYTES_PER_CELL = 130
 WORRYING = (0.01, 0.1, 0.25, 0.1)  # errors in the mean flux, bias, beta and power
 
+AnyModel = TypeVar("AnyModel", Model, SkewerModel)
+
 
 @serial_blas()
 def calibrate(
-    model: Model,
+    model: AnyModel,
     forest: Forest | None = None,
     *,
     redshifts: Sequence[float] | None = None,
     dark_matter: Grid | Sequence[Grid] | None = None,
     cells: int = CELLS,
     seed: int | None = None,
-) -> Model:
+) -> AnyModel:
     """Bend a model's flux so that its mean, bias, beta and 3D power match a forest's.
 
     The simulation's structure is kept: the flux stays in the same places, with a distribution of
@@ -52,7 +58,8 @@ def calibrate(
     Parameters
     ----------
     model
-        A model of the flux in redshift space.
+        A model of the flux in redshift space, or a `SkewerModel`. That takes only a `forest`, whose
+        1D power it matches too, over a light cone's redshifts in the Planck 2018 cosmology.
     forest
         The target, by default the measured forest.
     redshifts
@@ -68,7 +75,7 @@ def calibrate(
 
     Returns
     -------
-    Model
+    Model or SkewerModel
         The calibrated model. It records its target, and the errors that remain at each redshift.
 
     Examples
@@ -78,6 +85,13 @@ def calibrate(
     >>> lyamap.calibrate(lyamap.read("forest"), desi, redshifts=[2.33], seed=1)  # doctest: +SKIP
     """
     forest, seed = forest or Forest(), settle_seed(seed)
+    if isinstance(model, SkewerModel):
+        if (redshifts, dark_matter, cells) != (None, None, CELLS):
+            raise InputError(
+                f"{model.source} is a skewer model, which is calibrated on boxes of its own.\n"
+                "Leave out `redshifts`, `dark_matter` and `cells`."
+            )
+        return calibrate_skewers(model, forest, PLANCK, planck_spectrum())
     if FLUX not in model.targets:
         raise InputError(
             f"{model.source} paints flux in real space, but the forest is seen in redshift space.\n"

@@ -156,17 +156,12 @@ def export_quickquasars(
     2
     """
     from lyamap.io.catalogue import read_quasars
-    from lyamap.io.quickquasars import write_transmissions
+    from lyamap.io.exported_patches import write_patch
     from lyamap.numerics.random import settle_seed
     from lyamap.stats.power import require_same_mesh
     from lyamap.survey.observe import flux_field
-    from lyamap.survey.quasars import (
-        Quasars,
-        Transmission,
-        centred_on,
-        draw_quasars,
-        ids_by_position,
-    )
+    from lyamap.survey.quasars import Transmission, centred_on, draw_quasars, ids_by_position
+    from lyamap.survey.transmissions import Quasars
 
     if not isinstance(mock, Grid) or mock.kind(main_field(mock.fields)) is not FLUX:
         raise InputError(
@@ -193,4 +188,4 @@ def export_quickquasars(
         chosen = draw_quasars(dark_matter or mock, frame, radius, quasar_density, seed)
     cards = {"SEED": seed, "TAU0": mean_flux_law[0], "TAUSLOPE": mean_flux_law[1]}
     transmission = Transmission(mock, field, frame, seed, chosen.redshift.max(), mean_flux_law)
-    return write_transmissions(chosen, transmission, nside, cards, Path(folder), overwrite)
+    return write_patch(chosen, transmission, nside, cards, Path(folder), overwrite)

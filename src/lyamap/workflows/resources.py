@@ -72,6 +72,15 @@ class Resources:
         base = 1024 if binary else 1000
         return float(amount) * base ** ("kmgt".index(prefix) + 1)
 
+    @cached_property
+    def slots(self) -> int:
+        """How many jobs can run at once."""
+        if not self.scheduler:
+            return self.workers or 1
+        with _connected(self.scheduler) as client:
+            client.wait_for_workers(1)
+            return _slots_by_host(client).total()
+
     def require_memory(self, job: str, size: float, remedy: str) -> None:
         """Refuse a job of `size` bytes that does not fit where it would run."""
         if size > self.available:
