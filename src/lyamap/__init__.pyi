@@ -50,7 +50,7 @@ from .structure.populations import radius_function as radius_function
 from .structure.populations import stacked_profile as stacked_profile
 from .structure.scores import score as score
 from .structure.web import find_web as find_web
-from .survey.observe import Survey as Survey
+from .survey.design import Survey as Survey
 from .survey.observe import observe as observe
 from .tomography.reconstruct import reconstruct as reconstruct
 from .workflows.calibrate import calibrate as calibrate
@@ -62,5 +62,7 @@ from .workflows.export import export_quickquasars as export_quickquasars
 from .workflows.ingest import ingest as ingest
 from .workflows.lightcone import lightcone as lightcone
 from .workflows.map_tiles import reconstruct_file as reconstruct_file
+from .workflows.observe_cone import observe_cone as observe_cone
+from .workflows.observe_cone import observe_file as observe_file
 from .workflows.paint_tiles import paint_file as paint_file
 from .workflows.prepare import prepare as prepare

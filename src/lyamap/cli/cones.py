@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from lyamap.cli.options import (
     Beta,
@@ -12,7 +12,6 @@ from lyamap.cli.options import (
     Field,
     Folder,
     ForestTables,
-    GridFile,
     MeanFlux,
     Memory,
     Output,
@@ -24,8 +23,10 @@ from lyamap.cli.options import (
     given,
     grouped,
 )
+from lyamap.core.errors import InputError
 
 Design = grouped("The survey's design")
+OnCone = grouped("A light cone")
 Where = grouped("Where on the sky")
 QuasarOption = grouped("Quasars")
 Universe = grouped("The cosmology, by default Planck 2018's")
@@ -97,11 +98,15 @@ def lightcone(
 
 
 def observe(
-    grid: GridFile,
+    source: Annotated[Path, Argument(metavar="GRID|DIR", help="A flux grid, or a light cone.")],
     output: Output,
     survey: Annotated[
-        str, Option(help="pfs, tmt or clamato. The options below change its settings.")
-    ] = "pfs",
+        str | None,
+        Option(
+            help="pfs (a grid's default), tmt, clamato, desi (a light cone's), eboss or weave. "
+            "The options below change its settings."
+        ),
+    ] = None,
     like: Annotated[
         Path | None,
         Option(metavar="SIGHTLINES", help="Or copy this survey's positions, gaps and noise."),
@@ -123,23 +128,50 @@ def observe(
     continuum_floor: Annotated[
         float | None, Design(help="Continuum error at infinite S/N.")
     ] = None,
+    continuum_modes: Annotated[
+        int | None, Design(help="Fit 0, 1 (the mean) or 2 (and the slope) out of each forest.")
+    ] = None,
+    pixel: Annotated[float | None, OnCone(help="A pixel's width in Angstrom.")] = None,
+    absorbers: Annotated[
+        str | None, OnCone(help="Damped and sub-damped ones: none (the default), kept or masked.")
+    ] = None,
+    metals: Annotated[
+        bool | None, OnCone(help="Whether silicon absorbs. By default it does.")
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     field: Field = None,
     seed: Seed = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Observe a flux grid with a mock survey."""
+    """Observe a flux grid or a light cone with a mock survey."""
     from lyamap.io.grid import field_names, read_grid
     from lyamap.io.output import require_writable
     from lyamap.io.sightlines import read_sightlines, write_sightlines
     from lyamap.survey.observe import flux_field, observe
 
-    require_writable(output, overwrite, [grid, like or grid])
-    changes = given(spacing=spacing, resolution_sigma=resolution_sigma)
+    require_writable(output, overwrite, [source, like or source])
+    changes = given(spacing=spacing, resolution_sigma=resolution_sigma, pixel=pixel)
     changes |= given(snr_min=snr_min, snr_max=snr_max, snr_slope=snr_slope)
     changes |= given(continuum_scale=continuum_scale, continuum_floor=continuum_floor)
-    field = field or flux_field(field_names(grid))
+    changes |= given(continuum_modes=continuum_modes)
+    for_cones = given(absorbers=absorbers, metals=metals, workers=workers, scheduler=scheduler)
     plan = read_sightlines(like) if like else survey
-    sightlines = observe(read_grid(grid, [field]), plan, field=field, seed=seed, **changes)
+    if source.is_dir():
+        from lyamap.workflows.observe_cone import observe_file
+
+        if field:
+            raise InputError(f"{source} is not a grid. Leave out --field.")
+        changes |= for_cones
+        return observe_file(
+            source, output, plan or "desi", seed=seed, overwrite=overwrite, **changes
+        )
+    if for_cones:
+        raise InputError(f"{source} is not a light cone. Leave out --{next(iter(for_cones))}.")
+    field = field or flux_field(field_names(source))
+    sightlines = observe(
+        read_grid(source, [field]), plan or "pfs", field=field, seed=seed, **changes
+    )
     write_sightlines(sightlines, output, overwrite)
 
 

@@ -250,21 +250,10 @@ class Sightlines(Observed):
     def continuum_basis(self, sigma: FloatArray) -> list[FloatArray]:
         """The modes that continuum fitting removed, orthonormal within each sightline.
 
-        They act on pixels that are divided by `sigma`. A sightline with no length has no slope.
+        They act on pixels that are divided by `sigma`.
         """
-
-        def totals(values: FloatArray) -> NDArray[Any]:
-            return np.bincount(self.line, values)[self.line]
-
-        weight = 1 / sigma.astype(float)
-        mean = weight / np.sqrt(totals(weight**2))
-        if self.continuum_modes < 2:
-            return [mean] if self.continuum_modes else []
-        ramp = weight * np.linalg.norm(self.position - self.ends[self.line, 0], axis=1)
-        slope = ramp - mean * totals(mean * ramp)
-        size = totals(slope**2)
-        has_length = size > 1e-20 * totals(ramp**2)
-        return [mean, np.divide(slope, np.sqrt(size), out=np.zeros(len(size)), where=has_length)]
+        along = np.linalg.norm(self.position - self.ends[self.line, 0], axis=1)
+        return continuum_basis(self.line, along, sigma, self.continuum_modes)
 
     def select(self, pixels: NDArray[Any]) -> "Sightlines":
         """Keep some of the pixels.
@@ -309,6 +298,28 @@ class Sightlines(Observed):
         depth = self.position[:, 2]
         ordered = np.all((step > 0) | ((step == 0) & (depth[1:] >= depth[:-1])))
         return np.arange(len(depth)) if ordered else np.lexsort((depth, self.sightline))
+
+
+def continuum_basis(
+    line: IntArray, along: FloatArray, sigma: FloatArray, modes: int
+) -> list[FloatArray]:
+    """The first `modes` of a mean and a slope, for pixels at these distances `along` each line.
+
+    A sightline with no length has no slope.
+    """
+
+    def totals(values: FloatArray) -> NDArray[Any]:
+        return np.bincount(line, values)[line]
+
+    weight = 1 / sigma.astype(float)
+    mean = weight / np.sqrt(totals(weight**2))
+    if modes < 2:
+        return [mean] if modes else []
+    ramp = weight * along
+    slope = ramp - mean * totals(mean * ramp)
+    size = totals(slope**2)
+    has_length = size > 1e-20 * totals(ramp**2)
+    return [mean, np.divide(slope, np.sqrt(size), out=np.zeros(len(size)), where=has_length)]
 
 
 def _run_starts(index: IntArray) -> IntArray:

@@ -83,6 +83,15 @@ def read_metadata(path: Path) -> tuple[fits.Header, np.ndarray]:
         return file["METADATA"].header, np.array(file["METADATA"].data)
 
 
+def read_quasars(path: Path) -> Quasars:
+    """A transmission file's quasars."""
+    rows = read_metadata(path)[1]
+    with reading(path):
+        if not rows.dtype.names:
+            raise InputError("It has no METADATA. Give a transmission file.")
+        return Quasars(*_values(rows, QUASAR_COLUMNS))
+
+
 def read_skewers(path: str | Path) -> Skewers:
     """Read a transmission file. Lines and absorbers that it lacks let all the light through."""
     with _opened(Path(path)) as file:

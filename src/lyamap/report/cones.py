@@ -13,6 +13,7 @@ from lyamap.core.cosmology import LYMAN_ALPHA, Cosmology
 from lyamap.core.errors import InputError
 from lyamap.core.sky import directions
 from lyamap.report.tables import markdown
+from lyamap.survey.damping import DAMPED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
     from lyamap.survey.transmissions import Quasars, Skewers
 
-DAMPED = 20.3  # log10 of the column density in 1/cm^2
 MOST_POINTS = 100_000
 WEDGE_SKEWERS, WEDGE_FILES = 400, 4
 WEDGE_PIXELS = 20  # are averaged into each point of the wedge

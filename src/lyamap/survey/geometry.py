@@ -49,7 +49,7 @@ def place(
         count += part.count
         low = np.minimum(low, [axis.min() for axis in placed.T])
         high = np.maximum(high, [axis.max() for axis in placed.T])
-    origin = np.zeros(3) if frame else np.floor(low - MARGIN + ROUNDING)
+    origin, size = (np.zeros(3), np.ceil(high + 1e-9)) if frame else box_about(low, high)
     position -= origin
 
     redshift = float(sum(part.redshift.sum() for part in parts) / ends[-1])
@@ -58,7 +58,7 @@ def place(
         np.concatenate([part.delta for part in parts]),
         np.concatenate([part.sigma for part in parts]),
         line,
-        tuple(np.ceil(high - origin + (1e-9 if frame else MARGIN - ROUNDING))),
+        tuple(size),
         redshift,
         observed_mean_flux(redshift),
         resolution_sigma,
@@ -66,6 +66,12 @@ def place(
         columns,
         {**replace(chosen, origin=tuple(origin.tolist())).attributes(), **attributes},
     )
+
+
+def box_about(low: FloatArray, high: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The origin and the size, in whole Mpc/h, of a box with a margin about these corners."""
+    origin = np.floor(low - MARGIN + ROUNDING)
+    return origin, np.ceil(high - origin + MARGIN - ROUNDING)
 
 
 def _column(parts: Sequence[Forests], name: str) -> NDArray[Any]:

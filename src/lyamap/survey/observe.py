@@ -2,80 +2,25 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import dimensions
-from lyamap.core.errors import InputError, choose, require_positive
+from lyamap.core.errors import InputError
 from lyamap.core.fields import FLUX, standard_kind
 from lyamap.core.grid import Grid, main_field
 from lyamap.core.machine import require_memory
-from lyamap.core.sightlines import Sightlines
+from lyamap.core.sightlines import Sightlines, continuum_basis
 from lyamap.forest.fits import observed_mean_flux, pixel_variance
 from lyamap.numerics.random import settle_seed
+from lyamap.survey.design import Survey, design_of, require_unchanged
 from lyamap.survey.pipeline import Continuum, Instrument, Spectra, measured_deltas
 from lyamap.survey.skewers import MeanFluxScaling, Mosaic, columns, sample
 
 CROOKED = 2.0  # Mpc/h: the furthest that a pixel may lie from the line between its sightline's ends
-
-
-@dataclass(frozen=True)
-class Survey:
-    """How a survey samples the forest.
-
-    S/N is that of the continuum, per Angstrom. Each sightline's is `snr_min` U^(-1 / `snr_slope`)
-    for a uniform random U, capped at `snr_max`. Its continuum is off by a Gaussian fraction of
-    width `continuum_scale` / (S/N) + `continuum_floor`.
-
-    Parameters
-    ----------
-    spacing
-        The mean transverse distance between sightlines, in Mpc/h.
-    snr_min
-        The lowest S/N.
-    snr_max
-        The highest S/N, by default 10.
-    snr_slope
-        The slope of the cumulative distribution of S/N, by default 1.7.
-    resolution_sigma
-        The sigma of the spectrograph's Gaussian resolution in Mpc/h, by default 1.
-    continuum_scale
-        The part of the continuum error that falls with S/N, at an S/N of 1. By default 0.205.
-    continuum_floor
-        The part that remains at any S/N, by default 0.015.
-
-    Examples
-    --------
-    >>> import lyamap
-    >>> survey = lyamap.Survey(spacing=4.0, snr_min=2.0)
-    >>> survey.snr_max, survey.resolution_sigma
-    (10.0, 1.0)
-    """
-
-    spacing: float
-    snr_min: float
-    snr_max: float = 10.0
-    snr_slope: float = 1.7
-    resolution_sigma: float = 1.0
-    continuum_scale: float = 0.205
-    continuum_floor: float = 0.015
-
-    def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            require_positive(name, value, or_zero=name.startswith(("resolution", "continuum")))
-        if self.snr_min < 1e-6:
-            raise InputError(f"snr_min is {self.snr_min:g}. Give at least 1e-6.")
-        if self.snr_min > self.snr_max:
-            raise InputError(
-                f"snr_min is {self.snr_min:g}, above snr_max of {self.snr_max:g}. "
-                "Raise `snr_max` too."
-            )
-
-
-SURVEYS = {"pfs": Survey(2.5, 1.4), "tmt": Survey(1.0, 2.8), "clamato": Survey(2.37, 1.4)}
 
 
 def observe(
@@ -93,9 +38,9 @@ def observe(
     grid
         A simulation or a mock that holds a flux.
     survey
-        "pfs" (the default), "tmt", "clamato" or a `Survey`. Given `Sightlines` instead, the mock
-        has their positions, gaps and noise. If they are on the sky, its optical depth is scaled to
-        the observed mean flux at each redshift.
+        "pfs" (the default), "tmt", "clamato", "desi", "eboss", "weave" or a `Survey`. Given
+        `Sightlines` instead, the mock has their positions, gaps and noise. If they are on the sky,
+        its optical depth is scaled to the observed mean flux at each redshift.
     field
         The flux to observe. By default it is `flux_redshift`, or `flux_real` in a grid that has
         only that.
@@ -125,14 +70,11 @@ def observe(
             f"{field} in {grid.source} is not a flux. Observe flux_redshift or flux_real."
         )
     if isinstance(survey, Sightlines):
-        if changes:
-            raise InputError(
-                f"{survey.source} fixes the survey's settings. Leave out {', '.join(changes)}."
-            )
+        require_unchanged(survey.source, changes)
         return _observe_like(grid, field, survey, seed)
-    design = SURVEYS[choose("survey", survey, SURVEYS)] if isinstance(survey, str) else survey
-    changes = {choose("survey setting", name, asdict(design)): changes[name] for name in changes}
-    return _observe_at_random(grid, field, replace(design, **changes), seed)
+    if "pixel" in changes:
+        raise InputError(f"{grid.source} has a pixel for each cell. Leave out `pixel`.")
+    return _observe_at_random(grid, field, design_of(survey, changes), seed)
 
 
 def _observe_at_random(grid: Grid, field: str, design: Survey, seed: int) -> Sightlines:
@@ -142,18 +84,20 @@ def _observe_at_random(grid: Grid, field: str, design: Survey, seed: int) -> Sig
     mean_flux = grid.normalisation(field)
     rng = np.random.default_rng(seed)
     where = rng.random((count, 2)) * box.size[:2]
-    snr = design.snr_min * (1 - rng.random(count)) ** (-1 / design.snr_slope)
-    snr = np.minimum(snr, design.snr_max)
+    snr = design.snr(rng.random(count))
     angstroms = box.cell_size[2] / grid.cosmology.length_per_angstrom(grid.redshift)
     sigma = 1 / (snr * math.sqrt(angstroms) * mean_flux)
-    continuum_sigma = design.continuum_scale / snr + design.continuum_floor
+    continuum_sigma = design.continuum_sigma(snr)
 
     spectra = Spectra(columns(box, grid[field], where), periodic=box.periodic)
     resolution = design.resolution_sigma / box.cell_size[2]
     instrument = Instrument(resolution, sigma.repeat(depth), np.arange(count).repeat(depth))
+    along = np.tile(box.centres(2), count)
+    fitted = continuum_basis(instrument.line, along, np.ones(len(along)), design.continuum_modes)
+    continuum = Continuum(continuum_sigma, fitted)
     return Sightlines(
-        position=np.column_stack([where.repeat(depth, axis=0), np.tile(box.centres(2), count)]),
-        delta=measured_deltas(spectra, [], instrument, Continuum(continuum_sigma), mean_flux, rng),
+        position=np.column_stack([where.repeat(depth, axis=0), along]),
+        delta=measured_deltas(spectra, [], instrument, continuum, mean_flux, rng),
         sigma=instrument.sigma,
         sightline=instrument.line,
         box_size=box.size,
@@ -163,6 +107,7 @@ def _observe_at_random(grid: Grid, field: str, design: Survey, seed: int) -> Sig
         cosmology=grid.cosmology,
         columns={"continuum_sigma": continuum_sigma.astype(np.float32)},
         attributes={"seed": seed, "settings": {"field": field, **asdict(design)}},
+        continuum_modes=design.continuum_modes,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -56,6 +57,27 @@ class Instrument:
 
 
 @dataclass(frozen=True, eq=False)
+class Spectrograph:
+    """An instrument whose resolution varies: its sparse `response` takes samples to a grid.
+
+    Each pixel lies on the sightline `line`, at the place `at` of that grid, with noise `sigma`.
+    """
+
+    response: Any
+    sigma: FloatArray
+    line: IntArray
+    at: IntArray
+
+    def pixels(self, spectra: Spectra) -> FloatArray:
+        """The flux in each pixel, before noise."""
+        first, last = self.at.min(), self.at.max() + 1
+        response = self.response[first:last]
+        seen = slice(response.indices.min(), response.indices.max() + 1)
+        grid = response[:, seen] @ np.ascontiguousarray(spectra.flux[:, seen].T)
+        return grid[self.at - first, self.line]
+
+
+@dataclass(frozen=True, eq=False)
 class Continuum:
     """How each sightline's continuum is estimated.
 
@@ -91,7 +113,7 @@ def contaminated(spectra: Spectra, contaminants: Sequence[Contaminant]) -> Spect
 def measured_deltas(
     spectra: Spectra,
     contaminants: Sequence[Contaminant],
-    instrument: Instrument,
+    instrument: Instrument | Spectrograph,
     continuum: Continuum,
     mean_flux: FloatArray | float,
     rng: np.random.Generator,
