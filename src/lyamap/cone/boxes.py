@@ -230,6 +230,8 @@ def train_skewers(reference: Grid, linear: Grid, *, seed: int | None = None) -> 
     log_depth = np.log(-np.log(truth.clip(np.exp(-DEEPEST), np.exp(-FAINTEST))))
     across = centres(box)[chosen]
     columns = Columns.of(_matter_of(linear), across, reference.cosmology, reference.redshift)
+    # The 1D power does not depend on skewers' sharing their noise, which only adds to its scatter.
+    columns = replace(columns, places=100 * columns.places)
 
     row = np.zeros(PARAMETERS)
     row[DEPTH_POWER] = 1

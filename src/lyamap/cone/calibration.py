@@ -41,6 +41,7 @@ LINEAR_K = 0.08  # h/Mpc: below it the cross power with the linear field is matc
 EDGES = np.array([0, 0.05, LINEAR_K, 0.14, 0.2, 0.26, 0.35, 0.45, 0.6])
 MU_BINS = 4
 BIAS_WEIGHT = 4.0
+WIGGLE_K, WIGGLE_WEIGHT = 0.26, 1.5  # up to this k in h/Mpc, the cross power sets the BAO damping
 FINEST = 0.05  # s/km, to which the 1D power is matched
 BANDS = (0.001, 0.002, 0.004, 0.008, 0.014, 0.025)  # s/km, in which its errors are recorded
 BYTES = 1.0e9
@@ -160,10 +161,14 @@ class SkewerFit:
         variance = np.mean(pair[0].nodes[..., FIRST] ** 2, dtype=float)
         first, rate = growth[0, 0], growth[0, 2]
         damping = np.exp(-variance * ((x**2 + y**2) * first**2 + (z * (first + rate)) ** 2) / 2)
+        near = np.clip(target.redshift, fits.LOWEST_REDSHIFT, fits.HIGHEST_REDSHIFT)
         matter = self._product(linear, linear) * damping
         self.kaiser_terms = np.array([self._binned(matter), self._binned(matter * (z / k) ** 2)])
         self.cross = target.bias * (np.array([1, target.beta]) @ self.kaiser_terms)
         self.is_linear = self._binned(k) < LINEAR_K
+        self.has_wiggles = ~self.is_linear & (self._binned(k) < WIGGLE_K)
+        # Half of the non-linear growth in power is taken to follow the linear field.
+        self.growth = self._binned(fits.nonlinear_factor(k, z / k, np.array(near))) ** 0.25
         pairs = [
             [self._spectrum(m[i], m[j]) for i in range(4) for j in range(4)] for m in self.modes
         ]
@@ -248,7 +253,8 @@ class SkewerFit:
             power_error = (power + 2 * added @ with_properties + square) / self.power - 1
             cross_error = (cross + added @ self.with_linear) / self.cross - 1
             errors = np.where(self.is_linear, BIAS_WEIGHT * cross_error, power_error)
-            return np.append(errors, 0.02 * change)
+            wiggle_error = ((1 + cross_error) / self.growth - 1)[self.has_wiggles]
+            return np.concatenate([errors, WIGGLE_WEIGHT * wiggle_error, 0.02 * change])
 
         return least_squares(residuals, np.zeros(4)).x
 

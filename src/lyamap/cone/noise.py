@@ -13,7 +13,7 @@ from lyamap.numerics.random import AXIS_BITS, QUANTILE_BITS, normal_quantiles, s
 from lyamap.numerics.threads import compiled
 
 KNOTS = np.geomspace(0.05, 30, 15)  # h/Mpc, at which a spectrum is given
-LATTICE_DISTANCE = 3900.0  # Mpc/h, at which the nodes are 1 Mpc/h apart
+LATTICE_DISTANCE = 6000.0  # Mpc/h, at which the nodes are 1 Mpc/h apart
 SHARED_AREA = (
     1.8  # the integral of two skewers' correlation over their separation, in node spacings
 )
