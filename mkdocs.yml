@@ -16,6 +16,7 @@ nav:
   - Home: README.md
   - Guide:
       - docs/forest.md
+      - docs/lightcones.md
       - docs/mocks.md
       - docs/snapshots.md
       - docs/evolve.md

@@ -128,9 +128,11 @@ def periodic_boxes(yardstick: Any) -> None:
 
 
 def uncalibrated(reference: Reference) -> None:
-    """Train on box A, and paint box B."""
+    """Train on box A, and paint box B with eight seeds."""
     model = lyamap.train_skewers(reference.read("flux_a_z2.5"), reference.read("linear_a"), seed=1)
-    painted = lyamap.paint_skewers(model, reference.read("linear_b"), seed=2)["flux_redshift"]
+    linear = reference.read("linear_b")
+    mocks = [lyamap.paint_skewers(model, linear, seed=seed) for seed in range(2, 10)]
+    painted = np.concatenate([one["flux_redshift"] for one in mocks])
     truth = reference.read("flux_b_z2.5")
     k = 2 * np.pi * np.fft.rfftfreq(truth.box.shape[2], truth.box.cell_size[2])
     bands = []
