@@ -106,16 +106,16 @@ def patches(yardstick: Any, first_seed: int, target: dict[str, float]) -> None:
 
 
 def periodic_boxes(yardstick: Any) -> None:
-    """The 3D power of the ready model, with a skewer in every cell of 400 Mpc/h boxes."""
-    box = lyamap.Box(400, (128,) * 3)
+    """The 3D power of the ready model, with a skewer in every cell of 200 Mpc/h boxes."""
+    box = lyamap.Box(200, (64,) * 3)
     model = lyamap.read("forest-skewers")
     for redshift in (2.0, 2.33, 3.0, 3.6):
         each = []
-        for seed in (1, 2):
-            modes = drawn_modes(box, planck_spectrum(), seed, fixed=False)
+        for seed in (1, 2, 3):
+            modes = drawn_modes(box, planck_spectrum(), seed, fixed=True)
             linear = np.fft.irfftn(modes, box.shape, (0, 1, 2))
             grid = lyamap.Grid(box, {LINEAR: linear}, 0, PLANCK)
-            painted = lyamap.paint_skewers(model, grid, cells=256, redshift=redshift, seed=seed)
+            painted = lyamap.paint_skewers(model, grid, redshift=redshift, seed=seed)
             # The yardstick wants matter for the biases, which are not used here.
             matter = lyamap.Grid(painted.box, {"dm_density": painted["flux_redshift"]}, 0, PLANCK)
             with tempfile.TemporaryDirectory() as name:
@@ -146,6 +146,6 @@ def uncalibrated(reference: Reference) -> None:
 if __name__ == "__main__":
     reference = Reference(__doc__)
     uncalibrated(reference)
-    patches(reference.forest_yardstick, 1, {})
+    patches(reference.forest_yardstick, 11, {})
     periodic_boxes(reference.forest_yardstick)
-    patches(reference.forest_yardstick, 5, DR2)
+    patches(reference.forest_yardstick, 15, DR2)

@@ -110,18 +110,18 @@ def test_a_healpix_map_in_rings(tmp_path):
 
 
 def test_calibration_reaches_another_bias_and_mean_flux():
-    lattice, spectrum = lyamap.Box(48 * CELL, (48,) * 3), universe.planck_spectrum()
+    lattice, spectrum = lyamap.Box(64 * CELL, (64,) * 3), universe.planck_spectrum()
     modes = drawn_modes(lattice, spectrum, 1, fixed=True)
     pair = [Matter.of_modes(lattice, sign * modes) for sign in (1, -1)]
     model = lyamap.read("forest-skewers")
     target = Target(lyamap.Forest(-0.14, 1.3, 0.8), PLANCK, spectrum, 2.33)
-    model = model.with_row(SkewerFit(model, pair, target).solve(model.at(2.33), 5)[0], 2.33)
+    model = model.with_row(SkewerFit(model, pair, target).solve(model.at(2.33), 4)[0], 2.33)
 
     linear = np.fft.irfftn(drawn_modes(lattice, spectrum, 2, fixed=True), lattice.shape, (0, 1, 2))
     fluxes = []
     for sign in (1, -1):
         grid = lyamap.Grid(lattice, {"linear_overdensity": sign * linear}, 0, PLANCK)
-        painted = lyamap.paint_skewers(model, grid, cells=48, redshift=2.33, seed=3)
+        painted = lyamap.paint_skewers(model, grid, cells=64, redshift=2.33, seed=3)
         fluxes.append(painted["flux_redshift"])
     assert np.mean(fluxes, dtype=float) == pytest.approx(0.8, rel=0.005)
     # Across the line of sight, the longest waves follow the matter with the bias alone.

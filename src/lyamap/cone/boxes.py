@@ -134,7 +134,8 @@ def paint_skewers(
         A periodic grid with `linear_overdensity` at z = 0.
     cells
         The cells along the longest side, or along each. By default they are the size of the
-        reference's, or 0.78 Mpc/h for a calibrated model.
+        reference's, or 0.78 Mpc/h for a calibrated model. A larger cell is the mean of skewers
+        that are about so far apart.
     redshift
         By default the reference's, which is the only one for a model that is not calibrated.
     seed
@@ -143,7 +144,7 @@ def paint_skewers(
     Returns
     -------
     Grid
-        `flux_redshift`, averaged over each cell's length.
+        `flux_redshift`, averaged over each cell.
 
     Examples
     --------
@@ -163,8 +164,9 @@ def paint_skewers(
             "Change `redshift`, or calibrate the model."
         )
     size = np.array(linear.box.size)
+    spacing = model.step if model.errors is None else CELL / 4
     if cells is None:
-        counts = size / (model.step if model.errors is None else CELL / 4)
+        counts = size / spacing
     else:
         counts = np.array([require_count("cells", one, 2**15, 1) for one in np.ravel(cells)], float)
         counts = counts * size / size.max() if len(counts) == 1 else counts
@@ -173,12 +175,17 @@ def paint_skewers(
     matter, across, row = _matter_of(linear), centres(box), model.at(redshift)
     samples = box.shape[2] * max(1, round(box.cell_size[2] / model.step))
     flux = np.empty((len(across), box.shape[2]), np.float32)
-    batch = max(1, BATCH_SAMPLES // samples)
+    each = [max(1, round(cell / spacing)) for cell in box.cell_size[:2]]
+    shifts = [np.arange(count) / count for count in each]
+    within = np.stack(np.meshgrid(*(one - one.mean() for one in shifts)), -1).reshape(-1, 2)
+    batch = max(1, BATCH_SAMPLES // (samples * len(within)))
 
     def paint(first: int) -> None:
-        columns = Columns.of(matter, across[first : first + batch], linear.cosmology, redshift)
+        places = across[first : first + batch, None] + within * box.cell_size[:2]
+        columns = Columns.of(matter, places.reshape(-1, 2), linear.cosmology, redshift)
         fine = columns.flux(model, row, columns.noise(row, samples, stream_key(seed, "skewers")))
-        flux[first : first + batch] = fine.reshape(len(fine), box.shape[2], -1).mean(axis=2)
+        in_cells = fine.reshape(len(places), len(within), box.shape[2], -1)
+        flux[first : first + batch] = in_cells.mean(axis=1).mean(axis=2)
 
     in_threads(paint, range(0, len(across), batch))
     attributes = {"seed": seed, "settings": {"model": model.settings}}

@@ -1,15 +1,17 @@
 """Calibrate a skewer model to a forest at each redshift, on a fixed and paired couple of boxes.
 
-The four gains set the bias, beta and the 3D power. The stretch of the optical depth sets the mean
-flux and the variance, and the noise's spectrum sets the 1D power. They are improved in turn.
+The four gains set the bias and beta, as a survey would fit them to the correlation function, and
+the 3D power. The stretch of the optical depth sets the mean flux and the variance, and the noise's
+spectrum sets the 1D power. They are improved in turn.
 """
 
 import hashlib
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.fft import next_fast_len, rfft
+from scipy.fft import dctn, next_fast_len, rfft
 from scipy.optimize import least_squares
 
 from lyamap.cone import boxes, noise
@@ -37,10 +39,11 @@ CELLS = 128
 SKEWERS = 1024  # of each box, for the 1D power
 ROUNDS, FIRST_ROUNDS = 6, 14
 SEED = 1000
-LINEAR_K = 0.08  # h/Mpc: below it the cross power with the linear field is matched
-EDGES = np.array([0, 0.05, LINEAR_K, 0.14, 0.2, 0.26, 0.35, 0.45, 0.6])
+LINEAR_K = 0.08  # h/Mpc: above it the wedges of the power are matched
+EDGES = np.array([0, LINEAR_K, 0.14, 0.2, 0.26, 0.35, 0.45, 0.6])
 MU_BINS = 4
-BIAS_WEIGHT = 4.0
+SEPARATIONS, LEAST_ACROSS = (16.0, 80.0), 6.0  # Mpc/h, where the biases are fitted
+BIAS_WEIGHT = 6.0
 WIGGLE_K, WIGGLE_WEIGHT = 0.26, 1.5  # up to this k in h/Mpc, the cross power sets the BAO damping
 FINEST = 0.05  # s/km, to which the 1D power is matched
 BANDS = (0.001, 0.002, 0.004, 0.008, 0.014, 0.025)  # s/km, in which its errors are recorded
@@ -131,6 +134,28 @@ class Target:
         return total
 
 
+def bias_weights(
+    box: Box, power: FloatArray, k: FloatArray, mu: FloatArray, beta: float
+) -> FloatArray:
+    """Two weights on an octant of modes, which fit the correlation function of a given power.
+
+    Their sums with it are the squares of b and of b (1 + beta), over those of the target's `power`.
+    """
+    sides = list(zip(box.shape, box.cell_size, strict=True))
+    x, y, z = np.ix_(*(cell * np.arange(cells // 2 + 1) for cells, cell in sides))
+    squares = x**2 + y**2 + z**2
+    is_used = (squares > SEPARATIONS[0] ** 2) & (squares < SEPARATIONS[1] ** 2)
+    emphasis = (is_used & (np.hypot(x, y) > LEAST_ACROSS)) / np.maximum(squares, 1)
+    count = math.prod(np.ix_(*(fourier.multiplicity(cells) for cells in box.shape)))
+    window = np.exp(-4 / 3 * k**2 - (k / 0.8) ** 8)  # as of bins of 4 Mpc/h
+    window[0, 0, 0] = 0
+    across = (1 - mu**2) / (1 + beta * mu**2)
+    shapes = np.array([dctn(power * share * window, 1) for share in (across, 1 - across)])
+    normal = np.tensordot(shapes * emphasis * count, shapes, ((1, 2, 3), (1, 2, 3)))
+    duals = np.tensordot(np.linalg.inv(normal), shapes * emphasis, 1)
+    return (dctn(duals, 1, axes=(1, 2, 3)) * count * window).astype(np.float32)
+
+
 class SkewerFit:
     """A target in the bins of a box, and the skewers on which it is to be met."""
 
@@ -156,19 +181,21 @@ class SkewerFit:
         x, y, z = np.ix_(*map(self.box.wavenumbers, range(3)))
         k = np.maximum(np.sqrt(x**2 + y**2 + z**2), 1e-3)
         self._k_par = np.broadcast_to(z, k.shape)
-        self.power = self._binned(target.power(k, z / k))
+        power = target.power(k, z / k)
+        self._bias_weights = bias_weights(self.box, power, k, z / k, target.beta)
+        self.power = self._binned(power)
         # The flows take the flux away from the linear field, by a known Gaussian factor.
         variance = np.mean(pair[0].nodes[..., FIRST] ** 2, dtype=float)
         first, rate = growth[0, 0], growth[0, 2]
         damping = np.exp(-variance * ((x**2 + y**2) * first**2 + (z * (first + rate)) ** 2) / 2)
         near = np.clip(target.redshift, fits.LOWEST_REDSHIFT, fits.HIGHEST_REDSHIFT)
         matter = self._product(linear, linear) * damping
-        self.kaiser_terms = np.array([self._binned(matter), self._binned(matter * (z / k) ** 2)])
-        self.cross = target.bias * (np.array([1, target.beta]) @ self.kaiser_terms)
-        self.is_linear = self._binned(k) < LINEAR_K
-        self.has_wiggles = ~self.is_linear & (self._binned(k) < WIGGLE_K)
         # Half of the non-linear growth in power is taken to follow the linear field.
-        self.growth = self._binned(fits.nonlinear_factor(k, z / k, np.array(near))) ** 0.25
+        matter *= fits.nonlinear_factor(k, z / k, np.array(near)) ** 0.25
+        self.cross = self._binned(matter * target.bias * (1 + target.beta * (z / k) ** 2))
+        centres = np.append(self._binned(k)[:-2], [np.nan] * 2)
+        self.is_wedge, self.is_linear = centres > LINEAR_K, centres < LINEAR_K
+        self.has_wiggles = self.is_wedge & (centres < WIGGLE_K)
         pairs = [
             [self._spectrum(m[i], m[j]) for i in range(4) for j in range(4)] for m in self.modes
         ]
@@ -196,7 +223,7 @@ class SkewerFit:
                 # The variance has to allow for the scales that are not matched, and for silicon.
                 wanted = np.where(self.is_matched, self.power_1d * own / found, own)
         mean_error = np.mean([one.mean(dtype=float) for one in flux]) - 1
-        return row, self._errors(mean_error, power, cross, found)
+        return row, self._errors(mean_error, power, found)
 
     def _expected_flux(self, row: FloatArray, variance: float) -> tuple[list[FloatArray], float]:
         """Set the row's stretch, and give the mean flux over the target's at each coarse sample.
@@ -252,23 +279,21 @@ class SkewerFit:
             square = np.einsum("i,ijb,j->b", added, self.auto, added)
             power_error = (power + 2 * added @ with_properties + square) / self.power - 1
             cross_error = (cross + added @ self.with_linear) / self.cross - 1
-            errors = np.where(self.is_linear, BIAS_WEIGHT * cross_error, power_error)
-            wiggle_error = ((1 + cross_error) / self.growth - 1)[self.has_wiggles]
-            return np.concatenate([errors, WIGGLE_WEIGHT * wiggle_error, 0.02 * change])
+            wiggles = cross_error[self.has_wiggles].reshape(-1, MU_BINS)
+            wiggles -= cross_error[self.is_linear]
+            errors = BIAS_WEIGHT * power_error[-2:], power_error[self.is_wedge]
+            return np.concatenate([*errors, WIGGLE_WEIGHT * wiggles.ravel(), 0.02 * change])
 
         return least_squares(residuals, np.zeros(4)).x
 
-    def _errors(
-        self, mean_error: float, power: FloatArray, cross: FloatArray, power_1d: FloatArray
-    ) -> FloatArray:
-        terms = (self.kaiser_terms / self.cross).T[self.is_linear]
-        bias, slope = np.linalg.lstsq(terms, (cross / self.cross)[self.is_linear])[0]
-        beta_error = (slope / bias - self.target.beta) / max(self.target.beta, 0.1)
-        wedge = abs(power / self.power - 1)[~self.is_linear].max()
+    def _errors(self, mean_error: float, power: FloatArray, power_1d: FloatArray) -> FloatArray:
+        across, along = np.sqrt(abs(power / self.power)[-2:])
+        beta_error = (along / across - 1) * (1 + self.target.beta) / max(self.target.beta, 0.1)
+        wedge = abs(power / self.power - 1)[self.is_wedge].max()
         k = self.k * self.target.length_per_velocity
         found, wanted = (np.histogram(k, BANDS, weights=p)[0] for p in (power_1d, self.power_1d))
         band = abs(found[wanted > 0] / wanted[wanted > 0] - 1).max()
-        return np.array([mean_error, bias / self.target.bias - 1, beta_error, wedge, band])
+        return np.array([mean_error, across - 1, beta_error, wedge, band])
 
     def _modes(self, rows: FloatArray) -> ComplexArray:
         return fourier.forward(rows.reshape(self.box.shape))
@@ -277,9 +302,11 @@ class SkewerFit:
         return fourier.folded_product(first, second, self.box.volume / self.box.cells**2)
 
     def _binned(self, octant: FloatArray) -> FloatArray:
+        """A spectrum's wedges, and then its squared biases across and along over the target's."""
         spectrum = PowerSpectrum(self.box, np.ascontiguousarray(octant, np.float32))
         wedges = spectrum.wedges(EDGES, MU_BINS)
-        return wedges.power[wedges.modes > 0]
+        biases = np.tensordot(self._bias_weights, octant, 3)
+        return np.append(wedges.power.ravel(), biases)
 
     def _spectrum(self, first: ComplexArray, second: ComplexArray) -> FloatArray:
         return self._binned(self._product(first, second))

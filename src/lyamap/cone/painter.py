@@ -21,6 +21,7 @@ from lyamap.survey.transmissions import GAS_REDSHIFT, Absorbers, Lines, Quasars,
 
 HOP = 1024  # pixels from one stretch of noise to the next; each is twice as long
 BATCH = 24  # skewers
+IONISED = 1000.0  # km/s: a quasar's light leaves no absorber this close in front of it
 # Voids fill more of a skewer than of the Lagrangian volume. These terms in the density's variance,
 # fitted on periodic boxes, keep the absorbers' bias, velocity bias and number.
 ABSORBER_GAINS, ABSORBER_MEAN = (0.66, 1.2), (-0.39, 0.62)
@@ -122,7 +123,8 @@ class Painter:
             (keys >> np.uint64(1)).astype(np.int64),
         )
         redshift = absorbers.redshift
-        return absorbers[(redshift >= GAS_REDSHIFT[0]) & (redshift < quasars.redshift[row])]
+        furthest = (1 + quasars.redshift[row]) * (1 - IONISED / LIGHT_SPEED) - 1
+        return absorbers[(redshift >= GAS_REDSHIFT[0]) & (redshift < furthest)]
 
 
 def absorber_weight(values: FloatArray, variance: FloatArray) -> FloatArray:

@@ -80,7 +80,7 @@ class Cone:
         batches = [Batch(painter, catalogue)] if catalogue else []
         rates = QuasarRates.of(self.universe, self.density) if catalogue is None else None
         furthest = HIGHEST_REDSHIFT if catalogue is None else catalogue.redshift.max()
-        far = min(float(cosmology.distance(furthest)), painter.distance[-1]) + FURTHEST_MOVE
+        far = np.clip(cosmology.distance(furthest), *painter.distance[[0, -1]]) + FURTHEST_MOVE
         indices = self._tiles(pixels, painter.distance[0] - FURTHEST_MOVE, far)
         for done, index in enumerate(indices):
             progress.report("Making skewers", TILE_SHARE * done / len(indices))

@@ -44,9 +44,14 @@ HIGHEST_K = 10.0  # h/Mpc; beyond it only pressure smoothing changes the non-lin
 
 # DESI DR1 (Karacayli et al. 2025), and high-resolution spectra beyond 0.025 s/km (Karacayli et al.
 # 2022). Row n multiplies ln(k / 0.009 s/km)^n, and column m multiplies ln((1 + z) / 4)^m.
-POWER_1D = ((3.5368, 3.6416, 1.8721), (-0.2026, 0.2246, 0), (0.0113, 0.1945, 0), (-0.0023, 0, 0))
-THERMAL_CUTOFF = (43.263, 0.68)  # km/s, and its slope
-SILICON = (0.0556, -1.5372, 97.5)  # SiIII's amplitude, its slope, and its decorrelation in km/s
+POWER_1D = (
+    (3.5786, 3.6669, 1.5185),
+    (-0.1674, 0.2003, -0.3445),
+    (0.0280, 0.2324, 0.3929),
+    (0.0032, 0.0418, 0.2973),
+)
+THERMAL_CUTOFF = (47.506, 6.50)  # km/s, and its slope
+SILICON = (0.0584, -0.9599, 96.66)  # SiIII's amplitude, its slope, and its decorrelation in km/s
 LOWEST_K = 1e-3  # s/km; the 1D power is held flat below the measurements
 
 
