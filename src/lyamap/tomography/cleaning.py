@@ -48,6 +48,15 @@ class Cleaning:
         is_default = method is None or str(method).strip().lower() == "matched"
         return cls(is_default if clean is None else clean, masks, absorbers)
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether it leaves the data as they are."""
+        return not self.learns and self.masks is None and self.absorbers is None
+
+    def bytes_for(self, pixels: int) -> float:
+        """The memory that cleaning takes at its peak, with the survey and its copy."""
+        return 0.0 if self.is_idle else 120.0 * pixels + 200.0 * min(pixels, BATCH_PIXELS)
+
     def __call__(self, survey: Sightlines, own: Mask | None = None) -> tuple[Sightlines, Findings]:
         """The pixels that are left, with their values mended, and what was found.
 
@@ -55,7 +64,7 @@ class Cleaning:
         """
         own = np.ones(survey.count, bool) if own is None else own
         reason = np.zeros(len(survey.delta), np.uint8)
-        if not self.learns and self.masks is None and self.absorbers is None:
+        if self.is_idle:
             return survey, Findings.of(survey, reason, own)
         survey = survey.with_scales()
         batches = math.ceil(len(survey.delta) / BATCH_PIXELS)

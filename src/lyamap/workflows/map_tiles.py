@@ -101,7 +101,14 @@ def reconstruct_file(
             wide = WidePlan.of(index, method, cleaning, **settings)
             _write_patches(wide, resources, output, overwrite)
         return dict(wide.plan.attributes["settings"])
-    sightlines, findings = cleaning(read_sightlines(path).distinct())
+    sightlines = read_sightlines(path).distinct()
+    needed = PROCESS_BYTES + cleaning.bytes_for(len(sightlines.delta))
+    if not cleaning.is_idle and needed > resources.budget:
+        raise InputError(
+            f"Cleaning {sightlines.source} needs {needed / 1e9:.3g} GB, but the budget is "
+            f"{resources.budget / 1e9:.3g} GB.\nRaise `memory`, or give `clean=False`."
+        )
+    sightlines, findings = cleaning(sightlines)
     plan = MapPlan.of(sightlines, method, cleaning, **settings)
     plan = replace(plan, attributes={**plan.attributes, **findings.attributes(sightlines)})
     _write_tiles(plan, sightlines, resources, output, overwrite)
