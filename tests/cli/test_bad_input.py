@@ -125,7 +125,7 @@ def test_truncated_files(command, files, line, name, kept):
         (f"{MAP} --device tpu", "cpu, cuda"),
         ("web grid.h5 --smoothing-sigma 1e9", "from 0 to the box's"),
         ("ensemble forest --count 3 --box 25 --k-edges 0.26,0.2601", "the box's modes"),
-        ("observe grid.h5 --survey desi", "pfs, tmt, clamato"),
+        ("observe grid.h5 --survey lsst", "pfs, tmt, clamato"),
         ("observe grid.h5 --spacing nan", "spacing is nan"),
         ("stats grid.h5 --k-edges 1,0.5", "rising"),
         ("stats grid.h5 --triangle 3 3", "Nyquist"),
