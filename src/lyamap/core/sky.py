@@ -63,6 +63,14 @@ class Frame(ABC):
     def redshift(self, x: FloatArray, y: FloatArray, z: FloatArray) -> FloatArray:
         """The redshift at coordinates in Mpc/h, which broadcast."""
 
+    def depth(self, position: FloatArray) -> FloatArray:
+        """How far along their lines of sight positions lie, in Mpc/h. It sets their redshift."""
+        return position[..., 2]
+
+    def line_of_sight(self, position: FloatArray) -> FloatArray:
+        """Unit vectors that point away from the observer, at positions in Mpc/h."""
+        return np.broadcast_to([0.0, 0.0, 1.0], position.shape)
+
     def cell_redshifts(self, box: Box) -> FloatArray:
         """The redshift of each cell."""
         y, z = np.ix_(box.centres(1), box.centres(2))
@@ -113,6 +121,13 @@ class ComovingFrame(Frame):
         x0, y0, z0 = self.origin
         distance = np.sqrt((x + x0) ** 2 + (y + y0) ** 2 + (z + z0) ** 2)
         return self.background.redshift_at(distance)
+
+    def depth(self, position: FloatArray) -> FloatArray:
+        seen = position + self.origin
+        return np.sqrt(np.einsum("...a,...a", seen, seen))
+
+    def line_of_sight(self, position: FloatArray) -> FloatArray:
+        return (position + self.origin) / self.depth(position).clip(1e-30)[..., None]
 
     def unrolled(self, position: FloatArray) -> FloatArray:
         """Positions as two equal-area angles from the centre (radians) and a distance (Mpc/h)."""
