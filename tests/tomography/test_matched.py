@@ -21,8 +21,8 @@ from lyamap import Box, Cosmology
 from lyamap.core.linear_theory import linear_power
 from lyamap.numerics.separable import gaussian_smoothing
 from lyamap.tomography.gaussian_model import ForestModel
+from lyamap.tomography.plan import METHODS
 from lyamap.tomography.prior import ForestSpectrum
-from lyamap.tomography.reconstruct import METHODS
 from lyamap.tomography.sightline_layer import SightlineLayer
 from lyamap.tomography.solvers import solve_with_noise
 
@@ -122,7 +122,8 @@ def test_opposite_faces_do_not_see_each_other(box_b, name, axis):
     survey = replace(survey, delta=np.where(survey.position[:, axis] < 3, -0.3, 0), columns={})
     roomy = replace(survey, box_size=np.where(np.arange(3) == axis, 160, 50))
     tight, apart = (
-        lyamap.reconstruct(one, name, cell=1)["delta_flux"][:50, :, :50] for one in (survey, roomy)
+        lyamap.reconstruct(one, name, cell=1, clean=False)["delta_flux"][:50, :, :50]
+        for one in (survey, roomy)
     )
     far_face = np.moveaxis(tight - apart, axis, 0)[-3:]
     assert abs(far_face).max() < 0.005 * abs(tight).max()
@@ -136,9 +137,9 @@ def test_the_default_is_the_most_accurate_and_is_physical(box_b, spacing):
     )
     assert all(pearson(default, box_b) > pearson(other, box_b) + 0.02 for other in others)
     flux = (
-        lyamap.reconstruct(replace(survey, delta=30 * survey.delta), sightline_power=0)[
-            "delta_flux"
-        ].astype(float)
+        lyamap.reconstruct(
+            replace(survey, delta=30 * survey.delta), sightline_power=0, clean=False
+        )["delta_flux"].astype(float)
         * survey.mean_flux
         + survey.mean_flux
     )

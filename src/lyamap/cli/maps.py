@@ -20,6 +20,7 @@ from lyamap.cli.options import (
     grouped,
 )
 
+Data = grouped("The data")
 Errors = grouped("Errors")
 Matched = grouped("The matched filter")
 Wiener = grouped("The Wiener filter")
@@ -33,6 +34,20 @@ def reconstruct(
     method: Annotated[str | None, Option(help="matched (the default), wiener or orca.")] = None,
     cell: Annotated[
         float | None, Option(help="Cell size in Mpc/h. By default a fifth of the spacing.")
+    ] = None,
+    clean: Annotated[
+        bool | None,
+        Data(
+            "--clean/--no-clean",
+            help="Learn what is wrong with the data. By default only matched does.",
+            show_default=False,
+        ),
+    ] = None,
+    masks: Annotated[
+        Path | None, Data(metavar="TABLE", help="Leave out these sightlines or wavelengths.")
+    ] = None,
+    absorbers: Annotated[
+        Path | None, Data(metavar="TABLE", help="Mask these absorbers and correct their wings.")
     ] = None,
     errors: Annotated[
         bool, Errors("--errors", help="Add error maps and the distance to a sightline.")
@@ -83,12 +98,19 @@ def reconstruct(
     overwrite: Overwrite = False,
 ) -> None:
     """Map the 3D flux from sightlines. Defaults follow the survey."""
-    from lyamap.io.grid import read_field
+    from lyamap.io.grid import read_field, read_outline
     from lyamap.io.output import require_writable
+    from lyamap.report.map_summary import map_summary
     from lyamap.workflows.map_tiles import reconstruct_file
 
-    require_writable(output, overwrite, [sightlines, prior or sightlines, *(forest or [])])
-    settings = given(prior=prior and read_field(prior), amplitude=amplitude)
+    inputs = [sightlines, prior, masks, absorbers, *(forest or [])]
+    require_writable(output, overwrite, [path for path in inputs if path])
+    settings = given(prior=prior and read_field(prior), amplitude=amplitude, clean=clean)
+    if masks or absorbers:
+        from lyamap.io.masks import read_absorbers, read_masks
+
+        settings |= given(masks=masks and read_masks(masks))
+        settings |= given(absorbers=absorbers and read_absorbers(absorbers))
     settings |= given(forest=forest_of(forest, bias, beta, None))
     settings |= given(variance=variance, sigma_perp=sigma_perp, sigma_par=sigma_par)
     settings |= given(k0=k0, k1=k1, k2=k2, k3=k3, alpha=alpha, smoothing_sigma=smoothing_sigma)
@@ -100,6 +122,7 @@ def reconstruct(
     if tune:
         tuned = {name: value for name, value in used.items() if isinstance(value, float)}
         print(", ".join(f"{name} = {value:.4g}" for name, value in tuned.items()))
+    print(map_summary(str(output), *read_outline(output)))
 
 
 COMMANDS = (reconstruct,)

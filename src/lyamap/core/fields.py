@@ -51,6 +51,7 @@ KINDS = {
     "temperature": FieldKind("K", 0, remedy="Store temperatures in K.", relative=True),
     "error": FieldKind("1", 0, remedy="Store a standard deviation."),
     "distance": FieldKind("Mpc/h", 0, remedy="Store a distance."),
+    "weight": FieldKind("(h/Mpc)^3", 0, remedy="Store an inverse variance per volume."),
     "mask": FieldKind("1", 0, 1, "Store 1 near a sightline and 0 elsewhere."),
     "web_class": FieldKind("1", 0, 3, "Store 0 void, 1 sheet, 2 filament, 3 node."),
     "number": NUMBER,
@@ -75,6 +76,7 @@ STANDARD_FIELDS = {
     "delta_flux_smoothed": "flux_contrast",
     "delta_flux_smoothed_sigma": "error",
     "sightline_distance": "distance",
+    "sightline_weight": "weight",
     "constrained": "mask",
     "web_class": "web_class",
 }

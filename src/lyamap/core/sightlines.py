@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +23,7 @@ SIGMA = FieldKind(
     "1", 1e-12, 1e15, "Every pixel needs a sigma from 1e-12 to 1e15; drop those that carry no data."
 )
 COLUMN_UNITS = {"ra": "deg", "dec": "deg", "continuum_sigma": "1"}
+SPACING_SAMPLE = 10_007  # pixels
 INDEX = FieldKind("1", 0, remedy="Number the sightlines from 0.")
 CONTINUUM_SIGMA = FieldKind("1", 0, remedy="Give 0 or more.")
 
@@ -198,14 +200,19 @@ class Sightlines(Observed):
     @cached_property
     def ends(self) -> FloatArray:
         """Where each sightline starts and ends, as (sightlines, 2, 3) in Mpc/h."""
-        first = _run_starts(self.sightline[self._order])
+        first = _run_starts(self.sightline[self.order])
         last = np.append(first[1:], len(self.delta)) - 1
-        return self.position[self._order[np.column_stack([first, last])]]
+        return self.position[self.order[np.column_stack([first, last])]]
+
+    @cached_property
+    def indices(self) -> IntArray:
+        """The index of each sightline that has pixels, which is its row in the `columns`."""
+        return np.unique(self.sightline[_run_starts(self.sightline)])
 
     @cached_property
     def count(self) -> int:
         """The number of sightlines that have pixels."""
-        return len(np.unique(self.sightline[_run_starts(self.sightline)]))
+        return len(self.indices)
 
     @cached_property
     def spacing(self) -> float:
@@ -216,8 +223,11 @@ class Sightlines(Observed):
         """
         if self.scales:
             return self.scales[0]
+        return self.spacing_among(self.position[:: max(1, len(self.delta) // SPACING_SAMPLE)])
+
+    def spacing_among(self, sample: FloatArray) -> float:
+        """The `spacing` in the layers where a `sample` of pixels lies, given as positions."""
         ends = self.ends
-        sample = self.position[:: max(1, len(self.delta) // 10_007)]
         face = self.box_size[:2]
         if isinstance(self.frame, ComovingFrame):
             # Sightlines fan out from the observer, so take their angles at the median distance.
@@ -242,10 +252,31 @@ class Sightlines(Observed):
         if self.scales:
             return self.scales[1]
         rank = np.arange(0, len(self.delta) - 1, len(self.delta) // 500_000 | 1)
-        before, after = self._order[rank], self._order[rank + 1]
+        before, after = self.order[rank], self.order[rank + 1]
         steps = np.linalg.norm(self.position[after] - self.position[before], axis=1)
         steps = steps[(self.sightline[after] == self.sightline[before]) & (steps > 0)]
         return float(np.median(steps)) if len(steps) else self.spacing
+
+    def with_scales(self) -> "Sightlines":
+        """This survey with its `scales` fixed, so that any selection of its pixels keeps them."""
+        if self.scales:
+            return self
+        fixed = copy(self)
+        object.__setattr__(fixed, "scales", (self.spacing, self.pixel_length))
+        return fixed
+
+    def depth(self) -> FloatArray:
+        """How far along its line of sight each pixel lies, in Mpc/h."""
+        return self.frame.depth(self.position) if self.frame else self.position[:, 2]
+
+    @cached_property
+    def transverse(self) -> FloatArray:
+        """A point for each sightline, such that their distances are those between sightlines."""
+        middle = self.ends.mean(axis=1)
+        if not isinstance(self.frame, ComovingFrame):
+            return middle * (1, 1, 0)
+        distance = self.frame.depth(middle)
+        return (middle + self.frame.origin) * (np.median(distance) / distance)[:, None]
 
     def continuum_basis(self, sigma: FloatArray) -> list[FloatArray]:
         """The modes that continuum fitting removed, orthonormal within each sightline.
@@ -292,10 +323,10 @@ class Sightlines(Observed):
         return self.select(np.sort(np.unique(rows, return_index=True)[1]))
 
     @cached_property
-    def _order(self) -> IntArray:
+    def order(self) -> IntArray:
         """The pixels by sightline and then by depth, which is how most files already have them."""
         step = np.diff(self.sightline)
-        depth = self.position[:, 2]
+        depth = self.depth()
         ordered = np.all((step > 0) | ((step == 0) & (depth[1:] >= depth[:-1])))
         return np.arange(len(depth)) if ordered else np.lexsort((depth, self.sightline))
 

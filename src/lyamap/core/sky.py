@@ -67,6 +67,10 @@ class Frame(ABC):
         """How far along their lines of sight positions lie, in Mpc/h. It sets their redshift."""
         return position[..., 2]
 
+    def redshift_at_depth(self, depth: FloatArray) -> FloatArray:
+        """The redshift at each `depth`."""
+        return self.redshift(0 * depth, 0 * depth, depth)
+
     def line_of_sight(self, position: FloatArray) -> FloatArray:
         """Unit vectors that point away from the observer, at positions in Mpc/h."""
         return np.broadcast_to([0.0, 0.0, 1.0], position.shape)
@@ -128,6 +132,9 @@ class ComovingFrame(Frame):
 
     def line_of_sight(self, position: FloatArray) -> FloatArray:
         return (position + self.origin) / self.depth(position).clip(1e-30)[..., None]
+
+    def redshift_at_depth(self, depth: FloatArray) -> FloatArray:
+        return self.background.redshift_at(depth)
 
     def unrolled(self, position: FloatArray) -> FloatArray:
         """Positions as two equal-area angles from the centre (radians) and a distance (Mpc/h)."""

@@ -1,7 +1,7 @@
 """The `lyamap-grid` format."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ from lyamap.core.box import Box
 from lyamap.core.errors import InputError
 from lyamap.core.fields import KINDS, STANDARD_FIELDS, checked, standard_kind
 from lyamap.core.grid import Grid, main_field, require_fields, require_shape
+from lyamap.core.sightlines import Sightlines
+from lyamap.core.sky import Observed
 from lyamap.io import hdf5
 from lyamap.io.output import require_space, staged_file
-from lyamap.numerics.tiles import Spans
+from lyamap.numerics.tiles import BLOCK_CELLS, Spans
 
 NUMBERED = {"delta_flux_realisation_": "flux_contrast", "web_eigen": "number"}
 OWN = ("box_size", "periodic")
@@ -26,6 +28,12 @@ def field_names(path: str | Path) -> list[str]:
     """The fields in a grid file."""
     with hdf5.opened(Path(path), "grid") as file:
         return list(_arrays(file))
+
+
+def read_outline(path: str | Path) -> tuple[Box, dict[str, Any]]:
+    """A grid file's box and its attributes, without any field."""
+    with hdf5.opened(Path(path), "grid") as file:
+        return _selected(file, None)[0], hdf5.read_header(file, OWN)["attributes"]
 
 
 def read_grid(path: str | Path, fields: Iterable[str] | None = None) -> Grid:
@@ -118,10 +126,11 @@ def write_tiles(
     field_count: int,
     path: Path,
     overwrite: bool,
+    closing: Callable[[], Mapping[str, Any]] = dict,
 ) -> None:
     """Write a grid from tiles that fill the cells in `cores`, holding one tile at a time.
 
-    The file's header is that of the first tile.
+    The file's header is that of the first tile, with the attributes from `closing` added last.
     """
     require_space(path, 4.0 * field_count * box.cells)
     remaining = iter(cores)
@@ -141,6 +150,36 @@ def write_tiles(
         for tile in tiles:
             hdf5.write_hdf5(scratch, partial(add, tile, next(remaining)))
             del tile
+        if last := closing():
+            hdf5.write_hdf5(scratch, partial(hdf5.write_attributes, attributes=last))
+
+
+def write_sparse(
+    box: Box,
+    parent: Sightlines,
+    blank: Mapping[str, float],
+    fillers: Iterable[Callable[[h5py.File], None]],
+    closing: Callable[[], Mapping[str, Any]],
+    path: Path,
+    overwrite: bool,
+) -> None:
+    """Write a map of a survey whose fields start as `blank`, and are changed by each filler.
+
+    Blocks of cells that no filler touches take no space. `closing` gives the attributes at the end.
+    """
+    chunks = tuple(min(BLOCK_CELLS, cells) for cells in box.shape)
+
+    def start(file: h5py.File) -> None:
+        for name, value in blank.items():
+            dataset = file.create_dataset(name, box.shape, "f4", chunks=chunks, fillvalue=value)
+            dataset.attrs.update(units=standard_kind(name).units, kind=STANDARD_FIELDS[name])
+
+    header = {"box_size": box.size, "periodic": box.periodic, **Observed.sky_attributes(parent)}
+    with staged_file(path, overwrite) as scratch:
+        hdf5.write_file(scratch, "grid", parent.redshift, parent.cosmology, header, start)
+        for fill in fillers:
+            hdf5.write_hdf5(scratch, fill)
+        hdf5.write_hdf5(scratch, partial(hdf5.write_attributes, attributes=closing()))
 
 
 def read_columns(

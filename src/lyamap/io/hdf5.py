@@ -121,8 +121,9 @@ def read_header(file: h5py.File, own: tuple[str, ...] = ()) -> dict[str, Any]:
     """The redshift, the cosmology, and every attribute other than those and the format's `own`."""
     omega_b = number(file, "omega_b") if "omega_b" in file.attrs else None
     attributes = {name: attribute(file, name) for name in file.attrs if name not in HEADER + own}
-    with suppress(KeyError, TypeError, ValueError):  # another program's settings need not be JSON
-        attributes["settings"] = json.loads(attributes["settings"])
+    for name in ("settings", "data_report"):
+        with suppress(KeyError, TypeError, ValueError):  # another program's need not be JSON
+            attributes[name] = json.loads(attributes[name])
     return {
         "redshift": number(file, "redshift"),
         "cosmology": Cosmology(number(file, "omega_m"), number(file, "hubble"), omega_b),
@@ -151,7 +152,7 @@ def write_file(
 def write_header(
     file: h5py.File, kind: str, redshift: float, cosmology: Cosmology, attributes: Mapping[str, Any]
 ) -> None:
-    """Write the root attributes. Mappings become JSON, and None is left out."""
+    """Write the root attributes that every format has, and these."""
     header = {
         **attributes,
         "format": f"lyamap-{kind}",
@@ -162,7 +163,12 @@ def write_header(
         "hubble": cosmology.hubble,
         "omega_b": cosmology.omega_b,
     }
-    for name, value in header.items():
+    write_attributes(file, header)
+
+
+def write_attributes(file: h5py.File, attributes: Mapping[str, Any]) -> None:
+    """Add root attributes. Mappings become JSON, and None is left out."""
+    for name, value in attributes.items():
         if isinstance(value, Mapping):
             file.attrs[name] = json.dumps(value, default=float)
         elif value is not None:

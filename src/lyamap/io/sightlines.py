@@ -1,9 +1,17 @@
 """The `lyamap-sightlines` format."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
+import h5py
+
+from lyamap.core.box import side_lengths
 from lyamap.core.grid import require_fields
 from lyamap.core.sightlines import PIXEL_ARRAYS, Sightlines
+from lyamap.core.sky import Frame, frame_of
+from lyamap.core.survey_index import SurveyIndex
 from lyamap.io import hdf5
 from lyamap.io.output import staged_file
 
@@ -13,20 +21,39 @@ SCALARS = ("box_size", "mean_flux", "resolution_sigma")
 def read_sightlines(path: str | Path) -> Sightlines:
     """Read sightlines. Datasets other than the pixels' become `columns`."""
     with hdf5.opened(Path(path), "sightlines") as file:
-        arrays = hdf5.load(hdf5.datasets(file))
-        require_fields(str(path), arrays, PIXEL_ARRAYS)
-        position, delta, sigma, sightline = (arrays.pop(name) for name in PIXEL_ARRAYS)
-        return Sightlines(
-            position,
-            delta,
-            sigma,
-            sightline,
-            box_size=hdf5.attribute(file, "box_size"),
-            mean_flux=hdf5.number(file, "mean_flux"),
-            resolution_sigma=hdf5.number(file, "resolution_sigma"),
-            columns=arrays,
-            **hdf5.read_header(file, SCALARS),
-        )
+        pixels, build = _contents(file)
+        return build(**hdf5.load(pixels))
+
+
+def read_geometry(path: str | Path) -> tuple[Frame | None, tuple[float, ...]]:
+    """A sightlines file's sky frame, if it has one, and the sides of its box."""
+    with hdf5.opened(Path(path), "sightlines") as file:
+        frame = frame_of(hdf5.read_header(file)["attributes"])
+        return frame, side_lengths(hdf5.attribute(file, "box_size"))
+
+
+@contextmanager
+def indexed_sightlines(path: str | Path) -> Iterator[SurveyIndex]:
+    """A sightlines file, held open so that its pixels can be read a few sightlines at a time."""
+    with ExitStack() as stack:
+        with hdf5.opened(Path(path), "sightlines"):  # only faults of reading get the file's name
+            index = SurveyIndex(*_contents(stack.enter_context(h5py.File(path))))
+        yield index
+
+
+def _contents(file: h5py.File) -> tuple[dict[str, h5py.Dataset], Callable[..., Sightlines]]:
+    """The pixels' datasets, and a function that makes the survey from their values."""
+    arrays = hdf5.datasets(file)
+    require_fields(file.filename, arrays, PIXEL_ARRAYS)
+    pixels = {name: arrays.pop(name) for name in PIXEL_ARRAYS}
+    return pixels, partial(
+        Sightlines,
+        box_size=hdf5.attribute(file, "box_size"),
+        mean_flux=hdf5.number(file, "mean_flux"),
+        resolution_sigma=hdf5.number(file, "resolution_sigma"),
+        columns=hdf5.load(arrays),
+        **hdf5.read_header(file, SCALARS),
+    )
 
 
 def write_sightlines(sightlines: Sightlines, path: Path, overwrite: bool) -> None:

@@ -8,6 +8,7 @@ from lyamap.core.errors import InputError
 
 Spans = tuple[slice, ...]
 MOST_TILES = 100_000
+BLOCK_CELLS = 32  # along each side of the blocks in which a wide field is filled and stored
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ It allows for the spectrograph's resolution and for errors in the continuum, as 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from lyamap.core.arrays import Array, FloatArray, Namespace
+from lyamap.core.arrays import FloatArray, Namespace
 from lyamap.core.box import Box
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
 from lyamap.forest.description import Forest
 from lyamap.tomography.gaussian_model import ForestModel
-from lyamap.tomography.method import Estimator, Method
+from lyamap.tomography.method import Estimate, Estimator, Method
 from lyamap.tomography.prior import ForestSpectrum
 from lyamap.tomography.prior_fit import fitted_spectrum
 from lyamap.tomography.solvers import solve_with_noise
@@ -77,11 +77,11 @@ class Matched(Method):
     def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
         model = ForestModel(sightlines, box, self.spectrum(sightlines), xp)
 
-        def estimate(delta: FloatArray) -> tuple[Array, int]:
+        def estimate(delta: FloatArray) -> Estimate:
             task = "The matched filter"
             weights, iterations = solve_with_noise(
                 model.covariance, model.noise, delta, task, self.tolerance, self.max_iterations
             )
-            return model.on_map(weights), iterations
+            return Estimate(model.on_map(weights), iterations, weights)
 
         return estimate

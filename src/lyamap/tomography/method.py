@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
@@ -13,8 +13,21 @@ from lyamap.core.sightlines import Sightlines
 from lyamap.tomography.prior import ForestSpectrum
 from lyamap.tomography.prior_fit import fitted_spectrum
 
-Estimator: TypeAlias = Callable[[FloatArray], tuple[Array, int]]
-"""From one delta for each pixel to the map and the solver's iterations."""
+
+class Estimate(NamedTuple):
+    """A `map`, and the solver's `iterations`. A linear filter also gives each pixel's `weights`.
+
+    They are the inverse of the data's covariance times the deltas, so that delta . weights is the
+    chi-squared of the data under the filter's model.
+    """
+
+    map: Array
+    iterations: int
+    weights: Array | None = None
+
+
+Estimator: TypeAlias = Callable[[FloatArray], Estimate]
+"""From one delta for each pixel to the map."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,7 @@ from lyamap.core.errors import InputError
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.separable import gaussian_smoothing, resampling
 from lyamap.numerics.threads import by_planes
-from lyamap.tomography.method import Estimator, Method
+from lyamap.tomography.method import Estimate, Estimator, Method
 from lyamap.tomography.pixels import pixel_operator
 from lyamap.tomography.solvers import Noise, accelerated_descent, dot
 
@@ -55,11 +55,11 @@ class Orca(Method):
     def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
         settings = self.settled(sightlines)
 
-        def estimate(delta: FloatArray) -> tuple[Array, int]:
+        def estimate(delta: FloatArray) -> Estimate:
             flux, loss, iterations = settings.minimise(replace(sightlines, delta=delta), box, xp)
             if loss.box != box:
                 flux = resampling(loss.box, box, xp)(flux)
-            return flux / sightlines.mean_flux - 1, iterations
+            return Estimate(flux / sightlines.mean_flux - 1, iterations)
 
         return estimate
 

@@ -79,6 +79,11 @@ class ForestSpectrum:
         correction = Response.flat().improved(model, true, STIFFNESS, true.modes)
         return replace(self, correction=correction, cell=cell)
 
+    def measured_power_1d(self, k_par: FloatArray) -> FloatArray:
+        """The 1D power of real sightlines at each `k_par`, in Mpc/h."""
+        length = PLANCK.length_per_velocity(self.redshift)
+        return length * self.forest.power_1d(k_par * length, *self._epoch)
+
     def unshared_power(self, step: float, k_par: FloatArray) -> FloatArray:
         """The 1D power at each `k_par`, in Mpc/h, that a mesh of this `step` cannot hold.
 
@@ -86,8 +91,7 @@ class ForestSpectrum:
         power, from metals and strong absorbers.
         """
         plain = ForestSpectrum(self.redshift, self.mean_flux, self.forest)
-        length = PLANCK.length_per_velocity(self.redshift)
-        measured = length * self.forest.power_1d(k_par * length, *self._epoch)
+        measured = self.measured_power_1d(k_par)
         excess = np.maximum(measured - plain._power_1d(np.zeros_like(k_par), k_par), 0)
         finer = self._power_1d(np.where(k_par < np.pi / step, finest_ring(step), 0), k_par)
         return self.sightline_power * (finer / self.amplitude + excess)

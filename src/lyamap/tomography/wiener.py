@@ -17,7 +17,7 @@ from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
 from lyamap.forest.fits import power_growth
 from lyamap.numerics.separable import Band, Separable
-from lyamap.tomography.method import Estimator, Method
+from lyamap.tomography.method import Estimate, Estimator, Method
 from lyamap.tomography.pixels import pixel_operator
 from lyamap.tomography.solvers import Noise, solve_with_noise
 
@@ -65,12 +65,12 @@ class Wiener(Method):
         # In these units the prior has a height of 1.
         noise = Noise(sightlines, sightlines.sigma.astype(float) / math.sqrt(variance), xp)
 
-        def estimate(delta: FloatArray) -> tuple[Array, int]:
+        def estimate(delta: FloatArray) -> Estimate:
             task = "The Wiener filter"
             weights, iterations = solve_with_noise(
                 prior.at_pixels, noise, delta, task, self.tolerance, self.max_iterations
             )
-            return prior.on_map(weights, box), iterations
+            return Estimate(prior.on_map(weights, box), iterations, weights)
 
         return estimate
 

@@ -1,7 +1,9 @@
 """From a sightlines file to a map file, in tiles if the map does not fit in memory."""
 
 import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,21 @@ from lyamap.core.box import Box, dimensions
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import PIXEL_ARRAYS, Sightlines
-from lyamap.io.grid import write_tiles
-from lyamap.io.output import require_writable
-from lyamap.io.sightlines import read_sightlines
+from lyamap.io.grid import write_sparse, write_tiles
+from lyamap.io.output import require_space, require_writable
+from lyamap.io.sightlines import indexed_sightlines, read_geometry, read_sightlines
 from lyamap.numerics.tiles import Spans, Tiling
-from lyamap.tomography.reconstruct import MapPlan
+from lyamap.tomography.cleaning import Cleaning
+from lyamap.tomography.masks import Columns
+from lyamap.tomography.ordered import Mask
+from lyamap.tomography.patch_map import PatchMap, map_patch
+from lyamap.tomography.patches import is_wide
+from lyamap.tomography.plan import MapPlan, closing_attributes
+from lyamap.tomography.wide import WidePlan
 from lyamap.workflows.resources import PROCESS_BYTES, Resources
 
 HELD_PER_PIXEL = 80  # bytes, for the whole survey and its indices
+HELD_PER_SIGHTLINE = 400  # bytes, for a wide field's index
 
 
 def reconstruct_file(
@@ -27,6 +36,9 @@ def reconstruct_file(
     output: str | Path,
     method: str | None = None,
     *,
+    clean: bool | None = None,
+    masks: Columns | None = None,
+    absorbers: Columns | None = None,
     memory: float | str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -34,6 +46,8 @@ def reconstruct_file(
     **settings: Any,
 ) -> dict[str, Any]:
     """`reconstruct` from file to file, in overlapping tiles if the map does not fit in memory.
+
+    A wide field is read, solved and written one patch of sky at a time.
 
     Parameters
     ----------
@@ -43,6 +57,12 @@ def reconstruct_file(
         The grid file to write.
     method
         "matched" (the default), "wiener" or "orca".
+    clean
+        Whether to learn what is wrong with the data. By default only "matched" does.
+    masks
+        A table of pixels to leave out, as for `reconstruct`.
+    absorbers
+        A table of known absorbers, likewise.
     memory
         Each process's budget, in bytes or as text such as "8GB". A map that needs more is made and
         written in tiles. By default it is half of the machine's memory, or of a worker's.
@@ -75,8 +95,40 @@ def reconstruct_file(
     resources = Resources(memory, workers, scheduler)
     output = Path(output)
     require_writable(output, overwrite, [Path(path)])
-    sightlines = read_sightlines(path).distinct()
-    plan = MapPlan.of(sightlines, method, **settings)
+    cleaning = Cleaning.of(method, clean, masks, absorbers)
+    if is_wide(*read_geometry(path)):
+        with indexed_sightlines(path) as index:
+            wide = WidePlan.of(index, method, cleaning, **settings)
+            _write_patches(wide, resources, output, overwrite)
+        return dict(wide.plan.attributes["settings"])
+    sightlines, findings = cleaning(read_sightlines(path).distinct())
+    plan = MapPlan.of(sightlines, method, cleaning, **settings)
+    plan = replace(plan, attributes={**plan.attributes, **findings.attributes(sightlines)})
+    _write_tiles(plan, sightlines, resources, output, overwrite)
+    return dict(plan.attributes["settings"])
+
+
+def _write_patches(wide: WidePlan, resources: Resources, output: Path, overwrite: bool) -> None:
+    outline = wide.index.outline
+    held = PROCESS_BYTES + HELD_PER_SIGHTLINE * outline.count
+    wide = wide.within(resources.budget, held)
+    require_space(output, 4.0 * len(wide.blank) * wide.filled_cells)
+    size = held + wide.bytes_for_patch
+    maps: list[PatchMap] = []
+
+    def fillers() -> Iterator[Callable[[Any], None]]:
+        task = "Mapping patches"
+        for one in resources.run(map_patch, wide.jobs(), len(wide.patches), task, size):
+            maps.append(one)
+            yield one.move_into
+
+    closing = partial(wide.attributes, maps)
+    write_sparse(wide.plan.box, outline, wide.blank, fillers(), closing, output, overwrite)
+
+
+def _write_tiles(
+    plan: MapPlan, sightlines: Sightlines, resources: Resources, output: Path, overwrite: bool
+) -> None:
     box = plan.box
     held = PROCESS_BYTES + HELD_PER_PIXEL * len(sightlines.delta)
     stride = len(sightlines.delta) // 200_000 | 1  # a sample of the pixels is enough to count them
@@ -99,9 +151,16 @@ def reconstruct_file(
         (plan, _pixels_of(sightlines, box.part(tiling.padded(core)), tiling), tiling, core)
         for core in cores
     )
-    tiles = resources.run(_map_tile, jobs, len(cores), "Mapping tiles", cost(tiling))
-    write_tiles(box, cores, tiles, tiling.attributes(), plan.field_count, output, overwrite)
-    return dict(plan.attributes["settings"])
+    parts: list[Mapping[str, Any]] = []
+
+    def noted(tile: Grid) -> Grid:
+        parts.append({**tile.attributes, "sightline_ends": None})
+        return tile
+
+    tiles = map(noted, resources.run(_map_tile, jobs, len(cores), "Mapping tiles", cost(tiling)))
+    closing = partial(closing_attributes, parts)
+    layout = tiling.attributes()
+    write_tiles(box, cores, tiles, layout, plan.field_count, output, overwrite, closing)
 
 
 def _most_pixels(position: FloatArray, box: Box, tiling: Tiling) -> int:
@@ -147,7 +206,8 @@ def _map_tile(plan: MapPlan, sightlines: Sightlines, tiling: Tiling, core: Spans
     if tiling.counts == (1, 1):
         return plan.run(sightlines, plan.box)
     padded = tiling.padded(core)
-    whole = plan.run(sightlines, plan.box.part(padded))
+    own = _is_in_core(sightlines.position, plan.box, core)
+    whole = plan.run(sightlines, plan.box.part(padded), own)
     inner = tuple(
         slice(own.start - wide.start, own.stop - wide.start)
         for own, wide in zip(core, padded, strict=True)
@@ -155,4 +215,17 @@ def _map_tile(plan: MapPlan, sightlines: Sightlines, tiling: Tiling, core: Spans
     fields = {name: values[inner] for name, values in whole.fields.items()}
     if "sightline_distance" in fields:  # a tile cannot see beyond its halo
         fields["sightline_distance"] = fields["sightline_distance"].clip(0, plan.reach(sightlines))
-    return replace(whole, box=plan.box.part(core), fields=fields)
+    attributes = dict(whole.attributes)
+    if "shuffled_peaks" in attributes:
+        peaks = attributes["shuffled_peaks"]
+        attributes["shuffled_peaks"] = peaks[_is_in_core(peaks, plan.box, core)]
+    return replace(whole, box=plan.box.part(core), fields=fields, attributes=attributes)
+
+
+def _is_in_core(position: FloatArray, box: Box, core: Spans) -> Mask:
+    """Whether each position's cell is among those that a tile fills."""
+    inside = np.ones(len(position), bool)
+    for axis in (0, 1):
+        cell = np.minimum(position[:, axis] / box.cell_size[axis], box.shape[axis] - 1).clip(0)
+        inside &= (cell >= core[axis].start) & (cell < core[axis].stop)
+    return inside
