@@ -20,9 +20,10 @@ STEP = 1.5  # Mpc/h between the places that are searched
 WINDOW, LEAST_WINDOW = 4.0, 16.0  # half-widths, and Mpc/h, over which a profile is fitted
 CONTINUUM_SIGMA = 0.2  # the freedom of the continuum about a candidate
 DARK_SIGMA = 0.05  # the error of the flux's zero
-THRESHOLD = 9.0  # in the logarithm of the likelihood ratio
+THRESHOLD = 8.0  # in the logarithm of the likelihood ratio
 NEIGHBOURS, NEIGHBOUR_REACH = 8, 4.0  # sightlines, within so many Mpc/h
-SHARED = -0.25  # the neighbours' delta below which a trough is real structure
+DOUBLING = -0.15  # the neighbours' delta at which a trough needs twice that, to be an absorber
+SHARED = -0.4  # and below which it is always taken for real structure
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,9 @@ def find_absorbers(pixels: OrderedPixels) -> Absorbers:
             found.append(place)
     places = np.sort(np.array(found, int))
     absorbers = Absorbers(stretches.line[places], stretches.depth[places], COLUMNS[best[places]])
-    return absorbers.select(~_is_shared(pixels, stretches, bounds, absorbers))
+    beside = _neighbours_delta(pixels, stretches, bounds, absorbers)
+    needed = THRESHOLD * (1 + beside.clip(None, 0) / DOUBLING)
+    return absorbers.select((odds[places] > needed) & (beside > SHARED))
 
 
 @compiled
@@ -139,13 +142,13 @@ def _search(
                     break
 
 
-def _is_shared(
+def _neighbours_delta(
     pixels: OrderedPixels, stretches: Stretches, bounds: IntArray, absorbers: Absorbers
-) -> Mask:
-    """Whether the sightlines beside each trough are dark there too."""
-    shared = np.zeros(len(absorbers.line), bool)
-    if not len(shared):
-        return shared
+) -> FloatArray:
+    """The mean delta of the sightlines beside each trough, or 0 where there are none."""
+    beside = np.zeros(len(absorbers.line))
+    if not len(beside):
+        return beside
     from scipy.spatial import KDTree
 
     across = pixels.survey.transverse
@@ -156,5 +159,5 @@ def _is_shared(
         if len(lines):
             near = np.concatenate([np.arange(bounds[line], bounds[line + 1]) for line in lines])
             near = near[abs(stretches.depth[near] - absorbers.depth[n]) < max(width, STEP)]
-            shared[n] = weight[near] @ stretches.mean[near] < SHARED * weight[near].sum()
-    return shared
+            beside[n] = weight[near] @ stretches.mean[near] / (weight[near].sum() + 1e-9)
+    return beside

@@ -77,7 +77,13 @@ class Cleaning:
         findings = Findings.combined(found)
         if reason.all():
             raise NothingLeft(survey.source, findings)
-        mended = replace(survey, delta=delta, sigma=sigma, columns={**survey.columns, **columns})
+        mended = replace(
+            survey,
+            delta=delta,
+            sigma=sigma,
+            columns={**survey.columns, **columns},
+            attributes={**survey.attributes, **findings.learned},
+        )
         return mended.select(reason == 0) if reason.any() else mended, findings
 
     def _cleaned(self, survey: Sightlines, trend: Trend | None) -> "_Work":
@@ -181,6 +187,7 @@ class _Work:
         offset = self.trend(self.pixels.depth)
         self.pixels = self.pixels.divided_by(1 + offset)
         self.learned["mean_flux_error"] = float(offset.mean())
+        self.learned["mean_flux_sigma"] = self.trend.sigma
         self.learned["mean_flux_drift"] = float(np.ptp(offset))
         if stated is None:
             errors = continuum_errors(self.pixels, None)

@@ -21,10 +21,11 @@ FEWEST_LINES = 10
 
 @dataclass(frozen=True, eq=False)
 class Trend:
-    """The mean delta, an `offset`, against `depth` in Mpc/h."""
+    """The mean delta, an `offset`, against `depth` in Mpc/h, and the `sigma` of its average."""
 
     depth: FloatArray
     offset: FloatArray
+    sigma: float
 
     def __call__(self, depth: FloatArray) -> FloatArray:
         return np.interp(depth, self.depth, self.offset)
@@ -77,7 +78,8 @@ def mean_flux_trend(pixels: OrderedPixels, continuum_sigma: FloatArray) -> Trend
         misfit = slabs.mean @ weights + np.linalg.slogdet(covariance)[1]
         evidence.append(-misfit / 2 - extras * TREND_EVIDENCE)
         offsets.append(TREND_SIGMA**2 * shape @ weights)
-    return Trend(slabs.depth, offsets[np.argmax(evidence)].clip(-0.9))
+    sigma = (np.sum(1 / slabs.variance) + TREND_SIGMA**-2) ** -0.5
+    return Trend(slabs.depth, offsets[np.argmax(evidence)].clip(-0.9), float(sigma))
 
 
 def bad_stretches(pixels: OrderedPixels) -> Mask:

@@ -217,7 +217,11 @@ class MapPlan:
         cells, smooth, falloff = error_maps(
             model, estimate, self.error_smoothing_sigma, self.error_draws, optimal, error_rng
         )
-        return maps | {"delta_flux_sigma": cells, "delta_flux_smoothed_sigma": smooth}, falloff
+        # A mean flux that was learned from the data has an error, which every cell shares.
+        shared = float(sightlines.attributes.get("mean_flux_sigma", 0))
+        maps["delta_flux_sigma"] = np.hypot(cells, shared)
+        maps["delta_flux_smoothed_sigma"] = np.hypot(smooth, shared)
+        return maps, falloff
 
 
 def _sigma_floor(method: Method, sightlines: Sightlines) -> float:

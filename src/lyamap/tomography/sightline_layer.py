@@ -12,7 +12,7 @@ from lyamap.tomography.pixels import LineOperator
 
 FINEST_STEP = 0.25  # Mpc/h
 PADDING = 12.0  # Mpc/h between a sightline and its periodic image
-WANDER_LENGTH = 25.0  # Mpc/h, the Gaussian correlation length of a continuum's slow errors
+WANDER_LENGTH = 50.0  # Mpc/h, the Gaussian correlation length of a continuum's slow errors
 NODES_PER_PIXEL = 8  # at most, however uneven the sightlines' lengths
 TABLE = 96  # the wavenumbers at which the power is worked out
 
