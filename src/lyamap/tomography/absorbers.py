@@ -18,11 +18,12 @@ COLUMNS = np.arange(19.25, 22.1, 0.25)  # log10 of the column densities that are
 CORE = 0.8  # the transmission below which pixels are masked
 STEP = 1.5  # Mpc/h between the places that are searched
 WINDOW, LEAST_WINDOW = 4.0, 16.0  # half-widths, and Mpc/h, over which a profile is fitted
-CONTINUUM_SIGMA = 0.2  # the freedom of the continuum about a candidate
+CONTINUUM_SIGMA = 0.2  # the freedom of the continuum about a candidate, if no error is stated
+MEAN_FLUX_SIGMA = 0.05  # added to a stated one
 DARK_SIGMA = 0.05  # the error of the flux's zero
 THRESHOLD = 8.0  # in the logarithm of the likelihood ratio
 NEIGHBOURS, NEIGHBOUR_REACH = 8, 4.0  # sightlines, within so many Mpc/h
-DOUBLING = -0.15  # the neighbours' delta at which a trough needs twice that, to be an absorber
+DOUBLING = -0.2  # the neighbours' delta at which a trough needs twice that, to be an absorber
 SHARED = -0.4  # and below which it is always taken for real structure
 
 
@@ -60,15 +61,21 @@ def transmission(pixels: OrderedPixels, absorbers: Absorbers) -> FloatArray:
     return np.exp(-optical_depth)
 
 
-def find_absorbers(pixels: OrderedPixels) -> Absorbers:
-    """The troughs that a damped profile fits far better than the forest does."""
+def find_absorbers(pixels: OrderedPixels, stated: FloatArray | None) -> Absorbers:
+    """The troughs that a damped profile fits far better than the forest does.
+
+    `stated` holds each sightline's continuum error, if the survey gives them.
+    """
+    freedom = np.full(pixels.survey.count, CONTINUUM_SIGMA)
+    if stated is not None:
+        freedom = np.hypot(stated, MEAN_FLUX_SIGMA)
     stretches = pixels.stretches(max(STEP, pixels.survey.pixel_length))
     widths = half_width(pixels, COLUMNS)
     bounds = np.searchsorted(stretches.line, np.arange(pixels.survey.count + 1))
     odds = np.zeros(len(stretches.mean))
     best = np.zeros(len(odds), np.int64)
     data = (stretches.depth, 1 + stretches.mean, stretches.noise, stretches.forest)
-    over_range(_search, len(bounds) - 1, bounds, *data, widths, odds, best)
+    over_range(_search, len(bounds) - 1, bounds, *data, freedom, widths, odds, best)
 
     found: list[int] = []
     taken = np.zeros(len(odds), bool)
@@ -82,7 +89,7 @@ def find_absorbers(pixels: OrderedPixels) -> Absorbers:
     places = np.sort(np.array(found, int))
     absorbers = Absorbers(stretches.line[places], stretches.depth[places], COLUMNS[best[places]])
     beside = _neighbours_delta(pixels, stretches, bounds, absorbers)
-    needed = THRESHOLD * (1 + beside.clip(None, 0) / DOUBLING)
+    needed = THRESHOLD * (1 + (beside / DOUBLING).clip(0) ** 2)
     return absorbers.select((odds[places] > needed) & (beside > SHARED))
 
 
@@ -95,6 +102,7 @@ def _search(
     flux: FloatArray,
     noise: FloatArray,
     forest: FloatArray,
+    freedom: FloatArray,
     widths: FloatArray,
     odds: FloatArray,
     best: IntArray,
@@ -132,8 +140,8 @@ def _search(
                     stiffness += dimmed * passed**2
                     plain_pull += plain * (flux[n] - 1)
                     plain_stiffness += plain
-                stiffness += CONTINUUM_SIGMA**-2
-                plain_stiffness += CONTINUUM_SIGMA**-2
+                stiffness += freedom[line] ** -2
+                plain_stiffness += freedom[line] ** -2
                 gain += pull**2 / stiffness - plain_pull**2 / plain_stiffness
                 gain += math.log(plain_stiffness / stiffness)
                 if gain / 2 > odds[centre]:

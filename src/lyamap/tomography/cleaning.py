@@ -173,14 +173,14 @@ class _Work:
     def mend_broad_faults(self, trend: Trend | None) -> None:
         """Bad stretches, absorbers, bad sightlines, the mean flux and the continuum."""
         self.drop(bad_stretches(self.pixels), "bad stretches")
-        found = damped.find_absorbers(self.pixels)
+        stated = self.survey.columns.get("continuum_sigma")
+        if stated is not None:
+            stated = np.ravel(stated)[self.survey.indices].astype(float)
+        found = damped.find_absorbers(self.pixels, stated)
         dark = self._mostly_troughs(found)
         self.drop(dark[self.pixels.line], "bad sightlines")
         self.remove(found.select(~dark[found.line]))
 
-        stated = self.survey.columns.get("continuum_sigma")
-        if stated is not None:
-            stated = np.ravel(stated)[self.survey.indices].astype(float)
         errors = continuum_errors(self.pixels, stated)
         self.drop(errors.far_off[self.pixels.line], "bad sightlines")
         self.trend = trend or mean_flux_trend(self.pixels, errors.offset)
