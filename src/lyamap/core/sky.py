@@ -1,5 +1,6 @@
 """Sky frames, which tie a box's positions to right ascension, declination and redshift."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError, choose
 
 FRAME_KEYS = ("frame", "frame_ra", "frame_dec", "frame_origin", "frame_omega_m")
+WIDEST_TILT = 6.0  # degrees from the box's z axis, up to which one line of sight serves a field
 CLAMATO_MIDDLE = 2.3  # the redshift at which angles become lengths
 CLAMATO_NEAR = 2.05  # the redshift of the near face
 CLAMATO_DEPTH = 871.6  # Mpc/h per unit of redshift
@@ -178,6 +180,15 @@ class ClamatoFrame(Frame):
 
 
 FRAMES: dict[str, Callable[..., Frame]] = {"comoving": ComovingFrame, "clamato": ClamatoFrame}
+
+
+def is_wide(frame: Frame | None, box_size: tuple[float, ...]) -> bool:
+    """Whether a survey's box is too wide for one line of sight."""
+    if not isinstance(frame, ComovingFrame):
+        return False
+    far_corner = np.add(frame.origin, box_size)
+    across = np.abs(np.append(frame.origin[:2], far_corner[:2])).max()
+    return math.degrees(math.atan2(across, far_corner[2])) > WIDEST_TILT
 
 
 def frame_of(attributes: Mapping[str, Any]) -> Frame | None:

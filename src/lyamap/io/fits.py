@@ -8,6 +8,7 @@ import numpy as np
 from astropy.io import fits
 from astropy.table import Table
 from astropy.wcs import WCS
+from numpy.typing import NDArray
 from scipy.ndimage import map_coordinates
 
 from lyamap.core.arrays import FloatArray
@@ -16,7 +17,7 @@ from lyamap.core.cosmology import Cosmology
 from lyamap.core.grid import Grid, main_field
 from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
-from lyamap.core.sky import Frame
+from lyamap.core.sky import Frame, is_wide
 from lyamap.core.version import __version__
 
 KEYWORDS = {"mean_flux": "MEANFLUX", "blinding": "BLINDING", "frame": "FRAME", "seed": "SEED"}
@@ -35,7 +36,7 @@ def write_cubes(grid: Grid, path: Path) -> None:
     names = list(dict.fromkeys([main_field(grid.fields), *grid.fields]))
     cubes = [(name, name, grid[name].T, _box_header(grid.box)) for name in names]
     if frame := grid.frame:
-        wcs, shape = _sky_mesh(grid.box, frame)
+        wcs, shape = _sky_mesh(grid, frame)
         size = 8.0 * len(names) * np.prod(shape)
         require_memory(f"The sky cubes of {grid.source}", size, "Use larger cells.")
         resampled = _on_sky(grid, names, frame, wcs, shape)
@@ -127,9 +128,15 @@ def _box_header(box: Box) -> fits.Header:
     return wcs.to_header()
 
 
-def _sky_mesh(box: Box, frame: Frame) -> tuple[WCS, tuple[int, ...]]:
-    """An equal-area mesh that holds the box and is about as fine, and its NumPy shape."""
+def _sky_mesh(grid: Grid, frame: Frame) -> tuple[WCS, tuple[int, ...]]:
+    """An equal-area mesh that holds the map and is about as fine, and its NumPy shape."""
+    box = grid.box
     middle = np.divide(box.size, 2)
+    outline = np.indices((17,) * 3).reshape(3, -1).T / 16 * box.size
+    if is_wide(frame, box.size) and grid.known is not None:  # most of such a box is empty
+        centre = np.array([[frame.ra], [frame.dec], [grid.redshift]])
+        middle = frame.to_box(*centre)[0]
+        outline = _known_outline(grid.known, box)
     (ra, _), (dec, _), (redshift, _) = frame.to_sky(np.array([middle, middle]))
     wcs = WCS(naxis=3)
     wcs.wcs.ctype = ["RA---ZEA", "DEC--ZEA", "ZOPT"]
@@ -142,11 +149,19 @@ def _sky_mesh(box: Box, frame: Frame) -> tuple[WCS, tuple[int, ...]]:
     nudged = frame.to_box(np.full(2, ra), dec + np.array([1e-3, 0]), redshift + np.array([0, 1e-3]))
     degrees, depth = 1e-3 * min(box.cell_size) / np.linalg.norm(nudged - middle, axis=1)
     wcs.wcs.cdelt = [-degrees, degrees, depth]
-    outline = np.indices((17,) * 3).reshape(3, -1).T / 16 * box.size
     pixels = np.array(wcs.wcs_world2pix(*frame.to_sky(outline), 0))
     low, high = np.floor(np.nanmin(pixels, axis=1)), np.ceil(np.nanmax(pixels, axis=1))
     wcs.wcs.crpix = 1 - low
     return wcs, tuple(int(cells) for cells in (high - low + 1)[::-1])
+
+
+def _known_outline(known: NDArray[np.bool_], box: Box) -> FloatArray:
+    """The places, in Mpc/h, at which a row along z enters or leaves the constrained volume."""
+    ends = []
+    for x, plane in enumerate(known):
+        y, z = np.nonzero(np.diff(plane, prepend=False, append=False))
+        ends.append(np.column_stack([np.full(len(y), x + 0.5), y + 0.5, z]))
+    return np.concatenate(ends) * box.cell_size
 
 
 def _on_sky(

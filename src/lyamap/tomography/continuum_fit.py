@@ -33,20 +33,23 @@ class Trend:
 
 @dataclass(frozen=True, eq=False)
 class _Slabs:
-    """The `mean` delta in slabs of `depth`, and its `variance` from noise and real structure."""
+    """The `mean` delta in slabs of `depth`, and its `variance` from noise and real structure.
+
+    `shared` is the covariance between slabs that the sightlines' continuum errors add.
+    """
 
     depth: FloatArray
     mean: FloatArray
     variance: FloatArray
+    shared: FloatArray
 
     @classmethod
     def of(cls, pixels: OrderedPixels, continuum_sigma: FloatArray) -> "_Slabs":
+        from scipy.sparse import csr_array
+
         width = max(SLAB, float(np.ptp(pixels.depth)) / MOST_SLABS)
         stretches = pixels.stretches(width)
         weight = 1 / (stretches.noise + stretches.forest)
-        # A sightline's continuum error does not average down along it.
-        shared = continuum_sigma**2 * pixels.line_sums(weight, stretches.line)
-        weight /= 1 + shared[stretches.line]
         _, slab, lines = np.unique(
             np.floor(stretches.depth / width), return_inverse=True, return_counts=True
         )
@@ -57,7 +60,10 @@ class _Slabs:
         )
         side = pixels.survey.spacing * np.sqrt(lines.clip(lines.max() / 4))
         power = pixels.spectrum(2 / side, np.full(len(side), 1 / (STRETCH_SLABS * width)))
-        return cls(depth, mean, 1 / total + power / (side**2 * width))
+        moved = weight / total[slab] * continuum_sigma[stretches.line]
+        by_line = csr_array((moved, (stretches.line, slab)))
+        shared = (by_line.T @ by_line).toarray()
+        return cls(depth, mean, 1 / total + power / (side**2 * width), shared)
 
 
 def mean_flux_trend(pixels: OrderedPixels, continuum_sigma: FloatArray) -> Trend:
@@ -71,20 +77,21 @@ def mean_flux_trend(pixels: OrderedPixels, continuum_sigma: FloatArray) -> Trend
     constant = np.ones((len(depth), len(depth)))
     tilted = constant + np.outer(ramp, ramp)
     wavy = tilted + np.exp(-0.5 * ((depth[:, None] - depth) / TREND_LENGTH) ** 2)
+    noise = np.diag(slabs.variance) + slabs.shared
     evidence, offsets = [], []
     for extras, shape in enumerate((constant, tilted, wavy)):
-        covariance = TREND_SIGMA**2 * shape + np.diag(slabs.variance)
+        covariance = TREND_SIGMA**2 * shape + noise
         weights = np.linalg.solve(covariance, slabs.mean)
         misfit = slabs.mean @ weights + np.linalg.slogdet(covariance)[1]
         evidence.append(-misfit / 2 - extras * TREND_EVIDENCE)
         offsets.append(TREND_SIGMA**2 * shape @ weights)
-    sigma = (np.sum(1 / slabs.variance) + TREND_SIGMA**-2) ** -0.5
+    sigma = (np.linalg.solve(noise, constant[0]).sum() + TREND_SIGMA**-2) ** -0.5
     return Trend(slabs.depth, offsets[np.argmax(evidence)].clip(-0.9), float(sigma))
 
 
 def bad_stretches(pixels: OrderedPixels) -> Mask:
     """The pixels at depths where the mean flux is far from a straight line through the rest."""
-    slabs = _Slabs.of(pixels, np.zeros(1))
+    slabs = _Slabs.of(pixels, np.zeros(pixels.survey.count))
     bad = np.zeros(len(slabs.depth), bool)
     if len(bad) < 3 * STRETCH_SLABS:
         return np.zeros(len(pixels.delta), bool)

@@ -12,21 +12,11 @@ from functools import cached_property
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.sky import ComovingFrame, Frame, angles, directions
+from lyamap.core.sky import ComovingFrame, angles, directions
 from lyamap.tomography.ordered import Mask
 
-WIDEST_TILT = 6.0  # degrees from the box's z axis, up to which one line of sight serves a field
 FEWEST_RINGS = 9  # from the equator to a pole, which makes patches 10 degrees wide
 LEAST_BLEND = 1e-9  # degrees
-
-
-def is_wide(frame: Frame | None, box_size: tuple[float, ...]) -> bool:
-    """Whether a survey's box is too wide for one line of sight."""
-    if not isinstance(frame, ComovingFrame):
-        return False
-    far_corner = np.add(frame.origin, box_size)
-    across = np.abs(np.append(frame.origin[:2], far_corner[:2])).max()
-    return math.degrees(math.atan2(across, far_corner[2])) > WIDEST_TILT
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from lyamap.core.box import dimensions
 from lyamap.core.grid import Grid
 from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
+from lyamap.core.sky import is_wide
 from lyamap.core.survey_index import SurveyIndex
 from lyamap.tomography.cleaning import Cleaning
 from lyamap.tomography.masks import Columns
-from lyamap.tomography.patches import is_wide
 from lyamap.tomography.plan import ERROR_DRAWS, MapPlan
 from lyamap.tomography.wide import WidePlan
 

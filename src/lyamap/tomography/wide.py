@@ -16,17 +16,17 @@ from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
 from lyamap.core.machine import machine_memory, require_memory
 from lyamap.core.sightlines import Sightlines
-from lyamap.core.sky import ComovingFrame
+from lyamap.core.sky import WIDEST_TILT, ComovingFrame
 from lyamap.core.survey_index import SurveyIndex
 from lyamap.tomography.cleaning import BATCH_PIXELS, Cleaning, NothingLeft
 from lyamap.tomography.findings import Findings
 from lyamap.tomography.patch_map import PatchMap, along_patch, local_bounds, map_patch
-from lyamap.tomography.patches import FEWEST_RINGS, WIDEST_TILT, Patch
+from lyamap.tomography.patches import FEWEST_RINGS, Patch
 from lyamap.tomography.plan import MapPlan, closing_attributes
 
 BLEND, HALO = 0.25, 0.5  # of the distance beyond which a pixel hardly changes the map
 WIDEST_HALO = 15.0  # degrees
-MOST_RINGS = 180
+NARROWEST = 1.0  # degrees, of a patch
 HELD_PER_PIXEL = 100  # bytes, for the copies of a patch's pixels
 
 
@@ -140,7 +140,7 @@ class WidePlan:
         """The plan with the widest patches that fit a budget, beside `held` other bytes."""
         wide = self
         while (needed := held + wide.bytes_for_patch) > budget:
-            if 90 / wide.rings < BLEND * self._reach or wide.rings >= MOST_RINGS:
+            if held > budget or 90 / wide.rings < max(HALO * self._reach, NARROWEST):
                 raise InputError(
                     f"{self.job} needs {needed / 1e9:.3g} GB even in {len(wide.patches)} patches, "
                     f"but the budget is {budget / 1e9:.3g} GB.\nRaise `memory` or `cell`."

@@ -14,6 +14,7 @@ from lyamap.core.box import Box, dimensions
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import PIXEL_ARRAYS, Sightlines
+from lyamap.core.sky import is_wide
 from lyamap.io.grid import write_sparse, write_tiles
 from lyamap.io.output import require_space, require_writable
 from lyamap.io.sightlines import indexed_sightlines, read_geometry, read_sightlines
@@ -22,7 +23,6 @@ from lyamap.tomography.cleaning import Cleaning
 from lyamap.tomography.masks import Columns
 from lyamap.tomography.ordered import Mask
 from lyamap.tomography.patch_map import PatchMap, map_patch
-from lyamap.tomography.patches import is_wide
 from lyamap.tomography.plan import MapPlan, closing_attributes
 from lyamap.tomography.wide import WidePlan
 from lyamap.workflows.resources import PROCESS_BYTES, Resources
