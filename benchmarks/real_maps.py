@@ -67,10 +67,8 @@ def bad_stretch(survey: lyamap.Sightlines, **settings: Any) -> str:
     found = lyamap.reconstruct(survey, cell=1, errors=True, error_draws=8, seed=1, **settings)
     height = found["delta_flux_smoothed"] / found["delta_flux_smoothed_sigma"]
     redshift = found.frame.cell_redshifts(found.box)
-    return ", ".join(
-        f"{height[redshift < top].min():.1f} to {height[redshift < top].max():.1f} sigma below {top}"
-        for top in (1.95, 2.0)
-    )
+    near = height[redshift < 2]
+    return f"from {near.min():.1f} to {near.max():.1f} sigma below z = 2"
 
 
 def cpu_seconds(survey: lyamap.Sightlines, **settings: Any) -> float:

@@ -12,6 +12,7 @@ from helpers import centres, ragged_survey, sky_rows
 from scipy import spatial
 
 import lyamap
+from lyamap.tomography.coverage import constrained
 from lyamap.tomography.pixels import DevicePixelOperator, PixelOperator
 
 VOID = (0.05, 60.05, 2.31)
@@ -128,3 +129,12 @@ def test_the_gpus_pixel_operator_equals_the_compiled_one(order):
     assert np.allclose(one.gather(mesh), other.gather(mesh)) and np.allclose(
         one.scatter(values), other.scatter(values)
     )
+
+
+def test_a_sparse_half_stays_constrained_and_an_empty_one_does_not(box_b):
+    survey = lyamap.observe(box_b, spacing=1.2, seed=1)
+    is_dense = survey.ends[:, 0, 0] < 25
+    is_kept = is_dense | (np.random.default_rng(1).random(survey.count) < (1.2 / 5) ** 2)
+    box = lyamap.Box(50, (25, 25, 25), periodic=False)
+    assert constrained(survey.select(is_kept[survey.line]), box)[13:].mean() > 0.95
+    assert not constrained(survey.select(is_dense[survey.line]), box)[15:].any()

@@ -132,7 +132,7 @@ def _sky_mesh(grid: Grid, frame: Frame) -> tuple[WCS, tuple[int, ...]]:
     """An equal-area mesh that holds the map and is about as fine, and its NumPy shape."""
     box = grid.box
     middle = np.divide(box.size, 2)
-    outline = np.indices((17,) * 3).reshape(3, -1).T / 16 * box.size
+    outline: FloatArray = np.indices((17,) * 3).reshape(3, -1).T / 16 * box.size
     if is_wide(frame, box.size) and grid.known is not None:  # most of such a box is empty
         centre = np.array([[frame.ra], [frame.dec], [grid.redshift]])
         middle = frame.to_box(*centre)[0]

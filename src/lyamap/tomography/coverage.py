@@ -9,6 +9,9 @@ from lyamap.numerics.separable import resampling
 
 # In spacings. Among random sightlines, under 0.1% of the volume is further than this from them all.
 REACH = 1.5
+NEIGHBOURS = 8  # from which a sightline's own spacing is measured, and the fewest in a sparse part
+SPARSER = 1.4  # the ratio between the spacings that are tried
+WIDEST_SPACING = 7.0  # Mpc/h; beyond it, a sparse part's sightlines share too little to reach more
 
 
 def sightline_distance(position: FloatArray, box: Box) -> FloatArray:
@@ -34,10 +37,32 @@ def sightline_distance(position: FloatArray, box: Box) -> FloatArray:
 
 
 def constrained(sightlines: Sightlines, box: Box) -> FloatArray:
-    """1 in the cells within `REACH` spacings of a pixel, and 0 elsewhere, from a coarse mesh."""
+    """1 in the cells within `REACH` spacings of a pixel, and 0 elsewhere, from a coarse mesh.
+
+    A part of the survey that is much sparser than the rest is held to its own spacing.
+    """
     coarse = Box.covering(sightlines.box_size, sightlines.spacing / 2).around(box)
-    distance = sightline_distance(sightlines.position, coarse)
-    return (resampling(coarse, box)(distance) <= REACH * sightlines.spacing).astype(np.float32)
+    spacing = sightlines.spacing
+    distance = sightline_distance(sightlines.position, coarse) / spacing
+    own = _own_spacing(sightlines)
+    # Chance and the survey's edges raise a sightline's own spacing by up to another such step.
+    while (spacing := SPARSER * spacing) < WIDEST_SPACING:
+        is_sparse = own > SPARSER * spacing
+        if is_sparse.sum() < NEIGHBOURS:
+            break
+        position = sightlines.position[is_sparse[sightlines.line]]
+        mid_step = spacing * SPARSER**0.5
+        distance = np.minimum(distance, sightline_distance(position, coarse) / mid_step)
+    return (resampling(coarse, box)(distance) <= REACH).astype(np.float32)
+
+
+def _own_spacing(sightlines: Sightlines) -> FloatArray:
+    """The spacing about each sightline, in Mpc/h."""
+    from scipy.spatial import KDTree
+
+    across = sightlines.transverse
+    radius = KDTree(across).query(across, [NEIGHBOURS + 1])[0][:, 0]
+    return radius * np.sqrt(np.pi / NEIGHBOURS)
 
 
 def has_holes(sightlines: Sightlines) -> bool:
