@@ -66,9 +66,7 @@ def test_patches_share_out_the_whole_sky(rings):
     assert weights.sum(axis=0) == pytest.approx(1)
     assert np.all(sum(patch.owns(vectors) for patch in patches) == 1)
     for patch, weight in zip(patches, weights, strict=True):
-        seen = vectors[weight > 0] @ patch.rotation
-        low, high = patch.slopes(0.05)
-        assert np.all((seen[:, :2] > low * seen[:, 2:]) & (seen[:, :2] < high * seen[:, 2:]))
+        assert patch.reaches(vectors[weight > 0], 0.05).all()
 
 
 @pytest.mark.parametrize("number", [0, 1])

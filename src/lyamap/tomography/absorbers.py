@@ -14,7 +14,7 @@ from lyamap.numerics.threads import compiled, over_range
 from lyamap.tomography.ordered import Mask, OrderedPixels, Stretches
 
 DAMPING = 4.26e-20  # the optical depth times (rest Angstrom from the line)^2, for each atom / cm^2
-COLUMNS = np.arange(19.25, 22.1, 0.25)  # log10 of the column densities that are searched for
+COLUMNS = np.arange(19.5, 22.1, 0.25)  # log10 of the column densities that are searched for
 CORE = 0.8  # the transmission below which pixels are masked
 STEP = 1.5  # Mpc/h between the places that are searched
 WINDOW, LEAST_WINDOW = 4.0, 16.0  # half-widths, and Mpc/h, over which a profile is fitted
@@ -24,6 +24,7 @@ DARK_SIGMA = 0.05  # the error of the flux's zero
 THRESHOLD = 8.0  # in the logarithm of the likelihood ratio
 NEIGHBOURS, NEIGHBOUR_REACH = 8, 4.0  # sightlines, within so many Mpc/h
 DOUBLING = -0.2  # the neighbours' delta at which a trough needs twice that, to be an absorber
+UNSEEN = -0.15  # what they are taken to show if there are none, since troughs lie in dense places
 SHARED = -0.4  # and below which it is always taken for real structure
 
 
@@ -153,8 +154,8 @@ def _search(
 def _neighbours_delta(
     pixels: OrderedPixels, stretches: Stretches, bounds: IntArray, absorbers: Absorbers
 ) -> FloatArray:
-    """The mean delta of the sightlines beside each trough, or 0 where there are none."""
-    beside = np.zeros(len(absorbers.line))
+    """The mean delta of the sightlines beside each trough."""
+    beside = np.full(len(absorbers.line), UNSEEN)
     if not len(beside):
         return beside
     from scipy.spatial import KDTree
@@ -167,5 +168,6 @@ def _neighbours_delta(
         if len(lines):
             near = np.concatenate([np.arange(bounds[line], bounds[line + 1]) for line in lines])
             near = near[abs(stretches.depth[near] - absorbers.depth[n]) < max(width, STEP)]
-            beside[n] = weight[near] @ stretches.mean[near] / (weight[near].sum() + 1e-9)
+            if len(near):
+                beside[n] = np.average(stretches.mean[near], weights=weight[near])
     return beside

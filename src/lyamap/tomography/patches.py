@@ -86,18 +86,18 @@ class Patch:
         """The degrees on the sky in one of longitude."""
         return max(math.cos(math.radians(self.latitude)), 1e-6)
 
-    def slopes(self, halo: float) -> FloatArray:
-        """The least and the greatest x / z and y / z along the patch's axes, as rows.
-
-        They bound every direction in which it has weight, and `halo` degrees more.
-        """
+    def reaches(self, vectors: FloatArray, halo: float) -> Mask:
+        """Whether vectors point within a rectangle of sky, `halo` degrees beyond all its weight."""
         steps = np.linspace(-1, 1, 9)
         latitude = self.latitude + steps[:, None] * (self.height / 2 + self.blend)
         half_width = min(self.width / 2 + self.blend / self._shrinking, 180)
         latitude, longitude = np.broadcast_arrays(latitude, self.longitude + steps * half_width)
-        seen = _vectors(latitude.clip(-90, 90), longitude).reshape(-1, 3) @ self.rotation
-        tilt = np.arctan2(seen[:, :2], seen[:, 2:])
-        return np.tan([tilt.min(0) - math.radians(halo), tilt.max(0) + math.radians(halo)])
+        border = _vectors(latitude.clip(-90, 90), longitude).reshape(-1, 3) @ self.rotation
+        tilt = np.arctan2(border[:, :2], border[:, 2:])
+        seen = vectors @ self.rotation
+        towards = np.arctan2(seen[:, :2], seen[:, 2:])
+        beyond = np.maximum(tilt.min(axis=0) - towards, towards - tilt.max(axis=0))
+        return np.all(beyond <= math.radians(halo), axis=1)
 
 
 def _vectors(latitude: FloatArray | float, longitude: FloatArray | float) -> FloatArray:

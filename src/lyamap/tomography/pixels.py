@@ -235,6 +235,15 @@ def _kernels(order: int) -> tuple[Callable[..., None], Callable[..., None]]:
         line = np.empty(row, mesh.dtype)
         for slab in range(start, stop):
             for run in range(slabs[slab, 0], slabs[slab, 1]):
+                pixel = runs[run, 0]
+                if runs[run, 1] - pixel == 1:  # as on an oblique sightline; these loops unroll
+                    for i in range(order):
+                        for j in range(order):
+                            first = runs[run, 2] + np.uint64(i * plane + j * row)
+                            total = across[run, 0, i] * across[run, 1, j] * values[pixel]
+                            for n in range(order):
+                                mesh[first + np.uint64(n)] += along[pixel, n] * total
+                    continue
                 for k in range(runs[run, 3]):
                     line[k] = 0
                 for pixel in range(runs[run, 0], runs[run, 1]):

@@ -24,7 +24,10 @@ from lyamap.tomography.patch_map import PatchMap, along_patch, local_bounds, map
 from lyamap.tomography.patches import FEWEST_RINGS, Patch
 from lyamap.tomography.plan import MapPlan, closing_attributes
 
-BLEND, HALO = 0.25, 0.5  # of the distance beyond which a pixel hardly changes the map
+# These are shares of the distance beyond which a pixel hardly changes the map.
+BLEND = 0.25  # either side of a border
+HALO = 0.5  # beyond that, from which a patch takes sightlines
+EDGE = 0.2  # likewise, within which it must have one
 WIDEST_HALO = 15.0  # degrees
 NARROWEST = 1.0  # degrees, of a patch
 HELD_PER_PIXEL = 100  # bytes, for the copies of a patch's pixels
@@ -88,7 +91,7 @@ class WidePlan:
 
     @cached_property
     def patches(self) -> list[tuple[Patch, IntArray]]:
-        """The patches that have any sightlines, and those."""
+        """The patches that have a sightline within or beside them, and those in their halos."""
         from scipy.spatial import KDTree
 
         outline = self.index.outline
@@ -101,11 +104,8 @@ class WidePlan:
         found = []
         for patch in (patches[number] for number in np.flatnonzero(np.isfinite(nearest))):
             lines = np.sort(tree.query_ball_point(patch.centre, radius))
-            seen = towards[lines] @ patch.rotation
-            low, high = patch.slopes(halo)[:, None] * seen[:, 2:]
-            lines = lines[np.all((seen[:, :2] >= low) & (seen[:, :2] <= high), axis=1)]
-            if len(lines):
-                found.append((patch, lines))
+            if patch.reaches(towards[lines], min(EDGE * self._reach, halo)).any():
+                found.append((patch, lines[patch.reaches(towards[lines], halo)]))
         return found
 
     @cached_property
