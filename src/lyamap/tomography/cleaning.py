@@ -174,8 +174,8 @@ class _Work:
         """Bad stretches, absorbers, bad sightlines, the mean flux and the continuum."""
         self.drop(bad_stretches(self.pixels), "bad stretches")
         stated = self.survey.columns.get("continuum_sigma")
-        if stated is not None:
-            stated = np.ravel(stated)[self.survey.indices].astype(float)
+        if stated is not None:  # a column of zeros says that they are unknown
+            stated = np.ravel(stated)[self.survey.indices].astype(float) if stated.any() else None
         found = damped.find_absorbers(self.pixels, stated)
         dark = self._mostly_troughs(found)
         self.drop(dark[self.pixels.line], "bad sightlines")
