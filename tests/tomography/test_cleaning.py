@@ -190,3 +190,15 @@ def test_clamatos_bad_stretch_is_found():
     _, report = report_of(lyamap.ingest(SHARED / "data/clamato/pixel_radecz.bin"))
     ((near, far),) = report["bad_stretches"]
     assert near < 1.75 and 1.9 < far < 2.05
+
+
+def test_values_that_are_not_deltas_are_refused(survey):
+    with pytest.raises(lyamap.InputError, match="no data"):
+        lyamap.reconstruct(replace(survey, delta=1e6 * survey.delta))
+
+
+def test_sightlines_may_be_numbered_by_ids(survey):
+    cleaned, report = report_of(replace(survey, sightline=survey.sightline * 10**12, columns={}))
+    stated = np.median(survey.columns["continuum_sigma"])
+    assert report["continuum_sigma"] == pytest.approx(stated, rel=0.3)
+    assert np.median(cleaned.columns["continuum_sigma"]) == pytest.approx(stated, rel=0.3)

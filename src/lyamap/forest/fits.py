@@ -27,6 +27,9 @@ LINES = {  # vacuum wavelengths in Angstrom
     "SiIII 1207": 1206.50,
     "SiII 1260": 1260.42,
 }
+# The Lorentz wing's tau times Angstrom^2 in the absorber's frame, for each atom in a cm^2. Above
+# 1e19 the Doppler core lies wholly within the black trough.
+WING = 4.262e-20
 
 # The form of Arinyo-i-Prats et al. (2015), fitted to the ACCEL2 simulations of Chabanier et al.
 # (2024). Each parameter is a polynomial in 4 ln((1 + z) / 4), with the constant first.

@@ -7,11 +7,9 @@ import numpy as np
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.cosmology import LYMAN_ALPHA, Cosmology
 from lyamap.forest import tracers
+from lyamap.forest.fits import WING
 from lyamap.survey.pipeline import Spectra
 
-# The Lorentz wing's tau times Angstrom^2 in the absorber's frame, for each atom in a cm^2. Above
-# 1e19 the Doppler core lies wholly within the black trough.
-WING = 4.262e-20
 DAMPED = 20.3  # log10 of the column density in 1/cm^2
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.cosmology import LIGHT_SPEED, LYMAN_ALPHA
+from lyamap.forest.fits import WING
 from lyamap.numerics.threads import compiled, over_range
 from lyamap.tomography.ordered import Mask, OrderedPixels, Stretches
 
-DAMPING = 4.26e-20  # the optical depth times (rest Angstrom from the line)^2, for each atom / cm^2
 COLUMNS = np.arange(19.5, 22.1, 0.25)  # log10 of the column densities that are searched for
 CORE = 0.8  # the transmission below which pixels are masked
 STEP = 1.5  # Mpc/h between the places that are searched
@@ -47,7 +47,7 @@ def half_width(pixels: OrderedPixels, log_column: FloatArray) -> FloatArray:
     It changes as (1 + z)^-0.5, so the survey's own redshift serves for all.
     """
     survey = pixels.survey
-    velocity = LIGHT_SPEED * np.sqrt(DAMPING * 10.0**log_column) / LYMAN_ALPHA
+    velocity = LIGHT_SPEED * np.sqrt(WING * 10.0**log_column) / LYMAN_ALPHA
     return velocity * survey.cosmology.length_per_velocity(survey.redshift)
 
 

@@ -23,6 +23,8 @@ from lyamap.tomography.spikes import OUTLIER, roughness, sky_lines, unphysical
 
 BATCH_PIXELS = 1_000_000  # a larger survey is cleaned in strips
 NO_DATA_SIGMA = 1e6  # a pixel with more noise only marks a gap
+MOST_IMPOSSIBLE = 0.9  # the share of pixels, beyond which the rest are not deltas either
+MANY_OUTLIERS = 0.005  # the share from which they hide each other, and are sought again
 MOST_TROUGHS = 0.5  # the share of a sightline, beyond which three or more troughs condemn it
 
 
@@ -70,19 +72,16 @@ class Cleaning:
             reason[rows] = work.reason
             kept = rows[work.pixels.index]
             delta[kept], sigma[kept] = work.pixels.delta, work.pixels.sigma
+            lines = np.searchsorted(survey.indices, part.indices)
             for name, values in work.columns.items():
-                columns.setdefault(name, np.zeros(survey.indices[-1] + 1))[part.indices] = values
-            own_here = own[np.searchsorted(survey.indices, part.indices)]
-            found.append(Findings.of(part, work.reason, own_here, work.absorbers, work.learned))
+                columns.setdefault(name, np.zeros(survey.count))[lines] = values
+            found.append(Findings.of(part, work.reason, own[lines], work.absorbers, work.learned))
         findings = Findings.combined(found)
         if reason.all():
             raise NothingLeft(survey.source, findings)
+        attributes = {**survey.attributes, **findings.learned}
         mended = replace(
-            survey,
-            delta=delta,
-            sigma=sigma,
-            columns={**survey.columns, **columns},
-            attributes={**survey.attributes, **findings.learned},
+            _with_columns(survey, columns), delta=delta, sigma=sigma, attributes=attributes
         )
         return mended.select(reason == 0) if reason.any() else mended, findings
 
@@ -98,6 +97,17 @@ class Cleaning:
                 work.mend_narrow_faults()
                 work.mend_broad_faults(trend)
         return work
+
+
+def _with_columns(survey: Sightlines, columns: dict[str, FloatArray]) -> Sightlines:
+    """The survey with more columns, which are given for the sightlines that have pixels."""
+    if not columns:
+        return survey
+    if not survey.columns:  # its indices may then be IDs, too large to be rows
+        return replace(survey, sightline=survey.line, columns=columns)
+    rows = np.searchsorted(survey.indices, np.arange(survey.indices[-1] + 1))
+    added = {name: values[rows] for name, values in columns.items()}
+    return replace(survey, columns={**survey.columns, **added})
 
 
 def _strips(survey: Sightlines, count: int) -> Iterator[IntArray]:
@@ -158,12 +168,18 @@ class _Work:
         pixels = self.pixels
         mean_flux = np.maximum(self.survey.mean_flux**pixels.growth, 0.01)
         has_data = is_possible(pixels.delta, pixels.sigma, mean_flux)
-        self.drop(~has_data | (pixels.sigma > NO_DATA_SIGMA), "no data")
+        is_gap = pixels.sigma > NO_DATA_SIGMA
+        if np.sum(~has_data) > MOST_IMPOSSIBLE * len(has_data):
+            has_data[:] = False
+        self.drop(~has_data | is_gap, "no data")
         self._remove_fitted_modes()
         rough = roughness(self.pixels)
         on_lines = sky_lines(self.pixels, rough)
         self.drop(on_lines, "sky lines")
-        self.drop(abs(rough[~on_lines]) > OUTLIER, "outliers")
+        is_wild = abs(rough[~on_lines]) > OUTLIER
+        self.drop(is_wild, "outliers")
+        if is_wild.mean() > MANY_OUTLIERS:
+            self.drop(abs(roughness(self.pixels)) > OUTLIER, "outliers")
         noise = noise_scale(self.pixels)
         self.pixels = replace(self.pixels, sigma=self.pixels.sigma * noise.each)
         self.drop(noise.broken[self.pixels.line], "bad sightlines")

@@ -16,6 +16,7 @@ from lyamap.numerics.random import stream_key
 from lyamap.numerics.tiles import BLOCK_CELLS, Spans
 from lyamap.tomography.cleaning import Cleaning, NothingLeft
 from lyamap.tomography.findings import Findings
+from lyamap.tomography.ordered import Mask
 from lyamap.tomography.patches import Patch
 from lyamap.tomography.plan import MapPlan
 
@@ -66,18 +67,16 @@ def map_patch(
     sightlines: Sightlines,
 ) -> PatchMap:
     """Clean and map the sightlines of a patch and of its halo, which come in the survey's box."""
-    own = patch.owns(sightlines.ends.mean(axis=1) + patch.survey.origin)
-    own_indices = sightlines.indices[own]
+    sightlines = sightlines.distinct()
     try:
-        sightlines, findings = cleaning(sightlines.distinct(), own)
+        sightlines, findings = cleaning(sightlines, _own_lines(sightlines, patch))
     except NothingLeft as nothing:
         return PatchMap([], nothing.findings, {})
+    own = _own_lines(sightlines, patch)[sightlines.line]
     sightlines = along_patch(sightlines, patch)
     box = Box.covering(sightlines.box_size, min(plan.box.cell_size))
     seed = stream_key(plan.seed, f"patch {patch.latitude} {patch.longitude}")
-    local = replace(plan, seed=seed).run(
-        sightlines, box, np.isin(sightlines.sightline, own_indices)
-    )
+    local = replace(plan, seed=seed).run(sightlines, box, own)
     assert local.frame
     attributes = dict(local.attributes)
     if "shuffled_peaks" in attributes:
@@ -86,6 +85,10 @@ def map_patch(
         peaks[:, :3] = seen - patch.survey.origin
         attributes["shuffled_peaks"] = peaks[patch.owns(seen)]
     return PatchMap(list(_resampled(local, patch, plan.box, blank)), findings, attributes)
+
+
+def _own_lines(sightlines: Sightlines, patch: Patch) -> Mask:
+    return patch.owns(sightlines.ends.mean(axis=1) + patch.survey.origin)
 
 
 def _resampled(

@@ -76,7 +76,9 @@ def sky_lines(pixels: OrderedPixels, rough: FloatArray) -> Mask:
     offset = mean - _running_median(mean, reach)
     # In a small field, real structure adds to the noise of each wavelength's mean.
     shift = _in_own_scatter(offset * np.sqrt(total))
-    shift[abs(offset) < LEAST_OFFSET] = 0
+    least = np.full(len(filled), LEAST_OFFSET)
+    least[:reach] = least[-reach:] = 3 * LEAST_OFFSET  # at the ends, a real slope mimics a line
+    shift[abs(offset) < least] = 0
 
     square = np.bincount(channel, np.minimum(rough**2, OUTLIER**2))[filled] / count[filled]
     ratio = square / np.maximum(_running_median(square, reach), 0.5)
