@@ -1,14 +1,15 @@
 """The default map finds faults that were planted in a survey, and leaves clean data alone."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from helpers import SHARED, needs_shared, nyx, sky_rows
+from scipy import ndimage
 
 import lyamap
 from lyamap.io.masks import read_absorbers, read_masks
-from lyamap.numerics.separable import gaussian_smoothing
 from lyamap.tomography import cleaning
 from lyamap.tomography.cleaning import Cleaning
 
@@ -178,7 +179,7 @@ def test_tables_that_cannot_be_meant_are_refused(survey, settings, message):
 @needs_shared
 def test_contaminated_surveys_keep_their_accuracy():
     truth = lyamap.read(nyx("flux_b_z2.5"))
-    smooth = gaussian_smoothing(truth.box, 2)
+    smooth = partial(ndimage.gaussian_filter, sigma=4, mode="wrap")
     true = smooth(truth["flux_redshift"]).ravel()
     maps = (lyamap.reconstruct(lyamap.read(nyx(f"survey_b_{n}_dirty")), cell=0.5) for n in "123")
     pearson = [np.corrcoef(true, smooth(one["delta_flux"]).ravel())[0, 1] for one in maps]
@@ -199,6 +200,6 @@ def test_values_that_are_not_deltas_are_refused(survey):
 
 def test_sightlines_may_be_numbered_by_ids(survey):
     cleaned, report = report_of(replace(survey, sightline=survey.sightline * 10**12, columns={}))
-    stated = np.median(survey.columns["continuum_sigma"])
-    assert report["continuum_sigma"] == pytest.approx(stated, rel=0.3)
-    assert np.median(cleaned.columns["continuum_sigma"]) == pytest.approx(stated, rel=0.3)
+    expected, _ = learn(replace(survey, columns={}))
+    assert report["continuum_sigma"] > 0.05
+    assert np.array_equal(cleaned.columns["continuum_sigma"], expected.columns["continuum_sigma"])

@@ -35,7 +35,7 @@ from lyamap.tomography.wiener import Wiener
 METHODS: dict[str, type[Method]] = {"matched": Matched, "wiener": Wiener, "orca": Orca}
 ERROR_DRAWS = 32
 MOST_DRAWS = 10_000
-FLOOR_SHARE = 0.5  # of the variance that sightlines do not share
+FLOOR_SHARE = 0.2  # of the variance that sightlines do not share
 
 
 @dataclass(frozen=True)
@@ -88,11 +88,12 @@ class MapPlan:
             f"The box of {sightlines.source}", 40 * cubes, "Make box_size fit the sightlines."
         )
         stationary = without_evolution(sightlines)
+        floor = _sigma_floor(chosen, stationary) if cleaning.learns else 0.0
+        stationary = _with_floor(stationary, floor)
         chosen = chosen.settled(stationary)
         if tune:
             rng = np.random.default_rng(stream_key(seed, "tuning"))
             chosen = tuned(chosen, stationary, settings, rng)
-        floor = _sigma_floor(chosen, stationary) if cleaning.learns else 0.0
 
         used = {"method": name, **chosen.recorded(), "tuned": tune, "clean": cleaning.learns}
         if floor:
@@ -145,9 +146,7 @@ class MapPlan:
         Its `chi_squared` and `degrees_of_freedom` count the pixels marked `own`, by default all.
         """
         gain, ceiling = evolution(sightlines, box)
-        stationary = without_evolution(sightlines)
-        if stationary.sigma.min() < self.sigma_floor:
-            stationary = replace(stationary, sigma=stationary.sigma.clip(self.sigma_floor))
+        stationary = _with_floor(without_evolution(sightlines), self.sigma_floor)
         estimate = self._estimator(self.method, stationary, box)
         delta, iterations, weights = estimate(stationary.delta)
         del estimate
@@ -234,6 +233,12 @@ def _sigma_floor(method: Method, sightlines: Sightlines) -> float:
     power = method.spectrum(sightlines).unshared_power(mesh_step(sightlines), k)
     seen = power * np.exp(-((k * sightlines.resolution_sigma) ** 2))
     return math.sqrt(FLOOR_SHARE * seen.mean() / sightlines.pixel_length)
+
+
+def _with_floor(sightlines: Sightlines, floor: float) -> Sightlines:
+    if sightlines.sigma.min() >= floor:
+        return sightlines
+    return replace(sightlines, sigma=sightlines.sigma.clip(floor))
 
 
 def _misfit(sightlines: Sightlines, weights: FloatArray, own: Mask | None) -> dict[str, float]:

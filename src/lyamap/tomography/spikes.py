@@ -76,9 +76,7 @@ def sky_lines(pixels: OrderedPixels, rough: FloatArray) -> Mask:
     offset = mean - _running_median(mean, reach)
     # In a small field, real structure adds to the noise of each wavelength's mean.
     shift = _in_own_scatter(offset * np.sqrt(total))
-    least = np.full(len(filled), LEAST_OFFSET)
-    least[:reach] = least[-reach:] = 3 * LEAST_OFFSET  # at the ends, a real slope mimics a line
-    shift[abs(offset) < least] = 0
+    shift[abs(offset) < LEAST_OFFSET] = 0
 
     square = np.bincount(channel, np.minimum(rough**2, OUTLIER**2))[filled] / count[filled]
     ratio = square / np.maximum(_running_median(square, reach), 0.5)
@@ -86,6 +84,7 @@ def sky_lines(pixels: OrderedPixels, rough: FloatArray) -> Mask:
     trimmed = np.maximum(ratio - OUTLIER**2 / count[filled], 0)
     scatter = (np.cbrt(trimmed) - 1) * np.sqrt(4.5 * count[filled])
     scatter[ratio <= LEAST_SCATTER] = 0
+    scatter[:2] = scatter[-2:] = 0  # a pixel with neighbours on one side only seems rougher
 
     bad = np.zeros(len(count), bool)
     bad[filled] = _with_wings(abs(shift))
