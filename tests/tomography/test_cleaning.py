@@ -203,3 +203,11 @@ def test_sightlines_may_be_numbered_by_ids(survey):
     expected, _ = learn(replace(survey, columns={}))
     assert report["continuum_sigma"] > 0.05
     assert np.array_equal(cleaned.columns["continuum_sigma"], expected.columns["continuum_sigma"])
+
+
+def test_errors_count_what_is_unknown_of_the_mean_flux(small):
+    settings = {"cell": 2, "errors": True, "error_draws": 1, "seed": 1}
+    survey = lyamap.observe(small, seed=1)
+    learned, given = (lyamap.reconstruct(survey, clean=c, **settings) for c in (True, False))
+    extra = learned["delta_flux_smoothed_sigma"] ** 2 - given["delta_flux_smoothed_sigma"] ** 2
+    assert 0.4 < np.sqrt(extra.mean()) / learned.attributes["data_report"]["mean_flux_sigma"] < 1

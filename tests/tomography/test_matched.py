@@ -197,7 +197,9 @@ def test_errors_are_honest_and_realisations_scatter_by_them(name):
     dark = lyamap.evolve(box=50, cells=64, redshift=2.6, seed=3)
     mock = lyamap.read("forest").paint(dark, seed=3)
     survey = lyamap.observe(mock, seed=3)
-    flux_map = lyamap.reconstruct(survey, name, cell=50 / 64, errors=True, realisations=2, seed=1)
+    # Cleaning would add the error of a learned mean flux, but a periodic box's mean is exact.
+    settings = {"cell": 50 / 64, "errors": True, "realisations": 2, "seed": 1, "clean": False}
+    flux_map = lyamap.reconstruct(survey, name, **settings)
     smooth, sigma = gaussian_smoothing(mock.box, 2), flux_map["delta_flux_smoothed_sigma"]
     within = abs(flux_map["delta_flux_smoothed"] - smooth(mock.contrast(FLUX))) < sigma
     quartile = np.digitize(sigma, np.quantile(sigma, [0.25, 0.5, 0.75]))

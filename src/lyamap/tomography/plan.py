@@ -216,10 +216,12 @@ class MapPlan:
         cells, smooth, falloff = error_maps(
             model, estimate, self.error_smoothing_sigma, self.error_draws, optimal, error_rng
         )
-        # A mean flux that was learned from the data has an error, which every cell shares.
-        shared = float(sightlines.attributes.get("mean_flux_sigma", 0))
-        maps["delta_flux_sigma"] = np.hypot(cells, shared)
-        maps["delta_flux_smoothed_sigma"] = np.hypot(smooth, shared)
+        if uncertainty := sightlines.attributes.get("mean_flux_sigma"):
+            # The mean flux was learned from the data, and its error moves every pixel alike.
+            moved = estimate(np.full_like(sightlines.delta, uncertainty)).map
+            cells = np.hypot(cells, moved)
+            smooth = np.hypot(smooth, gaussian_smoothing(box, self.error_smoothing_sigma)(moved))
+        maps |= {"delta_flux_sigma": cells, "delta_flux_smoothed_sigma": smooth}
         return maps, falloff
 
 
