@@ -10,7 +10,7 @@ from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
 from lyamap.core.grid import Grid, main_field
 from lyamap.stats.binned import Binned
-from lyamap.structure.catalogues import fitting_volume, positions, touches_edge
+from lyamap.structure.edges import fitting_volume, positions, touches_edge
 from lyamap.structure.spheres import covered, neighbourhood
 
 if TYPE_CHECKING:

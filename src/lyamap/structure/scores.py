@@ -13,7 +13,8 @@ from lyamap.core.grid import Grid, main_field, on_common_volume, require_same_re
 from lyamap.core.machine import require_memory
 from lyamap.numerics.separable import resampling
 from lyamap.numerics.threads import serial_blas
-from lyamap.structure.catalogues import find_clusters, find_voids, positions
+from lyamap.structure.catalogues import find_clusters, find_voids
+from lyamap.structure.edges import positions
 from lyamap.structure.fields import SMOOTHING, is_flux, smoothed
 from lyamap.structure.populations import (
     Overlap,
@@ -208,14 +209,16 @@ def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple
         )
     require_same_redshift(grid, truth)
     box = replace(truth.box, periodic=grid.box.periodic and truth.box.periodic)
-    fields = {name: grid[name] for name in (field, "constrained") if name in grid}
+    names = (field, "constrained", "sightline_weight")
+    fields = {name: grid[name] for name in names if name in grid}
     if grid.box.shape != box.shape:
         resample = resampling(grid.box, box)
-        fields = {field: resample(grid[field])}
+        fields.pop("constrained", None)
+        fields = {name: resample(values) for name, values in fields.items()}
         if grid.known is not None:
             share = resample(grid.known.astype(np.float32))
             values = resample(grid[field] * grid.known) / np.maximum(share, 1e-6)
-            fields = {field: values, "constrained": (share > 0.5).astype(np.float32)}
+            fields |= {field: values, "constrained": (share > 0.5).astype(np.float32)}
     true_fields = {name: truth[name] for name in (truth_field, "constrained") if name in truth}
     true = replace(truth, box=box, fields=true_fields)
     found = replace(grid, box=box, fields=fields)

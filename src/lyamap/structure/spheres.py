@@ -57,12 +57,18 @@ def largest_radius(box: Box) -> float:
 
 
 def find_spheres(
-    field: FloatArray, box: Box, seed_level: float, mean_level: float, min_radius: float
+    field: FloatArray,
+    box: Box,
+    seed_level: float,
+    mean_level: float,
+    min_radius: float,
+    outside: float | None = None,
 ) -> Spheres:
     """The largest spheres that do not overlap, about the cells above `seed_level`.
 
-    Each grows to the last shell before its enclosed mean drops below `mean_level`. Means are over
-    the cells inside the box. Among equal radii, the higher seed wins.
+    Each grows to the last shell before its enclosed mean drops below `mean_level`. The field is
+    `outside` beyond an open box; if that is None, means are over the cells inside the box. Among
+    equal radii, the higher seed wins.
     """
     seeds = np.flatnonzero(field > seed_level)
     radius = np.full(len(seeds), -1.0)
@@ -70,7 +76,7 @@ def find_spheres(
     for reach in REACHES:
         limit = min(reach * math.prod(box.cell_size) ** (1 / 3), largest_radius(box))
         table = shells(box.cell_size, limit)
-        passed = _grow_all(field, box, seeds[growing], mean_level, table)
+        passed = _grow_all(field, box, seeds[growing], mean_level, outside, table)
         radius[growing] = np.append(-1, table.radii)[passed]
         growing = growing[passed == len(table.radii)]
         if len(growing) == 0 or limit == largest_radius(box):
@@ -85,14 +91,18 @@ def find_spheres(
 
 
 def _grow_all(
-    field: FloatArray, box: Box, seeds: IntArray, level: float, table: Shells
+    field: FloatArray, box: Box, seeds: IntArray, level: float, outside: float | None, table: Shells
 ) -> IntArray:
     """The count of shells that each seed passes."""
     margin = table.offsets.max(axis=0)
     padding = np.column_stack([margin, margin + np.array([0, 0, LANES])])
-    # Once the level is subtracted, a mean passes if the sum is not negative. The cells outside an
-    # open box can therefore hold 0.
-    excess = np.pad(field - np.float32(level), padding, "wrap" if box.periodic else "constant")
+    # Once the level is subtracted, a mean passes if the sum is not negative. Cells that do not
+    # count can therefore hold 0.
+    excess = field - np.float32(level)
+    if box.periodic:
+        excess = np.pad(excess, padding, "wrap")
+    else:
+        excess = np.pad(excess, padding, constant_values=0 if outside is None else outside - level)
     corners: IntArray = np.ravel_multi_index(np.unravel_index(seeds, box.shape), excess.shape)
     offsets: IntArray = np.ravel_multi_index(tuple((table.offsets + margin).T), excess.shape)
     # A run is a row of seeds that are neighbours along z, and is at most `RUN` long.
