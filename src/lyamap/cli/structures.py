@@ -1,4 +1,4 @@
-"""`web`, `voids`, `clusters` and `score`."""
+"""`web`, `voids`, `clusters`, `protoclusters`, `stack` and `score`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,8 +10,13 @@ from lyamap.cli.options import Field, Folder, GridFile, Output, Overwrite, Truth
 
 OUTCOME = (
     "{kind} fill {volume_fraction:.1%} of the volume; "
-    "thresholds {seed_threshold:.3g} and {mean_threshold:.3g}."
+    "thresholds {seed_threshold:.3g} and {mean_threshold:.3g}{rule}."
 )
+RULES = {
+    "fixed": "",
+    "real forest": " in a typical place, from what this survey would show of the real forest",
+    "volume fraction": ", chosen to fill that share whatever the grid holds",
+}
 
 Smoothing = Annotated[
     float | None, Option(help="Gaussian smoothing, in Mpc/h. By default 2, or two coarse cells.")
@@ -28,6 +33,10 @@ VolumeFraction = Annotated[
     float | None, Option(help="Calibrate the thresholds so that the spheres fill this fraction.")
 ]
 MinRadius = Annotated[float | None, Option(help="The smallest radius to keep, in Mpc/h.")]
+PaperEdges = Annotated[
+    bool,
+    Option("--paper-edges", help="As in the ORCA paper, ignore a sphere's part beyond a face."),
+]
 Summary = Annotated[
     Path | None,
     Option(metavar="DIR", help="Also write the radius function and stacked profile here."),
@@ -74,6 +83,7 @@ def voids(
     volume_fraction: VolumeFraction = None,
     smoothing_sigma: Annotated[float, Option(help="Gaussian smoothing, in Mpc/h.")] = 0.0,
     min_radius: MinRadius = None,
+    paper_edges: PaperEdges = False,
     summary: Summary = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -81,7 +91,9 @@ def voids(
     from lyamap.structure.catalogues import find_voids
 
     settings = given(thresholds=thresholds, volume_fraction=volume_fraction)
-    settings |= given(smoothing_sigma=smoothing_sigma, min_radius=min_radius)
+    settings |= given(
+        smoothing_sigma=smoothing_sigma, min_radius=min_radius, paper_edges=paper_edges
+    )
     _catalogue(find_voids, grid, field, settings, output, summary, overwrite)
 
 
@@ -93,14 +105,17 @@ def clusters(
     volume_fraction: VolumeFraction = None,
     smoothing_sigma: Smoothing = None,
     min_radius: MinRadius = None,
+    paper_edges: PaperEdges = False,
     summary: Summary = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Catalogue spherical protoclusters, as .fits, .ecsv or .csv."""
+    """Catalogue spherical clusters, as .fits, .ecsv or .csv."""
     from lyamap.structure.catalogues import find_clusters
 
     settings = given(thresholds=thresholds, volume_fraction=volume_fraction)
-    settings |= given(smoothing_sigma=smoothing_sigma, min_radius=min_radius)
+    settings |= given(
+        smoothing_sigma=smoothing_sigma, min_radius=min_radius, paper_edges=paper_edges
+    )
     _catalogue(find_clusters, grid, field, settings, output, summary, overwrite)
 
 
@@ -133,7 +148,82 @@ def _catalogue(
         radii, profile = radius_function(table, grid), stacked_profile(table, grid, field)
         write_population(radii, profile, summary, blinding=grid.blinding, overwrite=overwrite)
     write_catalogue(table, output, overwrite)
-    print(len(table), OUTCOME.format_map(table.meta))
+    rule = RULES[table.meta["threshold_rule"]]
+    print(len(table), OUTCOME.format(**table.meta, rule=rule) + _false_alarms(table))
+
+
+def _false_alarms(table: Any) -> str:
+    if "false_alarm" not in table.colnames:
+        return ""
+    return f"\nWith a false-alarm probability under 5%: {sum(table['false_alarm'] < 0.05)}."
+
+
+def protoclusters(
+    grid: GridFile,
+    output: Output,
+    peak: Annotated[
+        float | None, Option(help="The errors by which a peak absorbs; 3.5 by default.")
+    ] = None,
+    contour: Annotated[
+        float | None, Option(help="The same at a protocluster's boundary; 3 by default.")
+    ] = None,
+    regions: Annotated[
+        Path | None, Option(metavar="GRID", help="Also write each cell's protocluster here.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Catalogue a map's protoclusters with their masses, as LATIS does."""
+    from lyamap.core.errors import InputError
+    from lyamap.io.catalogue import catalogue_format, write_catalogue
+    from lyamap.io.grid import read_field, write_grid
+    from lyamap.io.output import require_writable
+    from lyamap.structure.catalogues import COMPANIONS
+    from lyamap.structure.protoclusters import find_protoclusters, protocluster_regions
+
+    require_writable(output, overwrite, [grid])
+    catalogue_format(output)
+    if regions:
+        require_writable(regions, overwrite, [grid])
+        if regions.resolve() == output.resolve():
+            raise InputError(f"{output} is also given as `regions`. Give two different files.")
+    flux_map = read_field(grid, None, COMPANIONS)
+    settings = given(peak=peak, contour=contour)
+    table = find_protoclusters(flux_map, **settings)
+    if regions:
+        write_grid(protocluster_regions(flux_map, **settings), regions, overwrite)
+    write_catalogue(table, output, overwrite)
+    print(f"{len(table)} protoclusters.{_false_alarms(table)}")
+    if "log_mass" not in table.colnames:
+        print("They have no masses, which are calibrated only for the matched filter's maps.")
+
+
+def stack(
+    grid: GridFile,
+    catalogue: Annotated[
+        Path, Option(help="Objects with ra, dec and redshift, or with x, y and z.")
+    ],
+    output: Folder,
+    field: Field = None,
+    bin_width: Annotated[
+        float | None, Option(help="In Mpc/h. By default 1.5, or 1.5 coarse cells.")
+    ] = None,
+    bins: Annotated[int | None, Option(help="The bins of r_perp; 10 by default.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Stack a map about galaxies or other objects, and give its value at each."""
+    from lyamap.core.grid import main_field
+    from lyamap.io.catalogue import read_objects
+    from lyamap.io.grid import field_names, read_field
+    from lyamap.report.stack import REPORT, stack_summary, write_stack
+    from lyamap.structure import objects, stacking
+
+    REPORT.require_free(output, overwrite)
+    table = read_objects(catalogue)
+    field = field or main_field(field_names(grid))
+    values = read_field(grid, field, [field + ending for ending in objects.ENDINGS[1:]])
+    result = stacking.stack(values, table, field, **given(bin_width=bin_width, bins=bins))
+    write_stack(result, output, overwrite=overwrite)
+    print(stack_summary(result))
 
 
 def score(
@@ -171,4 +261,4 @@ def score(
     print(score_table(result))
 
 
-COMMANDS = (web, voids, clusters, score)
+COMMANDS = (web, voids, clusters, protoclusters, stack, score)

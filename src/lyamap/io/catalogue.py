@@ -1,6 +1,7 @@
 """Catalogues: astropy tables in the format that the extension names."""
 
 import warnings
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -70,16 +71,71 @@ def read_catalogue(path: str | Path) -> Table:
     path = Path(path)
     with reading(path):
         table = read_table(path, {name: [name] for name in SPHERE})
-        for name, kind in SPHERE.items():
-            columns = find_columns(table, [name])
-            values = one_meaning(name, columns, partial(in_unit, unit="Mpc/h"))
-            table.remove_columns([column.name for column in columns[1:]])
-            table.rename_column(columns[0].name, name)
-            table[name] = checked(name, values, kind, np.float64) if len(table) else values
+        _convert_lengths(table, SPHERE)
         table.meta.pop("comments", None)
         if blinding := stated_blinding(table):
             table.meta["blinding"] = blinding
     return table
+
+
+def read_objects(path: str | Path) -> Table:
+    r"""Read a catalogue of galaxies, or of any objects with positions on the sky or in a box.
+
+    Parameters
+    ----------
+    path
+        A FITS, ECSV, IPAC or text table. It has ra, dec and redshift (also called z, zspec or
+        z_qso), or x, y and z in Mpc/h, or both. An object may lack its redshift.
+
+    Returns
+    -------
+    astropy.table.Table
+        The table, with `ra` and `dec` in degrees and `redshift`, or `x`, `y`, `z` and any `radius`
+        in Mpc/h. Other columns are as they were.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("galaxies.csv").write_text("RA,Dec,zspec\n150.1,2.2,2.45\n")
+    >>> read_objects("galaxies.csv").colnames
+    ['ra', 'dec', 'redshift']
+    """
+    path = Path(path)
+    with reading(path):
+        # A header that has either set of columns names one of each of these.
+        either = {"first": (*ANGLES["ra"], "x"), "second": (*ANGLES["dec"], "y")}
+        table = read_table(path, {**either, "third": REDSHIFTS})
+        in_box = all(find_columns(table, [name]) for name in "xyz")
+        columns = redshift_columns(table, REDSHIFTS[:1] + REDSHIFTS[2:] if in_box else REDSHIFTS)
+        on_sky = bool(columns) and all(find_columns(table, names) for names in ANGLES.values())
+        if not (on_sky or in_box):
+            raise InputError("It has neither ra, dec and redshift, nor x, y and z. Add either.")
+        if on_sky:
+            redshift = one_meaning("the redshift", columns, partial(in_unit, unit="1", gaps=True))
+            _replace_columns(table, columns, "redshift", redshift)
+            for (name, values), kind in zip(sky_angles(table).items(), (RA, DEC), strict=True):
+                values = checked(name, values, kind, np.float64) if len(table) else values
+                _replace_columns(table, find_columns(table, ANGLES[name]), name, values)
+        if in_box:
+            _convert_lengths(table, [name for name in SPHERE if find_columns(table, [name])])
+        table.meta.pop("comments", None)
+    return table
+
+
+def _convert_lengths(table: Table, names: Iterable[str]) -> None:
+    """Give these columns of a sphere their plain names, and put them in Mpc/h."""
+    for name in names:
+        columns = find_columns(table, [name])
+        values = one_meaning(name, columns, partial(in_unit, unit="Mpc/h"))
+        values = checked(name, values, SPHERE[name], np.float64) if len(table) else values
+        _replace_columns(table, columns, name, values)
+
+
+def _replace_columns(table: Table, columns: list[Column], name: str, values: FloatArray) -> None:
+    """Put one column of plain values in the place of those that meant the same."""
+    table.remove_columns([column.name for column in columns[1:]])
+    table.rename_column(columns[0].name, name)
+    table.replace_column(name, values)
 
 
 def stated_blinding(table: Table) -> str | None:

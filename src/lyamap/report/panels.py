@@ -20,6 +20,7 @@ from lyamap.io.output import staged_file
 
 AXES = ("x", "y", "z")
 WAVENUMBER = "k [h/Mpc]"
+SYMBOLS = {"delta_flux": r"$\delta_F$", "delta_flux_sigma": r"error of $\delta_F$"}
 
 
 def figure_of(
@@ -51,16 +52,24 @@ def mark_blinding(figure: Figure, blinding: str | None) -> Figure:
     return figure
 
 
-def colours(kind: FieldKind, values: FloatArray) -> dict[str, Any]:
-    """A colour map and range for a field of this kind."""
+def label_of(field: str) -> str:
+    """A field's name as an axis or a colour bar shows it."""
+    return SYMBOLS.get(field, field.replace("$", r"\$"))
+
+
+def colours(kind: FieldKind, values: FloatArray, clipped: float = 0.005) -> dict[str, Any]:
+    """A colour map for a field of this kind, and a range that leaves out the `clipped` share."""
     if kind is FLUX:
         return {"cmap": "magma", "norm": Normalize(0, 1)}
     if kind.spans_decades and np.any(values > 0):
         lowest, highest = np.quantile(values[values > 0], [0.001, 0.9995])
         return {"cmap": "viridis", "norm": LogNorm(lowest, highest, clip=True)}
     if values.min() >= 0:
-        return {"cmap": "viridis", "norm": Normalize(values.min(), values.max())}
-    limit = float(np.quantile(abs(values), 0.995)) or 1
+        lowest, highest = np.quantile(values, [clipped / 2, 1 - clipped / 2])
+        if lowest == highest:  # a field that is flat but for a few cells
+            lowest, highest = values.min(), values.max()
+        return {"cmap": "viridis", "norm": Normalize(lowest, highest)}
+    limit = float(np.quantile(abs(values), 1 - clipped) or abs(values).max())
     return {"cmap": "RdBu", "norm": CenteredNorm(halfrange=limit)}
 
 

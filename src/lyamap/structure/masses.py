@@ -18,8 +18,9 @@ CRITICAL_DENSITY = 2.775e11  # (Msun/h) / (Mpc/h)^3, today
 PIVOT = 2.5
 FITTED_REDSHIFTS = (2.0, 3.2)
 FITTED_VOLUMES = (10.0, 10_000.0)  # (Mpc/h)^3
-MEAN = (0.0, 0.0, 0.0, 0.0, 0.0)  # log10 of the density over its mean, for each of the terms
-LOG_SCATTER = (0.0, 0.0, 0.0, 0.0, 0.0)  # ln of its standard deviation, likewise
+# For each term: log10 of the density over its mean, and ln of the standard deviation of that.
+MEAN = (0.2705, 0.0542, -0.0358, -0.016, -0.0687)
+LOG_SCATTER = (-2.191, -0.034, 0.201, -0.347, -0.138)
 
 
 @dataclass(frozen=True, eq=False)

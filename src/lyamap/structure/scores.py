@@ -100,7 +100,7 @@ def score(
         The sigma of the Gaussian that smooths both, in Mpc/h. By default it is 2.
     catalogues
         Two catalogues as (found, true). They are compared in place of the voids that are otherwise
-        found in each grid with the default settings.
+        found in each grid. The map's then fill 20%, so that methods are compared at equal volume.
 
     Returns
     -------
@@ -209,16 +209,14 @@ def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple
         )
     require_same_redshift(grid, truth)
     box = replace(truth.box, periodic=grid.box.periodic and truth.box.periodic)
-    names = (field, "constrained", "sightline_weight")
-    fields = {name: grid[name] for name in names if name in grid}
+    fields = {name: grid[name] for name in (field, "constrained") if name in grid}
     if grid.box.shape != box.shape:
         resample = resampling(grid.box, box)
-        fields.pop("constrained", None)
-        fields = {name: resample(values) for name, values in fields.items()}
+        fields = {field: resample(grid[field])}
         if grid.known is not None:
             share = resample(grid.known.astype(np.float32))
             values = resample(grid[field] * grid.known) / np.maximum(share, 1e-6)
-            fields |= {field: values, "constrained": (share > 0.5).astype(np.float32)}
+            fields = {field: values, "constrained": (share > 0.5).astype(np.float32)}
     true_fields = {name: truth[name] for name in (truth_field, "constrained") if name in truth}
     true = replace(truth, box=box, fields=true_fields)
     found = replace(grid, box=box, fields=fields)

@@ -19,7 +19,7 @@ FLUX_VOIDS = (0.192, 0.152)  # the ORCA paper's thresholds in delta, for a seed 
 LEVEL_RATIO = FLUX_VOIDS[1] / FLUX_VOIDS[0]
 # A sphere's mean in units of the expected rms. In maps of the real forest, voids then fill 20% and
 # clusters 2.7%, as in the paper. `benchmarks/fit_catalogues.py` finds these.
-FOREST_LEVELS = {"voids": 1.0, "clusters": 2.1}
+FOREST_LEVELS = {"voids": 1.1, "clusters": 2.25}
 MOST_TRIES = 14
 TOLERANCE = 0.03  # the relative error in the filled volume at which calibration stops
 
