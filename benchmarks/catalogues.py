@@ -29,9 +29,10 @@ def noise_and_edges(reference: Reference) -> None:
             cells = positions(voids[:10]) // flux_map.box.cell_size
             outermost = np.any((cells == 0) | (cells + 1 == flux_map.box.shape), axis=1).sum()
             print(
-                f"{name} {number}: voids fill {voids.meta['volume_fraction']:.2%}, with {outermost} "
-                f"of the largest ten in the outermost cells; {len(lyamap.find_clusters(flux_map))} "
-                f"clusters; {len(find_protoclusters(flux_map))} protoclusters"
+                f"{name} {number}: voids fill {voids.meta['volume_fraction']:.2%}, with "
+                f"{outermost} of the largest ten in the outermost cells; "
+                f"{len(lyamap.find_clusters(flux_map))} clusters; "
+                f"{len(find_protoclusters(flux_map))} protoclusters"
             )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colorbar import Colorbar
@@ -42,7 +43,14 @@ def save(figure: Figure, path: str | Path, *, overwrite: bool = False) -> None:
     for axes in figure.axes:
         axes.minorticks_off()  # on logarithmic axes they are slow to draw
     with staged_file(path, overwrite) as scratch:
-        figure.savefig(scratch, format=extension, dpi=110)
+        figure.savefig(scratch, format=extension, dpi=max(110, figure.dpi))
+
+
+def add_legend(figure: Figure, entries: list[Artist]) -> None:
+    """Name the overlays, if there are any, in a row above the panels."""
+    if entries:
+        columns = min(len(entries), 4 if figure.get_figwidth() > 8 else 2)
+        figure.legend(handles=entries, loc="outside upper right", ncols=columns, frameon=False)
 
 
 def mark_blinding(figure: Figure, blinding: str | None) -> Figure:

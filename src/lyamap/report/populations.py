@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator
 
 from lyamap.io.output import Report
 from lyamap.report.panels import figure_of, mark_blinding, save
@@ -62,11 +63,17 @@ def write_population(
 def show_radius_function(axes: Axes, radii: RadiusFunction, label: str | None) -> None:
     """Draw the bins that hold any object."""
     filled = radii.count > 0
-    radius = (radii.lower + radii.upper)[filled] / 2
-    axes.errorbar(radius, radii.density[filled], radii.error[filled], fmt=".-", label=label)
+    radius = (radii.lower + radii.upper) / 2
+    density = np.where(filled, radii.density, np.nan)
+    # A bin of one object has an error as large as itself, which a logarithmic axis cannot hold.
+    below = density - density**2 / (density + radii.error)
+    axes.errorbar(radius, density, (below, radii.error), fmt=".-", label=label)
     axes.set(title="Radius function", xlabel="radius [Mpc/h]", ylabel="dn/dr [(h/Mpc)$^4$]")
     if filled.any():
         axes.set_yscale("log")
+        low, high = axes.get_ylim()
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        axes.yaxis.set_major_formatter(LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
 
 
 def show_profile(axes: Axes, profile: Profile, label: str | None) -> None:

@@ -1,93 +1,93 @@
-"""A long survey's map, as strips along the line of sight with its sightlines and spheres."""
+"""One slice of a long map or of one on the sky, wrapped into rows as text is."""
 
-from typing import TYPE_CHECKING
+import math
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Circle
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.grid import Grid
-from lyamap.report.panels import Slice, colours, figure_of
+from lyamap.report.cuts import Cut, SkyCut
+from lyamap.report.overlays import View
+from lyamap.report.panels import add_legend, label_of
+from lyamap.structure.objects import in_map
 
-if TYPE_CHECKING:
-    from astropy.table import Table
+WIDTH, TALLEST = 8.0, 7.0  # inches, of a row and of all the rows
+ASPECT = 1.7  # the rows' width over their total height, at best
+MOST_ROWS = 8
+MOST_PIXELS = (6000, 1200)  # across all the rows, and up one
+DPI = 170
+STEPPED = ("web_class", "mask", "number")  # kinds of field that must not be interpolated
 
-STRIPS = 4
-MOST_LINES = 2000
-MOST_CIRCLES = 2000
 
-
-def strips(
-    grid: Grid, field: str, axis: str, position: float | None, catalogue: "Table | None"
-) -> Figure:
-    """Evenly spaced slices, or the one at `position` Mpc/h. Unconstrained cells are grey."""
-    first = Slice(grid.box, axis, position)
-    side = grid.box.size[first.normal]
-    width, height = grid.box.size[first.horizontal], grid.box.size[first.vertical]
-    planes = [first]
-    if position is None:
-        planes = [Slice(grid.box, axis, (n + 1) * side / (STRIPS + 1)) for n in range(STRIPS)]
-    columns = 1 if width > 2 * height else min(2, len(planes))
-    inches = (13 / columns, 1.1 + min(11 / columns * height / width, 7))
-    figure, panels = figure_of(len(planes), columns, inches)
-    ends = grid.attributes.get("sightline_ends", ())
-    style = colours(grid.kind(field), np.array([plane.of(grid[field]) for plane in planes]))
-    for axes, plane in zip(panels, planes, strict=True):
-        values = plane.of(grid[field])
-        hidden = plane.of(grid["constrained"]) < 0.5 if "constrained" in grid else False
-        image = plane.draw(axes, np.ma.masked_array(values, hidden), "", style)
-        axes.set_facecolor("0.8")
-        backing = {"color": "white", "pad": 1}
-        axes.text(0.004, 0.96, str(plane), transform=axes.transAxes, va="top", bbox=backing)
-        if np.shape(ends)[1:] == (2, 3):
-            _show_tracks(axes, np.asarray(ends), plane, 2.5 * grid.box.cell_size[plane.normal])
-        show_spheres(axes, catalogue, plane)
-        if grid.frame and plane.horizontal == 2:
-            _add_redshifts(axes, grid, plane)
-    figure.colorbar(image, ax=panels, shrink=0.6, aspect=30)
-    kind = "" if catalogue is None else f" Circles: {catalogue.meta.get('kind', 'the catalogue')}."
-    figure.suptitle(f"{field}. Lines: sightlines near the slice.{kind}", parse_math=False)
+def strips(grid: Grid, field: str, cut: Cut, view: View) -> Figure:
+    """A cut through one field. Unconstrained volume is grey."""
+    across, up = cut.shown
+    width, height = cut.size
+    rows = int(np.clip(round(math.sqrt(width / height / ASPECT)), 1, MOST_ROWS))
+    inches = min(WIDTH * rows / width, TALLEST / rows / height)  # for each Mpc/h
+    size = max(inches * width / rows, 3) + 1.7, rows * (inches * height + 0.35) + 0.9
+    figure = Figure(size, DPI, layout="compressed")
+    panels = [figure.add_subplot(rows, 1, row + 1) for row in range(rows)]
+    values = _sampled(grid, field, view.values(grid, field), cut)
+    style = view.style(grid.kind(field), values.compressed())
+    scales = cut.middle_scales
+    extent = (*cut.limits[across], *cut.limits[up])
+    breaks = np.linspace(*cut.limits[across], rows + 1)
+    for row, axes in enumerate(panels):
+        image = axes.imshow(values, origin="lower", extent=extent, interpolation="nearest", **style)
+        axes.set(xlim=breaks[row : row + 2], aspect=scales[up] / scales[across], facecolor="0.8")
+        axes.set_ylabel(cut.label(up))
+        axes.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+        axes.ticklabel_format(useOffset=False)
+        if isinstance(cut, SkyCut):
+            _label_right_ascension(axes, cut)
+    panels[-1].set_xlabel(cut.label(across))
+    smoothing = f", smoothed by {view.smoothing_sigma:g} Mpc/h" if view.smoothing_sigma else ""
+    panels[0].set_title(f"{cut}{smoothing}", loc="left", fontsize="medium")
+    if isinstance(cut, SkyCut):
+        _add_scale_bar(panels[-1], width / rows, scales[across])
+    bar = {"shrink": 0.9, "aspect": 10 + 4 * size[1], "pad": 0.015, "extend": "both"}
+    figure.colorbar(image, ax=panels, label=label_of(field), **bar)
+    add_legend(figure, view.overlay(panels, grid, cut))
     return figure
 
 
-def show_spheres(axes: Axes, catalogue: "Table | None", plane: Slice) -> None:
-    """Draw the circles in which a plane cuts a catalogue's spheres."""
-    if catalogue is None:
-        return
-    centres = np.column_stack([catalogue[axis] for axis in "xyz"])
-    offset = centres[:, plane.normal] - plane.position
-    squared = np.asarray(catalogue["radius"]) ** 2 - offset**2
-    for n in np.flatnonzero(squared > 0)[:MOST_CIRCLES]:
-        centre = centres[n, plane.horizontal], centres[n, plane.vertical]
-        circle = Circle(centre, squared[n] ** 0.5, fill=False, color="darkgreen", linewidth=1)
-        axes.add_patch(circle)
+def _sampled(grid: Grid, field: str, values: FloatArray, cut: Cut) -> np.ma.MaskedArray:
+    """The values on a regular mesh of the cut's coordinates, masked where unconstrained."""
+    from scipy.ndimage import map_coordinates
+
+    counts = np.clip(4 * cut.size / min(grid.box.cell_size), 2, MOST_PIXELS).astype(int)
+    coordinates = np.full((counts[1], counts[0], 3), cut.value)
+    for axis, count, shape in zip(cut.shown, counts, ((1, -1), (-1, 1)), strict=True):
+        low, high = cut.limits[axis]
+        centres = low + (np.arange(count) + 0.5) * (high - low) / count
+        coordinates[..., axis] = centres.reshape(shape)
+    position = cut.position(coordinates.reshape(-1, 3))
+    order = 0 if grid.kinds[field] in STEPPED else 1
+    sampled = map_coordinates(values, grid.box.in_cells(position).T, order=order, mode="nearest")
+    return np.ma.masked_array(sampled, ~in_map(grid, position)).reshape(counts[::-1])
 
 
-def _show_tracks(axes: Axes, ends: FloatArray, plane: Slice, reach: float) -> None:
-    """The part of each sightline that is within `reach` Mpc/h of the plane."""
-    start = ends[:, 0]
-    step = ends[:, 1] - start
-    rate = np.where(step[:, plane.normal] == 0, 1e-9, step[:, plane.normal])
-    # The fractions of its length at which each sightline enters and leaves that slab.
-    crossings = [(plane.position + gap - start[:, plane.normal]) / rate for gap in (-reach, reach)]
-    limits = np.sort(crossings, 0).clip(0, 1)
-    tracks = start[:, None] + limits.T[..., None] * step[:, None]
-    tracks = tracks[limits[0] < limits[1]][:MOST_LINES]
-    segments = list(tracks[..., [plane.horizontal, plane.vertical]])
-    axes.add_collection(LineCollection(segments, colors="black", linewidths=0.4), autolim=False)
+def _label_right_ascension(axes: Axes, cut: SkyCut) -> None:
+    """Ticks wrap at 360 degrees. On the sky, east is to the left."""
+    formatter = FuncFormatter(lambda ra, _: f"{round(ra, 6) % 360:g}")
+    if cut.shown[0] == 0:
+        axes.xaxis.set_major_formatter(formatter)
+        axes.invert_xaxis()
+    elif cut.shown[1] == 0:
+        axes.yaxis.set_major_formatter(formatter)
 
 
-def _add_redshifts(axes: Axes, grid: Grid, plane: Slice) -> None:
-    """Add an axis on top that gives the redshift along the middle of the strip."""
-    assert grid.frame
-    path = np.tile(np.divide(grid.box.size, 2), (200, 1))
-    depth = np.linspace(-0.1, 1.1, 200) * grid.box.size[2]
-    path[:, plane.normal] = plane.position
-    path[:, 2] = depth
-    redshift = grid.frame.redshift(*path.T)
-    if np.all(np.diff(redshift) > 0):
-        scales = (lambda z: np.interp(z, depth, redshift), lambda z: np.interp(z, redshift, depth))
-        axes.secondary_xaxis("top", functions=scales).set_xlabel("redshift")
+def _add_scale_bar(axes: Axes, width: float, scale: float) -> None:
+    """A round length, true in the middle of the cut, for a row that is `width` Mpc/h wide."""
+    decade = 10 ** math.floor(math.log10(width / 6))
+    length = max(step * decade for step in (1, 2, 5) if step * decade <= width / 6 * 1.001)
+    bar = AnchoredSizeBar(
+        axes.transData, length / scale, f"{length:g} Mpc/h", "lower right", pad=0.25, sep=3
+    )
+    bar.patch.set(alpha=0.75, linewidth=0)
+    axes.add_artist(bar)

@@ -54,3 +54,12 @@ def smoothed(field: FloatArray, box: Box, sigma: float) -> FloatArray:
     x, y, z = np.ix_(*(gain.astype(np.float32) for gain in gains))
     modes = fourier.forward(field)
     return fourier.inverse(fourier.multiply(modes, x * y * z, modes), box.shape)
+
+
+def smoothed_where_known(field: FloatArray, grid: Grid, sigma: float) -> FloatArray:
+    """Each of a grid's constrained cells gets a Gaussian-weighted mean of those near it."""
+    if grid.known is None or sigma == 0:
+        return smoothed(field, grid.box, sigma)
+    weights = grid.known.astype(np.float32)
+    total = smoothed(weights * field, grid.box, sigma)
+    return weights * total / np.maximum(smoothed(weights, grid.box, sigma), 1e-6)

@@ -15,7 +15,7 @@ from lyamap.numerics.separable import resampling
 from lyamap.numerics.threads import serial_blas
 from lyamap.structure.catalogues import find_clusters, find_voids
 from lyamap.structure.edges import positions
-from lyamap.structure.fields import SMOOTHING, is_flux, smoothed
+from lyamap.structure.fields import SMOOTHING, is_flux, smoothed_where_known
 from lyamap.structure.populations import (
     Overlap,
     Profile,
@@ -132,8 +132,9 @@ def score(
     # A map's contrast is about the mean flux of the whole truth, wherever the map is constrained.
     mean_flux = _mean_flux(truth, truth_field)
     rescaling = true.normalisation(truth_field) / truth.normalisation(truth_field)
-    true_delta = rescaling * (1 + _smoothed_contrast(true, truth_field, smoothing_sigma)) - 1
-    found_delta = _smoothed_contrast(found, field, smoothing_sigma)
+    true_delta = smoothed_where_known(true.contrast(truth_field), true, smoothing_sigma)
+    true_delta = rescaling * (1 + true_delta) - 1
+    found_delta = smoothed_where_known(found.contrast(field), found, smoothing_sigma)
     if grid.kind(field) is FLUX:
         rescaling = found.normalisation(field) / grid.normalisation(field)
         found_delta = rescaling * (1 + found_delta) - 1
@@ -183,15 +184,6 @@ def _class_counts(true_class: FloatArray, found_class: FloatArray) -> IntArray:
     """The number of cells of each true web class (rows) that are found in each class (columns)."""
     both = (4 * true_class + found_class).astype(np.uint8)
     return np.bincount(both.ravel(), minlength=16).reshape(4, 4)
-
-
-def _smoothed_contrast(grid: Grid, name: str, sigma: float) -> FloatArray:
-    """Each cell gets a weighted mean of the constrained cells near it."""
-    if grid.known is None:
-        return smoothed(grid.contrast(name), grid.box, sigma)
-    weights = grid.known.astype(np.float32)
-    total = smoothed(weights * grid.contrast(name), grid.box, sigma)
-    return weights * total / np.maximum(smoothed(weights, grid.box, sigma), 1e-6)
 
 
 def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple[Grid, Grid]:
