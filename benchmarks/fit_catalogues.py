@@ -10,11 +10,13 @@ from scipy.optimize import minimize
 
 import lyamap
 from lyamap.structure import protoclusters
-from lyamap.structure.sensitivity import expected_rms
+from lyamap.structure.catalogues import FRACTIONS
+from lyamap.structure.search import Search
 
 REDSHIFTS = (2.1, 2.3, 2.5, 2.5, 2.7, 3.0)
 SURVEYS = (("tmt", 1.8), ("pfs", 2.5), ("clamato", 3.0), ("pfs", 3.5), ("tmt", 4.0), ("pfs", 5.0))
 CELLS = 128
+TRIALS = {"voids": (0, 2, (1.4, 1.2, 1.0, 0.8)), "clusters": (2, 1, (2.7, 2.4, 2.1, 1.8))}
 
 
 def mock_with_matter(redshift: float, seed: int, cache: Path | None) -> lyamap.Grid:
@@ -38,22 +40,20 @@ def maps_of(mock: lyamap.Grid, seed: int) -> Iterator[lyamap.Grid]:
         yield lyamap.reconstruct(sightlines, cell=mock.box.cell_size[0])
 
 
-def levels(flux_map: lyamap.Grid) -> list[float]:
-    """The levels, in units of the expected rms, at which voids and clusters fill their shares."""
-    contrast = flux_map["delta_flux"] - flux_map.mean("delta_flux")
-    found = []
-    for find, sigma in ((lyamap.find_voids, 0), (lyamap.find_clusters, 2)):
-        scaled = replace(flux_map, fields={"delta_flux": contrast / expected_rms(flux_map, sigma)})
-        found.append(abs(find(scaled).meta["mean_threshold"]))
-    return found
+def filled(flux_map: lyamap.Grid, kind: str) -> list[float]:
+    """The share of the volume that objects fill, for each trial level."""
+    sigma, min_radius, levels = TRIALS[kind]
+    search = Search.of(flux_map, "delta_flux", kind, sigma, min_radius, paper_edges=False)
+    return [search.against_forest(level).filled for level in levels]
 
 
 def main() -> None:
-    """Print the constants of `structure.search` and `structure.masses`."""
+    """Print the constants of `structure.catalogues` and `structure.masses`."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, help="a folder that keeps the mocks")
     cache = parser.parse_args().cache
-    all_levels, all_terms, all_densities = [], [], []
+    all_terms, all_densities = [], []
+    shares = {kind: [] for kind in TRIALS}
     for seed, redshift in enumerate(REDSHIFTS, 201):
         mock = mock_with_matter(redshift, seed, cache)
         for number, flux_map in enumerate(maps_of(mock, seed)):
@@ -61,8 +61,11 @@ def main() -> None:
             all_terms.append(regions.observables(flux_map).terms)
             all_densities.append(np.log10(regions.mean(mock["dm_density"])))
             if number == 1:
-                all_levels.append(levels(flux_map))
-    print("Levels of voids and clusters:", np.mean(all_levels, 0), "+-", np.std(all_levels, 0))
+                for kind, rows in shares.items():
+                    rows.append(filled(flux_map, kind))
+    for kind, rows in shares.items():
+        level = np.interp(FRACTIONS[kind], np.mean(rows, axis=0), TRIALS[kind][2])
+        print(f"The level for {kind}: {level:.2f}")
 
     terms, density = np.concatenate(all_terms), np.concatenate(all_densities)
 

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 PAPER_MEAN_FLUX = 0.8
 DENSITY_VOIDS = (0.15, 0.3)  # the ORCA paper's thresholds in rho over its mean
 FRACTIONS = {"voids": 0.2, "clusters": 0.027}  # what the paper's objects fill
+# A sphere's mean in units of the expected rms, at which maps of the real forest give those shares.
+# `benchmarks/fit_catalogues.py` finds these.
+FOREST_LEVELS = {"voids": 1.1, "clusters": 2.25}
 # The fields that catalogues use beside a map.
 COMPANIONS = ("delta_flux_sigma", "delta_flux_smoothed_sigma", "sightline_weight")
 
@@ -189,7 +192,7 @@ def _catalogue(
     if thresholds is not None:
         rule, found = "fixed", search.with_thresholds(thresholds)
     elif fraction is None and knows_survey(search.grid, field):
-        rule, found = "real forest", search.against_forest()
+        rule, found = "real forest", search.against_forest(FOREST_LEVELS[search.kind])
     else:
         fraction = FRACTIONS[search.kind] if fraction is None else fraction
         rule, found = "volume fraction", search.filling(fraction)

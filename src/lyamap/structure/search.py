@@ -17,9 +17,6 @@ from lyamap.structure.spheres import Spheres, covered, find_spheres
 
 FLUX_VOIDS = (0.192, 0.152)  # the ORCA paper's thresholds in delta, for a seed and for a mean
 LEVEL_RATIO = FLUX_VOIDS[1] / FLUX_VOIDS[0]
-# A sphere's mean in units of the expected rms. In maps of the real forest, voids then fill 20% and
-# clusters 2.7%, as in the paper. `benchmarks/fit_catalogues.py` finds these.
-FOREST_LEVELS = {"voids": 1.1, "clusters": 2.25}
 MOST_TRIES = 14
 TOLERANCE = 0.03  # the relative error in the filled volume at which calibration stops
 
@@ -85,14 +82,15 @@ class Search:
             )
         return self._find(self.height, self.base, seed_level, mean_level)
 
-    def against_forest(self) -> Found:
+    def against_forest(self, mean_level: float) -> Found:
         """The spheres that stand out from what the survey would show of the real forest there.
 
-        The levels that are returned are those of a typical place.
+        `mean_level` is in units of the expected rms. The levels that are returned are heights, for
+        a typical place.
         """
         rms = expected_rms(self.grid, self.sigma)
-        mean_level = FOREST_LEVELS[self.kind]
-        seed_level = mean_level / LEVEL_RATIO
+        # Clusters are sought in a smoothed field, whose peaks hardly rise above their surroundings.
+        seed_level = mean_level / LEVEL_RATIO if self.kind == "voids" else mean_level
         found = self._find((self.height - np.float32(self.base)) / rms, 0, seed_level, mean_level)
         typical = float(self._usable(rms).mean(dtype=float))
         levels = (self.base + typical * seed_level, self.base + typical * mean_level)

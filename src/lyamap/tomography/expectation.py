@@ -5,7 +5,6 @@ map like a stationary filter. So one smooth field and one small table describe t
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -73,9 +72,9 @@ def _powers(
     """The forest's power, and the power that a settled method assumes, in (Mpc/h)^3."""
     if isinstance(method, Matched):
         spectrum = method.spectrum(sightlines)
-        if not (method.forest or method.prior):
-            spectrum = replace(spectrum, amplitude=1.0)  # it was fitted to the data
-        return (spectrum(k_perp, k_par),) * 2
+        prior = spectrum(k_perp, k_par)
+        is_fitted = not (method.forest or method.prior)
+        return prior / spectrum.amplitude if is_fitted else prior, prior
     signal = ForestSpectrum(sightlines.redshift, sightlines.mean_flux)(k_perp, k_par)
     settings = method.numbers()
     if isinstance(method, Orca):
