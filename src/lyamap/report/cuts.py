@@ -13,6 +13,7 @@ from lyamap.core.sky import Frame, angles, directions
 from lyamap.report.panels import AXES, Slice
 
 MOST_SAMPLES = 200_000  # of the constrained cells, to find a map's limits on the sky
+TALL = 1.5  # a slice of the sky that is this much higher than wide is turned on its side
 SKY_LABELS = ("RA [deg]", "Dec [deg]", "redshift")
 
 
@@ -59,9 +60,9 @@ class Cut(ABC):
         return np.maximum(self.scales(middle[None])[0], 1e-9)
 
     @property
-    def size(self) -> FloatArray:
-        """The surface's width and height in Mpc/h."""
-        return (np.ptp(self.limits, axis=1) * self.middle_scales)[list(self.shown)]
+    def lengths(self) -> FloatArray:
+        """Each coordinate's range in Mpc/h, by those scales."""
+        return np.ptp(self.limits, axis=1) * self.middle_scales
 
 
 class BoxCut(Cut):
@@ -158,7 +159,8 @@ class SkyCut(Cut):
 
     @property
     def shown(self) -> tuple[int, int]:
-        return (0, 1) if self.normal == 2 else (2, 1 - self.normal)
+        across, up = (0, 1) if self.normal == 2 else (2, 1 - self.normal)
+        return (up, across) if self.lengths[up] > TALL * self.lengths[across] else (across, up)
 
 
 def _about(ra: FloatArray | float, middle: float) -> FloatArray:

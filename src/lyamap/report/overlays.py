@@ -24,7 +24,7 @@ from lyamap.structure.objects import box_positions
 if TYPE_CHECKING:
     from astropy.table import Table
 
-SPHERE_COLOURS = ("black", "#00a050", "#8e24aa", "#ff9800")
+SPHERE_COLOURS = ("black", "#00d060", "#8e24aa", "#ff9800")
 POINT_COLOURS = ("#ffd92f", "white", "#66e0a0", "#e78ac3")
 THICKNESS = 4.0  # Mpc/h, or cells if those are larger
 MOST_LINES, MOST_OBJECTS = 2000, 50_000
@@ -47,6 +47,11 @@ class View:
             raise InputError(
                 f"limits is {self.limits[0]:g} to {self.limits[1]:g}. Give the lower value first."
             )
+
+    @property
+    def caption(self) -> str:
+        """What a title adds about the smoothing."""
+        return f", smoothed by {self.smoothing_sigma:g} Mpc/h" if self.smoothing_sigma else ""
 
     def values(self, grid: Grid, field: str) -> FloatArray:
         """The field as it is to be shown."""

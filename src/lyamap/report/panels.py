@@ -47,10 +47,10 @@ def save(figure: Figure, path: str | Path, *, overwrite: bool = False) -> None:
 
 
 def add_legend(figure: Figure, entries: list[Artist]) -> None:
-    """Name the overlays, if there are any, in a row above the panels."""
+    """Name the overlays, if there are any, in a row below the panels."""
     if entries:
         columns = min(len(entries), 4 if figure.get_figwidth() > 8 else 2)
-        figure.legend(handles=entries, loc="outside upper right", ncols=columns, frameon=False)
+        figure.legend(handles=entries, loc="outside lower right", ncols=columns, frameon=False)
 
 
 def mark_blinding(figure: Figure, blinding: str | None) -> Figure:
