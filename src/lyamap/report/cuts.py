@@ -125,19 +125,19 @@ class SkyCut(Cut):
             limits[2] = _within(redshift, limits[2], grid.source)
         low, high = limits[plane.normal]
         if at is None and position is None:
-            value = np.clip(np.median(sky[:, plane.normal]), low, high)
+            value = float(np.clip(np.median(sky[:, plane.normal]), low, high))
         elif at is None:
             point = np.divide(grid.box.size, 2)
             point[plane.normal] = position
             value = places(point[None])[0, plane.normal]
         else:
-            value = _about(at, middle_ra) if plane.normal == 0 else at
+            value = float(_about(at, middle_ra)) if plane.normal == 0 else at
             if not low <= value <= high:
                 raise InputError(
                     f"at is {at:g}, but {SKY_LABELS[plane.normal]} runs from {low:.6g} to "
                     f"{high:.6g} in {grid.source}.\nGive a value there, or another `axis`."
                 )
-        return cls(plane.normal, float(value), limits, grid.frame, middle_ra)
+        return cls(plane.normal, value, limits, grid.frame, middle_ra)
 
     def __str__(self) -> str:
         words = (

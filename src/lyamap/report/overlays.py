@@ -99,13 +99,14 @@ def _spheres(panels: Sequence[Axes], grid: Grid, cut: Cut, table: "Table", colou
     """The circles in which the surface cuts a catalogue's spheres."""
     coordinates, scales, distance = _placed(grid, cut, table)
     squared = np.asarray(table["radius"], float) ** 2 - distance**2
-    rows = np.ix_(np.flatnonzero(squared > 0)[:MOST_OBJECTS], cut.shown)
+    rows = np.ix_(np.flatnonzero(squared > 0)[:MOST_OBJECTS], np.array(cut.shown))
     widths, heights = (2 * np.sqrt(squared[rows[0]]) / scales[rows]).T
     for axes in panels if len(widths) else ():
-        place = {"units": "xy", "offsets": coordinates[rows], "offset_transform": axes.transData}
-        look = {"facecolors": "none", "edgecolors": colour, "linewidths": 0.9}
-        axes.add_collection(EllipseCollection(widths, heights, 0, **place, **look), autolim=False)
-    look = {"markerfacecolor": "none", "markeredgecolor": colour, "markersize": 9}
+        place: dict[str, Any] = {"offsets": coordinates[rows], "offset_transform": axes.transData}
+        place["units"] = "xy"
+        place |= {"facecolors": "none", "edgecolors": colour, "linewidths": 0.9}
+        axes.add_collection(EllipseCollection(widths, heights, 0, **place), autolim=False)
+    look: dict[str, Any] = {"markerfacecolor": "none", "markeredgecolor": colour, "markersize": 9}
     return Line2D([], [], marker="o", linestyle="", label=_name(table), **look)
 
 

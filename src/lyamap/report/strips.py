@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
-from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar  # type: ignore
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.grid import Grid
@@ -36,7 +36,7 @@ def strips(grid: Grid, field: str, cut: Cut, view: View) -> Figure:
     style = view.style(grid.kind(field), values.compressed())
     scales = cut.middle_scales
     extent = (*cut.limits[across], *cut.limits[up])
-    breaks = np.linspace(*cut.limits[across], rows + 1)
+    breaks = np.linspace(extent[0], extent[1], rows + 1)
     if isinstance(cut, SkyCut) and across == 0:
         breaks = breaks[::-1]  # east is to the left
     for row, axes in enumerate(panels):

@@ -115,7 +115,7 @@ def find_protoclusters(grid: Grid, *, peak: float = PEAK, contour: float = CONTO
     >>> flux = np.full(box.shape, 0.8)
     >>> flux[7:14, 7:14, 7:14] = 0.5
     >>> truth = lyamap.Grid(box, {"flux_redshift": flux}, 2.4, lyamap.Cosmology(0.3, 0.7))
-    >>> flux_map = lyamap.reconstruct(lyamap.observe(truth, spacing=4, seed=1), cell=2)
+    >>> flux_map = lyamap.reconstruct(lyamap.observe(truth, seed=1), cell=2, amplitude=1)
     >>> found = find_protoclusters(flux_map)
     >>> print(len(found), found["log_mass"][0] > 14)
     1 True
@@ -172,12 +172,12 @@ def protocluster_regions(grid: Grid, *, peak: float = PEAK, contour: float = CON
     >>> flux = np.full(box.shape, 0.8)
     >>> flux[7:14, 7:14, 7:14] = 0.5
     >>> truth = lyamap.Grid(box, {"flux_redshift": flux}, 2.4, lyamap.Cosmology(0.3, 0.7))
-    >>> flux_map = lyamap.reconstruct(lyamap.observe(truth, spacing=4, seed=1), cell=2)
+    >>> flux_map = lyamap.reconstruct(lyamap.observe(truth, seed=1), cell=2, amplitude=1)
     >>> print(protocluster_regions(flux_map)["protocluster"][10, 10, [0, 10]])
     [0. 1.]
     """
     regions = Regions.of(grid, peak, contour)
-    fields = {
+    fields: dict[str, FloatArray] = {
         "protocluster": regions.label.astype(np.float32),
         "significance": -regions.delta / regions.error,
     }

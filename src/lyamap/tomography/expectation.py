@@ -44,7 +44,7 @@ def sightline_weight(sightlines: Sightlines, box: Box) -> FloatArray:
 
 
 def expectation(method: Method, sightlines: Sightlines, box: Box) -> FloatArray:
-    """A table of the map's rms and its error, if the survey saw the real forest.
+    """A table of the rms that the map would have in the real forest, and of its error.
 
     Its axes are the weight and the smoothing. Each entry holds that weight in (h/Mpc)^3, that
     smoothing in Mpc/h, the rms and the error. A forest or a prior that the user gave the matched
@@ -59,7 +59,9 @@ def expectation(method: Method, sightlines: Sightlines, box: Box) -> FloatArray:
     noise = 1 / WEIGHTS[:, None, None]
     gain = prior * assumed / (prior * assumed**2 + noise)
     shown = gain**2 * (signal * resolution**2 + noise)
-    missed = (1 - gain * resolution) ** 2 * signal + gain**2 * noise
+    # The error is for the forest that the map takes its data to hold, as its simulated errors are.
+    held = prior if isinstance(method, Matched) else signal
+    missed = (1 - gain * resolution) ** 2 * held + gain**2 * noise
     modes = k**3 * np.log(k[1] / k[0]) / (2 * np.pi**2) * np.exp(-((k * np.array(WIDTHS)) ** 2))
     rms, error = (np.sqrt(power.mean(axis=2) @ modes) for power in (shown, missed))
     weight, width = np.meshgrid(WEIGHTS, WIDTHS, indexing="ij")
