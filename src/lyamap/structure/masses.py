@@ -19,8 +19,8 @@ PIVOT = 2.5
 FITTED_REDSHIFTS = (2.0, 3.2)
 FITTED_VOLUMES = (10.0, 10_000.0)  # (Mpc/h)^3
 # For each term: log10 of the density over its mean, and ln of the standard deviation of that.
-MEAN = (0.2705, 0.0542, -0.0358, -0.016, -0.0687)
-LOG_SCATTER = (-2.191, -0.034, 0.201, -0.347, -0.138)
+MEAN = (0.2743, 0.0707, -0.0309, -0.019, -0.066)
+LOG_SCATTER = (-2.209, -0.307, 0.177, -0.334, -0.175)
 
 
 @dataclass(frozen=True, eq=False)
