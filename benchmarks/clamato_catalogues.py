@@ -63,8 +63,9 @@ def main() -> None:
 
     whole = lyamap.reconstruct(lyamap.ingest(pixels), cell=1, errors=True, seed=1)
     for find in (lyamap.find_clusters, find_protoclusters):
-        print(f"{find.__name__}, with no cut:")
-        print(find(whole)["redshift", "radius", "significance", "false_alarm"])
+        found = find(whole)
+        print(f"{find.__name__}, with no cut: {np.sum(found['redshift'] < 2)} below z = 2")
+        found["redshift", "radius", "significance", "false_alarm"].pprint_all()
 
 
 if __name__ == "__main__":

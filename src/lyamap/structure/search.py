@@ -13,7 +13,7 @@ from lyamap.core.grid import Grid
 from lyamap.stats.detection import smoothed_inside
 from lyamap.structure.fields import filled_contrast, is_flux, require_smoothing, smoothed
 from lyamap.structure.sensitivity import expected_rms
-from lyamap.structure.spheres import Spheres, covered, find_spheres
+from lyamap.structure.spheres import Spheres, covered, find_spheres, neighbourhood
 
 FLUX_VOIDS = (0.192, 0.152)  # the ORCA paper's thresholds in delta, for a seed and for a mean
 LEVEL_RATIO = FLUX_VOIDS[1] / FLUX_VOIDS[0]
@@ -89,9 +89,14 @@ class Search:
         a typical place.
         """
         rms = expected_rms(self.grid, self.sigma)
-        # Clusters are sought in a smoothed field, whose peaks hardly rise above their surroundings.
-        seed_level = mean_level / LEVEL_RATIO if self.kind == "voids" else mean_level
-        found = self._find((self.height - np.float32(self.base)) / rms, 0, seed_level, mean_level)
+        height = (self.height - np.float32(self.base)) / rms
+        if self.kind == "voids":
+            seed_level = mean_level / LEVEL_RATIO
+            found = self._find(height, 0, seed_level, mean_level)
+        else:
+            # In a smoothed field, a small cluster's peak hardly rises above its mean.
+            seed_level = mean_level
+            found = self._about_peaks(self._find(height, 0, seed_level, mean_level), height)
         typical = float(self._usable(rms).mean(dtype=float))
         levels = (self.base + typical * seed_level, self.base + typical * mean_level)
         return Found(found.spheres, found.filled, levels)
@@ -112,10 +117,25 @@ class Search:
         outside = None if self.paper_edges else base
         lowest_seed = max(seed_level, base)
         spheres = find_spheres(height, box, lowest_seed, mean_level, self.min_radius, outside)
+        return Found(spheres, self._filled(spheres), (seed_level, mean_level))
+
+    def _about_peaks(self, found: Found, height: FloatArray) -> Found:
+        """Only the spheres that hold a peak. The others just fill the flanks of larger ones."""
+        from scipy.ndimage import maximum_filter
+
+        box, spheres = self.grid.box, found.spheres
+        is_peak = height == maximum_filter(height, 3)
+        places = zip((spheres.cells + 0.5) * box.cell_size, spheres.radius, strict=True)
+        kept = np.array([neighbourhood(is_peak, box, *place)[1].any() for place in places], bool)
+        spheres = Spheres(spheres.cells[kept], spheres.radius[kept])
+        return Found(spheres, self._filled(spheres), found.levels)
+
+    def _filled(self, spheres: Spheres) -> float:
+        box = self.grid.box
         inside = covered(box, (spheres.cells + 0.5) * box.cell_size, spheres.radius)
         if self.grid.known is not None:
             inside = inside[self.grid.known]
-        return Found(spheres, np.count_nonzero(inside) / inside.size, (seed_level, mean_level))
+        return int(np.count_nonzero(inside)) / inside.size
 
 
 def _calibrate(
