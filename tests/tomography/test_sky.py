@@ -72,9 +72,8 @@ def test_unconstrained_volume_is_marked_and_yields_nothing(survey, flux_map):
     assert distance[known].max() < 1.8 and distance[~known].min() > 1
     noisy = flux_map["delta_flux"] + ~known * np.random.default_rng(0).normal(0, 1, known.shape)
     for find in (lyamap.find_voids, lyamap.find_clusters):
-        found = find(
-            replace(flux_map, fields={**flux_map.fields, "delta_flux": noisy}), smoothing_sigma=0
-        )
+        grid = replace(flux_map, fields={**flux_map.fields, "delta_flux": noisy})
+        found = find(grid, smoothing_sigma=0, volume_fraction=0.05)
         cells = [
             (found[axis] / cell).astype(int)
             for axis, cell in zip("xyz", flux_map.box.cell_size, strict=True)
