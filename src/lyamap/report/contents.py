@@ -14,8 +14,9 @@ from lyamap.core.errors import InputError
 from lyamap.core.fields import NUMBER
 from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
+from lyamap.report.grids import grid_figure
+from lyamap.report.overlays import View
 from lyamap.report.panels import WAVENUMBER, Slice, colours, figure_of, mark_blinding
-from lyamap.report.strips import show_spheres, strips
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -23,35 +24,55 @@ if TYPE_CHECKING:
     from lyamap.mock.model import Model
 
 MOST_POINTS = 50_000
-MOST_PANELS = 60
-MOST_VOID_CELLS = 30_000_000  # in a larger map, finding voids would hold up the figure
 
 
 def plot(
     item: "Grid | Sightlines | Model | str | Path",
     field: str | None = None,
     *,
-    axis: str = "x",
+    axis: str | None = None,
     position: float | None = None,
-    catalogue: "Table | None" = None,
+    at: float | None = None,
+    redshift: tuple[float, float] | None = None,
+    limits: tuple[float, float] | None = None,
+    smoothing_sigma: float = 0.0,
+    catalogue: "Table | list[Table] | None" = None,
+    sightlines: bool = False,
+    thickness: float | None = None,
 ) -> Figure:
     """Draw a grid's slices, a survey's sightlines, a light cone, or a model's filters.
 
-    A long map, or one on the sky, is shown as several strips of one field, by default with its
-    voids.
+    A map on the sky is cut at one right ascension, declination or redshift, and labelled with the
+    other two. A long slice is wrapped into rows.
 
     Parameters
     ----------
     item
         The grid, sightlines or model, or a light cone's folder.
     field
-        The one field of a grid to show. By default all of them are shown.
+        The one field of a grid to show. By default a box shows them all, and a map on the sky or a
+        long one shows its main field.
     axis
-        The axis that slices are normal to: "x" (the default), "y" or "z".
+        The axis that slices are normal to: "x", "y" or "z". On the sky these stand for right
+        ascension, declination and redshift. By default it gives the wider side view.
     position
         Where to slice along that axis, in Mpc/h. By default halfway.
+    at
+        In place of `position`, the slice's right ascension or declination in degrees, or redshift.
+    redshift
+        The lowest and the highest redshift to show of a map on the sky. By default it is all shown.
+    limits
+        The values at the two ends of the colour bar. By default 0.5% of the slice lies beyond them.
+    smoothing_sigma
+        The sigma of a Gaussian that first smooths a grid, in Mpc/h. By default it is 0.
     catalogue
-        Voids or protoclusters, whose spheres are drawn on a grid's slices.
+        A table or a list of tables to draw on a grid's slices, with sky or box positions. Objects
+        with a `radius` are circles, and others are points. The legend shows `meta["kind"]`.
+    sightlines
+        Whether to draw a map's sightlines, by default False.
+    thickness
+        The thickness in Mpc/h of the slab whose points and sightlines are drawn. By default it is
+        4, or four cells if those are larger.
 
     Returns
     -------
@@ -68,52 +89,35 @@ def plot(
     >>> figure.savefig("slice.png")
     """
     if isinstance(item, Grid):
-        return mark_blinding(_slices(item, field, axis, position, catalogue), item.blinding)
+        tables = catalogue if isinstance(catalogue, list | tuple) else [catalogue]
+        tables = [table for table in tables if table is not None]
+        view = View(tables, limits, smoothing_sigma, sightlines, thickness)
+        figure = grid_figure(item, field, axis, position, at, redshift, view)
+        return mark_blinding(figure, item.blinding)
+    settings: dict[str, Any] = {
+        "field": field,
+        "catalogue": catalogue,
+        "at": at,
+        "redshift": redshift,
+    }
+    settings |= {"limits": limits, "smoothing_sigma": smoothing_sigma or None}
+    settings |= {"sightlines": sightlines or None, "thickness": thickness}
+    if unused := [f"`{name}`" for name, value in settings.items() if value is not None]:
+        name = item if isinstance(item, str | Path) else getattr(item, "source", "This")
+        raise InputError(f"{name} is not a grid. Leave out {' and '.join(unused)}.")
     if isinstance(item, str | Path):
         from lyamap.report.cones import cone_figure
 
-        if field or catalogue is not None:
-            raise InputError(f"{item} is not a grid. Leave out `field` and `catalogue`.")
         return cone_figure(Path(item))
     if not isinstance(item, Sightlines) and not hasattr(item, "steps"):
         raise InputError(
             "Only grids, sightlines, light cones and models of boxes have figures. "
             "For a catalogue, plot the map, and add `catalogue`."
         )
-    if field or catalogue is not None:
-        raise InputError(f"{item.source} is not a grid. Leave out `field` and `catalogue`.")
     if isinstance(item, Sightlines):
-        plane = Slice(Box(item.box_size, (1001,) * 3), axis, position)
+        plane = Slice(Box(item.box_size, (1001,) * 3), axis or "x", position)
         return mark_blinding(_survey(item, plane), item.blinding)
     return _model(item)
-
-
-def _slices(
-    grid: Grid, field: str | None, axis: str, position: float | None, catalogue: "Table | None"
-) -> Figure:
-    plane = Slice(grid.box, axis, position)
-    names = [field] if field else list(grid.fields)
-    stretch = grid.box.size[plane.horizontal] / grid.box.size[plane.vertical]
-    if "delta_flux" in grid and (grid.frame or stretch > 3):
-        from lyamap.structure.catalogues import find_voids
-
-        small = grid.box.cells <= MOST_VOID_CELLS
-        if catalogue is None and small and np.ptp(grid["delta_flux"]) > 0:
-            catalogue = find_voids(grid)
-        return strips(grid, field or "delta_flux", axis, position, catalogue)
-    if len(names) > MOST_PANELS:
-        raise InputError(
-            f"{grid.source} has {len(names)} fields, too many for one figure. Choose a `field`."
-        )
-    if stretch > 3:
-        figure, panels = figure_of(len(names), 1, (13, 1.4 + 10 / stretch))
-    else:
-        figure, panels = figure_of(len(names))
-    for axes, name in zip(panels, names, strict=True):
-        plane.show(axes, grid[name], name, colours(grid.kind(name), plane.of(grid[name])))
-        show_spheres(axes, catalogue, plane)
-    figure.suptitle(f"Redshift {grid.redshift:g}, {plane}")
-    return figure
 
 
 def show_pixels(
