@@ -26,7 +26,7 @@ DENSITY_VOIDS = (0.15, 0.3)  # the ORCA paper's thresholds in rho over its mean
 FRACTIONS = {"voids": 0.2, "clusters": 0.027}  # what the paper's objects fill
 # A sphere's mean in units of the expected rms, at which maps of the real forest give those shares.
 # `benchmarks/fit_catalogues.py` finds these.
-FOREST_LEVELS = {"voids": 1.12, "clusters": 2.37}
+FOREST_LEVELS = {"voids": 1.12, "clusters": 2.29}
 # The fields that catalogues use beside a map.
 COMPANIONS = ("delta_flux_sigma", "delta_flux_smoothed_sigma", "sightline_weight")
 

@@ -19,8 +19,8 @@ PIVOT = 2.5
 FITTED_REDSHIFTS = (2.0, 3.2)
 FITTED_VOLUMES = (10.0, 10_000.0)  # (Mpc/h)^3
 # For each term: log10 of the density over its mean, and ln of the standard deviation of that.
-MEAN = (0.2743, 0.0707, -0.0309, -0.019, -0.066)
-LOG_SCATTER = (-2.209, -0.307, 0.177, -0.334, -0.175)
+MEAN = (0.2733, 0.0656, -0.0303, -0.0181, -0.0666)
+LOG_SCATTER = (-2.204, -0.223, 0.166, -0.338, -0.176)
 
 
 @dataclass(frozen=True, eq=False)
