@@ -55,7 +55,10 @@ def add_legend(figure: Figure, entries: list[Artist]) -> None:
 
 def mark_blinding(figure: Figure, blinding: str | None) -> Figure:
     """The figure, with a footer if its data are blinded."""
-    if blinding:
+    if blinding and figure.legends:  # the legend is in the footer's place
+        figure.legends[0].set_title(f"Blinded: {blinding}")
+        figure.legends[0].get_title().set(color="darkred", parse_math=False)
+    elif blinding:
         figure.supxlabel(f"Blinded: {blinding}", color="darkred", parse_math=False)
     return figure
 
