@@ -4,6 +4,10 @@ import argparse
 from pathlib import Path
 
 import lyamap
+from lyamap.io.catalogue import read_objects
+from lyamap.report.stack import write_stack
+from lyamap.structure.protoclusters import find_protoclusters
+from lyamap.structure.stacking import stack
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("pixels", help="such as CLAMATO's pixel_radecz.bin")
@@ -19,14 +23,14 @@ flux_map = lyamap.reconstruct(
 lyamap.write(flux_map, options.output / "map.h5")
 
 voids = lyamap.find_voids(flux_map)
-protoclusters = lyamap.find_protoclusters(flux_map)
+protoclusters = find_protoclusters(flux_map)
 lyamap.write(voids, options.output / "voids.fits")
 lyamap.write(protoclusters, options.output / "protoclusters.fits")
 
-galaxies = lyamap.read_objects(options.galaxies)
+galaxies = read_objects(options.galaxies)
 galaxies.meta["kind"] = "galaxies"  # their name in the figure's legend
-stack = lyamap.stack(flux_map, galaxies)
-lyamap.write_stack(stack, options.output / "stack")
+result = stack(flux_map, galaxies)
+write_stack(result, options.output / "stack")
 
 # The slice passes through the most significant protocluster.
 declination = protoclusters["dec"][0] if len(protoclusters) else None
@@ -34,7 +38,7 @@ figure = lyamap.plot(flux_map, axis="y", at=declination, catalogue=[voids, proto
 figure.savefig(options.output / "map.png")
 
 print(f"{len(voids)} voids fill {voids.meta['volume_fraction']:.0%} of the map.")
-print(f"{stack.count} galaxies lie in absorption, at {stack.significance:.1f} sigma.")
+print(f"{result.count} galaxies lie in absorption, at {result.significance:.1f} sigma.")
 shown = protoclusters["ra", "dec", "redshift", "significance", "log_mass", "log_mass_error"]
 shown.round(3)
 print(shown)
