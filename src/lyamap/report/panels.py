@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colorbar import Colorbar
@@ -20,6 +21,7 @@ from lyamap.io.output import staged_file
 
 AXES = ("x", "y", "z")
 WAVENUMBER = "k [h/Mpc]"
+SYMBOLS = {"delta_flux": r"$\delta_F$", "delta_flux_sigma": r"error of $\delta_F$"}
 
 
 def figure_of(
@@ -41,26 +43,44 @@ def save(figure: Figure, path: str | Path, *, overwrite: bool = False) -> None:
     for axes in figure.axes:
         axes.minorticks_off()  # on logarithmic axes they are slow to draw
     with staged_file(path, overwrite) as scratch:
-        figure.savefig(scratch, format=extension, dpi=110)
+        figure.savefig(scratch, format=extension, dpi=max(110, figure.dpi))
+
+
+def add_legend(figure: Figure, entries: list[Artist]) -> None:
+    """Name the overlays, if there are any, in a row below the panels."""
+    if entries:
+        columns = min(len(entries), 4 if figure.get_figwidth() > 8 else 2)
+        figure.legend(handles=entries, loc="outside lower right", ncols=columns, frameon=False)
 
 
 def mark_blinding(figure: Figure, blinding: str | None) -> Figure:
     """The figure, with a footer if its data are blinded."""
-    if blinding:
+    if blinding and figure.legends:  # the legend is in the footer's place
+        figure.legends[0].set_title(f"Blinded: {blinding}")
+        figure.legends[0].get_title().set(color="darkred", parse_math=False)
+    elif blinding:
         figure.supxlabel(f"Blinded: {blinding}", color="darkred", parse_math=False)
     return figure
 
 
-def colours(kind: FieldKind, values: FloatArray) -> dict[str, Any]:
-    """A colour map and range for a field of this kind."""
+def label_of(field: str) -> str:
+    """A field's name as an axis or a colour bar shows it."""
+    return SYMBOLS.get(field, field.replace("$", r"\$"))
+
+
+def colours(kind: FieldKind, values: FloatArray, clipped: float = 0.005) -> dict[str, Any]:
+    """A colour map for a field of this kind, and a range that leaves out the `clipped` share."""
     if kind is FLUX:
         return {"cmap": "magma", "norm": Normalize(0, 1)}
     if kind.spans_decades and np.any(values > 0):
         lowest, highest = np.quantile(values[values > 0], [0.001, 0.9995])
         return {"cmap": "viridis", "norm": LogNorm(lowest, highest, clip=True)}
     if values.min() >= 0:
-        return {"cmap": "viridis", "norm": Normalize(values.min(), values.max())}
-    limit = float(np.quantile(abs(values), 0.995)) or 1
+        lowest, highest = np.quantile(values, [clipped / 2, 1 - clipped / 2])
+        if lowest == highest:  # a field that is flat but for a few cells
+            lowest, highest = values.min(), values.max()
+        return {"cmap": "viridis", "norm": Normalize(lowest, highest)}
+    limit = float(np.quantile(abs(values), 1 - clipped) or abs(values).max())
     return {"cmap": "RdBu", "norm": CenteredNorm(halfrange=limit)}
 
 
