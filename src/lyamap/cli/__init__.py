@@ -11,7 +11,17 @@ from typing import Annotated
 
 import typer
 
-from lyamap.cli import cones, files, maps, mocks, simulations, statistics, structures, surveys
+from lyamap.cli import (
+    cones,
+    correlations,
+    files,
+    maps,
+    mocks,
+    simulations,
+    statistics,
+    structures,
+    surveys,
+)
 from lyamap.cli.options import GroupedHelp, as_options
 from lyamap.cli.progress import progress_bars
 from lyamap.core.errors import InputError, LyamapError, LyamapWarning
@@ -26,7 +36,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (files, simulations, mocks, statistics, cones, surveys, maps, structures):
+for group in (
+    files,
+    simulations,
+    mocks,
+    statistics,
+    cones,
+    surveys,
+    correlations,
+    maps,
+    structures,
+):
     for command in group.COMMANDS:
         app.command(cls=GroupedHelp)(command)
 

@@ -1,10 +1,11 @@
-"""The delta files of picca, in the table and the image flavour, and of QSOnic."""
+"""picca's delta files, in the table and the image flavour, those of QSOnic; and its correlations."""
 
+import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import fitsio
 import numpy as np
@@ -15,6 +16,9 @@ from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.cosmology import LYMAN_ALPHA
 from lyamap.core.errors import InputError, LyamapError
 from lyamap.core.forests import FROM_WEIGHT, Forests
+
+if TYPE_CHECKING:
+    from lyamap.stats.pair_correlation import PairCorrelation
 
 LARGEST_FILE = 4e9  # bytes, once unpacked
 FITS_BLOCK = 2880
@@ -203,3 +207,33 @@ def _noise(
         return "sigma^2 = 1 / IVAR", 1 / np.sqrt(column("IVAR"))
     used = column("WEIGHT") > 0 if "WEIGHT" in names else True
     return "sigma^2 = 1 / (CONT^2 IVAR)", 1 / np.sqrt(column("CONT") ** 2 * column("IVAR") * used)
+
+
+def write_correlation(
+    path: Path, found: "PairCorrelation", nside: int | None, omega_m: float, blinding: str | None
+) -> None:
+    """Write a file like picca_cf's or picca_xcf's. Without an `nside`, regions are a box's."""
+    rows, columns = found.xi.shape
+    reach = found.bins.reach
+    header = {"RPMIN": -reach if found.is_cross else 0.0, "RPMAX": reach, "RTMAX": reach}
+    header |= {"NP": rows, "NT": columns, "NSIDE": nside or 0, "RMU_BIN": False}
+    header |= {"OMEGAM": omega_m, "OMEGAR": 0.0, "OMEGAK": 0.0, "WL": -1.0}
+    labels = {"BLINDING": blinding or "none", "CREATOR": "lyamap"}
+    means = {"RP": found.r_par, "RT": found.r_perp, "Z": found.redshift, "NB": found.pairs}
+    regions = found.regions
+    if nside:
+        from astropy_healpix import HEALPix
+
+        regions = HEALPix(nside).nested_to_ring(regions)
+    order = np.argsort(regions)
+    weights = found.weights[order].reshape(len(order), -1)
+    xi = found.products[order].reshape(weights.shape) / np.where(weights > 0, weights, np.inf)
+    samples = {"HEALPID": regions[order], "WE": weights, "DA_BLIND" if blinding else "DA": xi}
+    # CFITSIO would read brackets in the path as filters, so the file is made under a plain name.
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder) / "plain.fits"
+        with fitsio.FITS(str(plain), "rw") as file:
+            table = {name: values.ravel() for name, values in means.items()}
+            file.write(table, header=header | labels, extname="ATTRI")
+            file.write(samples, header={"HLPXSCHM": "RING" if nside else "BOX"}, extname="COR")
+        shutil.copyfile(plain, path)

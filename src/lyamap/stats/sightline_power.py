@@ -1,0 +1,148 @@
+"""The 1D power of a survey's forests, without their noise and resolution.
+
+Each forest is cut into segments, one for each bin of redshift. They are transformed at their
+pixels' own velocities, so pixels need not be even.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.forest import fits
+from lyamap.numerics.threads import compiled
+
+REDSHIFT_STEP, REDSHIFT_BINS = 0.2, 51
+K_STEP, MODES_IN_BAND, BANDS = 4e-4, 5, 20  # in s/km
+WAVENUMBER = K_STEP * (np.arange(MODES_IN_BAND * BANDS) + 3.0)  # so bands start at 0.001 s/km
+SHORTEST, LEAST_FILLED = 2000.0, 0.9  # a segment's length in km/s, and its share that has pixels
+LEAST_WINDOW = 0.1  # the power that the resolution must leave
+FEWEST_SEGMENTS = 3
+SUMS = ("w", "wp", "ww", "wwp", "wwpp", "wk", "wn", "wd", "count")  # w is a weight, p a power
+
+
+@dataclass(frozen=True, eq=False)
+class SightlinePower:
+    """The 1D `power` in km/s and its error `sigma`, at each `redshift` and `k` in s/km.
+
+    `noise` is the power that was subtracted, and `segments` counts the pieces of forest.
+    """
+
+    redshift: FloatArray
+    k: FloatArray
+    power: FloatArray
+    sigma: FloatArray
+    noise: FloatArray
+    segments: IntArray
+
+    @classmethod
+    def of(cls, sums: FloatArray, about_own_mean: bool, redshift: float | None) -> "SightlinePower":
+        """From the total of `power_sums`, for a survey that may all be at one `redshift`.
+
+        Deltas are taken `about_own_mean` flux in each bin, if they were made with a guess at it.
+        """
+        row, band = np.nonzero(sums[-1] >= FEWEST_SEGMENTS)
+        w, wp, ww, wwp, wwpp, wk, wn, wd, count = sums[:, row, band]
+        power = wp / w
+        variance = (wwpp - 2 * power * wwp + power**2 * ww) / w**2 * count / (count - 1)
+        scale = (1 + wd / w) ** -2 if about_own_mean else 1
+        centres = np.round(row * REDSHIFT_STEP, 1) if redshift is None else 0 * row + redshift
+        values = np.array([power, np.sqrt(variance.clip(0)), wn / w]) * scale
+        return cls(centres, wk / w, *values, count.astype(np.int64))
+
+    @property
+    def band(self) -> IntArray:
+        """The index of each entry's band of k."""
+        return ((self.k - WAVENUMBER[0] + K_STEP / 2) / (K_STEP * MODES_IN_BAND)).astype(int)
+
+
+def power_sums(
+    line: IntArray,
+    redshift: FloatArray,
+    velocity: FloatArray,
+    delta: FloatArray,
+    sigma: FloatArray,
+    resolution: FloatArray,
+    is_top_hat: bool,
+) -> FloatArray:
+    """The `SUMS` in each bin of redshift and band of k, for pixels in order along each forest.
+
+    `velocity` and `resolution`, a Gaussian sigma, are in km/s for each pixel. Pixels that are top
+    hats have that window removed too. Segments are weighted by their inverse variance.
+    """
+    sums = np.zeros((len(SUMS), REDSHIFT_BINS, BANDS))
+    if not len(line):
+        return sums
+    row = np.rint(redshift / REDSHIFT_STEP).astype(int)
+    firsts = np.flatnonzero(np.diff(line * REDSHIFT_BINS + row, prepend=-1))
+    counts = np.diff(firsts, append=len(line))
+    if np.ptp(redshift):  # bring each pixel's power to that at the centre of its bin
+        scale = fits.power_growth(redshift, row * REDSHIFT_STEP) ** -0.5
+    else:
+        scale = np.ones(1)
+    mean = np.add.reduceat(delta, firsts, dtype=float) / counts
+    variance = np.add.reduceat((sigma * scale) ** 2, firsts, dtype=float) / counts
+    squares, step = _periodograms(velocity, (delta - mean.repeat(counts)) * scale, firsts, counts)
+
+    length = velocity[firsts + counts - 1] - velocity[firsts] + step
+    good = np.flatnonzero((length > SHORTEST) & (counts * step > LEAST_FILLED * length))
+    row, step, length = row[firsts[good]], step[good, None], length[good, None]
+    k = WAVENUMBER
+    window = np.exp(-((k * resolution[firsts[good] + counts[good] // 2, None]) ** 2))
+    if is_top_hat:
+        window *= np.sinc(k * step / (2 * np.pi)) ** 2
+    # Above half of the Nyquist wavenumber, the power of smaller scales leaks in.
+    is_used = (k * length > 2 * np.pi) & (k * step < np.pi / 2) & (window > LEAST_WINDOW)
+    window = np.maximum(window, LEAST_WINDOW)
+    noise = variance[good, None] * step / window
+    power = squares[good] * step / window - noise
+
+    def in_bands(values: FloatArray) -> FloatArray:
+        return (values * is_used).reshape(-1, BANDS, MODES_IN_BAND).sum(axis=2)
+
+    modes = in_bands(np.ones(1))
+    p, n, k = (in_bands(values) / np.maximum(modes, 1) for values in (power, noise, k))
+    centres = WAVENUMBER[MODES_IN_BAND // 2 :: MODES_IN_BAND]
+    expected = fits.power_1d(centres, REDSHIFT_STEP * np.arange(REDSHIFT_BINS)[:, None])
+    w = modes * length / (expected[row] + n) ** 2
+    terms = w, w * p, w * w, w * w * p, (w * p) ** 2, w * k, w * n, w * mean[good, None], w > 0
+    for total, term in zip(sums, terms, strict=True):
+        np.add.at(total, row, term)
+    return sums
+
+
+def _periodograms(
+    velocity: FloatArray, delta: FloatArray, firsts: IntArray, counts: IntArray
+) -> tuple[FloatArray, FloatArray]:
+    """Each segment's squared modes, which average 1 for white noise, and its pixel in km/s."""
+    squares, step = np.zeros((len(firsts), len(WAVENUMBER))), np.zeros(len(firsts))
+    _transform(velocity, delta.astype(float), firsts, counts, squares, step)
+    return squares, step
+
+
+@compiled
+def _transform(
+    velocity: FloatArray,
+    delta: FloatArray,
+    firsts: IntArray,
+    counts: IntArray,
+    squares: FloatArray,
+    step: FloatArray,
+) -> None:
+    for segment in range(len(firsts)):
+        first, count = firsts[segment], counts[segment]
+        own = velocity[first : first + count] - velocity[first]
+        if own[-1] < SHORTEST / 2:
+            continue
+        gaps = own[1:] - own[:-1]
+        step[segment] = gaps[gaps < 1.5 * np.median(gaps) + 1e-9].mean()
+        turn, phase = np.exp(1j * K_STEP * own), np.exp(1j * WAVENUMBER[0] * own)
+        for mode in range(len(WAVENUMBER)):
+            total = window = 0j
+            for pixel in range(np.uint64(count)):
+                value, one = delta[first + np.int64(pixel)], phase[pixel]
+                total += complex(value * one.real, value * one.imag)
+                window += one
+                phase[pixel] = one * turn[pixel]
+            # Taking out the mean has left each mode this share of the pixels.
+            squares[segment, mode] = abs(total) ** 2 / max(count - abs(window) ** 2 / count, 1e-9)
