@@ -36,17 +36,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (
-    files,
-    simulations,
-    mocks,
-    statistics,
-    cones,
-    surveys,
-    correlations,
-    maps,
-    structures,
-):
+GROUPS = (files, simulations, mocks, statistics, cones, surveys, correlations, maps, structures)
+for group in GROUPS:
     for command in group.COMMANDS:
         app.command(cls=GroupedHelp)(command)
 

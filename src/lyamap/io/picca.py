@@ -1,4 +1,4 @@
-"""picca's delta files, in the table and the image flavour, those of QSOnic; and its correlations."""
+"""The delta files of picca, in both flavours, and of QSOnic; and picca's correlation files."""
 
 import shutil
 import tempfile

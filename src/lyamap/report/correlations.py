@@ -94,7 +94,7 @@ def _figure(found: Correlations) -> "Figure":
     from lyamap.report.panels import figure_of
 
     figure, panels = figure_of(1 + len(found.functions), size=(5.2, 4.2))
-    figure.set_layout_engine("none")  # fixed margins halve the time to draw it
+    figure.set_layout_engine(None)  # fixed margins halve the time to draw it
     figure.subplots_adjust(0.16 / len(panels), 0.17, 0.99, 0.92, wspace=0.22)
     pairs = zip(found.functions.values(), found.settings["redshifts"], strict=False)
     for axes, (function, redshift) in zip(panels, pairs, strict=False):

@@ -58,7 +58,7 @@ def model_terms(found: PairCorrelation, redshift: float, blur: float) -> FloatAr
 
 
 def amplitudes(bias: float, beta: float, other: float, other_rate: float) -> FloatArray:
-    """The `model_terms`' factors, for the forest and a field of bias `other` + `other_rate` mu^2."""
+    """The `model_terms`' factors, for the forest and a field with `other` + `other_rate` mu^2."""
     return bias * np.array([other, beta * other + other_rate, beta * other_rate])
 
 
