@@ -130,7 +130,11 @@ def _show_wedges(
 
 
 def _show_power(axes: "Axes", power: SightlinePower) -> None:
-    for redshift in np.unique(power.redshift):
+    from matplotlib import colormaps
+
+    redshifts = np.unique(power.redshift)
+    axes.set_prop_cycle(color=colormaps["viridis"](np.linspace(0, 0.9, len(redshifts) or 1)))
+    for redshift in redshifts:
         rows = power.redshift == redshift
         k = power.k[rows]
         values = power.power[rows], power.sigma[rows], fits.power_1d(k, redshift)
@@ -138,7 +142,8 @@ def _show_power(axes: "Axes", power: SightlinePower) -> None:
     axes.set_title("1D power; real forest as lines", size=9.5)
     axes.set(xlabel="k [s/km]", ylabel=r"k P / $\pi$")
     if len(power.k):
-        axes.legend(fontsize=8, ncols=2, loc="upper left")
+        axes.set_xlim(0, 1.3 * power.k.max())
+        axes.legend(fontsize=8, loc="center right", reverse=True)
 
 
 def _compare(axes: "Axes", x: FloatArray, *curves: Any, label: str) -> None:

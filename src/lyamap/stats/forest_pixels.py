@@ -92,7 +92,7 @@ class ForestPixels:
 
     def projected(self, modes: int) -> "ForestPixels":
         """Without each forest's weighted mean and, for two `modes`, its slope in log wavelength."""
-        if not modes:
+        if not modes or not len(self):
             return self
         line, weight = self.line, self.pixels["weight"].astype(float)
         weight /= np.bincount(line, weight)[line]
@@ -114,7 +114,7 @@ class ForestPixels:
         """Each pixel's place in a `stack`."""
         return np.rint(self.pixels["redshift"] / STACK_STEP).astype(np.int64)
 
-    def stack(self) -> FloatArray:
+    def stack(self) -> NDArray[Any]:
         """The sums of weight and of weighted delta at each observed wavelength, as two rows."""
         index, weight = self.stack_bin, self.pixels["weight"].astype(float)
         terms = (weight, weight * self.pixels["delta"])

@@ -150,7 +150,7 @@ class PairCorrelation:
         size = self.xi.size
         index = self._points[0] * size + np.arange(size)[:, None]
         sums = np.bincount(index.ravel(), values.ravel(), (self.bins.count + 1) * size)
-        return sums.reshape(-1, size)[:-1]
+        return np.asarray(sums, float).reshape(-1, size)[:-1]
 
     def _profiles(self, names: list[str], matrix: FloatArray, is_known: FloatArray) -> Profiles:
         r = (np.arange(self.bins.count) + 0.5) * self.bins.width

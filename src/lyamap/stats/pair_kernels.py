@@ -6,13 +6,13 @@ in its own bin, with no approximation. Indices are unsigned where that spares a 
 """
 
 import numpy as np
-from numba import uint64
+from numpy import uint64
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.numerics.threads import compiled
 
 PRODUCT, WEIGHT, R_PAR, R_PERP, REDSHIFT, COUNT = range(6)  # the sums of `add_points`
-ONE = np.uint64(1)
+ONE = uint64(1)
 
 
 @compiled
@@ -178,8 +178,8 @@ def _list_partners(
 @compiled
 def _list_runs(
     distance: FloatArray,
-    first: int,
-    stop: int,
+    first: uint64,
+    stop: uint64,
     radius: float,
     width: float,
     bins: int,
@@ -187,7 +187,7 @@ def _list_runs(
     along_of: IntArray,
     run_of: IntArray,
     ends: IntArray,
-) -> int:
+) -> uint64:
     """Divide pixels into runs in one bin of r_par. A pixel that the cosine may lower ends a run."""
     for pixel in range(first, stop):
         along_of[pixel] = min(abs(distance[pixel] - radius) / width, bins)

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.arrays import ComplexArray, FloatArray, IntArray
 from lyamap.forest import fits
 from lyamap.numerics.threads import compiled
 
 REDSHIFT_STEP, REDSHIFT_BINS = 0.2, 51
 K_STEP, MODES_IN_BAND, BANDS = 4e-4, 5, 20  # in s/km
-WAVENUMBER = K_STEP * (np.arange(MODES_IN_BAND * BANDS) + 3.0)  # so bands start at 0.001 s/km
+FIRST_MODE, MODES = 3, MODES_IN_BAND * BANDS  # so the bands start at 0.001 s/km
+WAVENUMBER = K_STEP * (FIRST_MODE + np.arange(float(MODES)))
 SHORTEST, LEAST_FILLED = 2000.0, 0.9  # a segment's length in km/s, and its share that has pixels
 LEAST_WINDOW = 0.1  # the power that the resolution must leave
 FEWEST_SEGMENTS = 3
@@ -47,8 +48,8 @@ class SightlinePower:
         variance = (wwpp - 2 * power * wwp + power**2 * ww) / w**2 * count / (count - 1)
         scale = (1 + wd / w) ** -2 if about_own_mean else 1
         centres = np.round(row * REDSHIFT_STEP, 1) if redshift is None else 0 * row + redshift
-        values = np.array([power, np.sqrt(variance.clip(0)), wn / w]) * scale
-        return cls(centres, wk / w, *values, count.astype(np.int64))
+        power, sigma, noise = np.array([power, np.sqrt(variance.clip(0)), wn / w]) * scale
+        return cls(centres, wk / w, power, sigma, noise, count.astype(np.int64))
 
     @property
     def band(self) -> IntArray:
@@ -82,10 +83,12 @@ def power_sums(
         scale = np.ones(1)
     mean = np.add.reduceat(delta, firsts, dtype=float) / counts
     variance = np.add.reduceat((sigma * scale) ** 2, firsts, dtype=float) / counts
-    squares, step = _periodograms(velocity, (delta - mean.repeat(counts)) * scale, firsts, counts)
-
+    step = _pixel_widths(velocity, firsts, counts)
     length = velocity[firsts + counts - 1] - velocity[firsts] + step
     good = np.flatnonzero((length > SHORTEST) & (counts * step > LEAST_FILLED * length))
+    delta, turn = (delta - mean.repeat(counts)) * scale, np.exp(1j * K_STEP * velocity)
+    squares = _periodograms(delta, turn**FIRST_MODE, turn, firsts[good], counts[good])
+
     row, step, length = row[firsts[good]], step[good, None], length[good, None]
     k = WAVENUMBER
     window = np.exp(-((k * resolution[firsts[good] + counts[good] // 2, None]) ** 2))
@@ -95,7 +98,7 @@ def power_sums(
     is_used = (k * length > 2 * np.pi) & (k * step < np.pi / 2) & (window > LEAST_WINDOW)
     window = np.maximum(window, LEAST_WINDOW)
     noise = variance[good, None] * step / window
-    power = squares[good] * step / window - noise
+    power = squares * step / window - noise
 
     def in_bands(values: FloatArray) -> FloatArray:
         return (values * is_used).reshape(-1, BANDS, MODES_IN_BAND).sum(axis=2)
@@ -111,38 +114,33 @@ def power_sums(
     return sums
 
 
-def _periodograms(
-    velocity: FloatArray, delta: FloatArray, firsts: IntArray, counts: IntArray
-) -> tuple[FloatArray, FloatArray]:
-    """Each segment's squared modes, which average 1 for white noise, and its pixel in km/s."""
-    squares, step = np.zeros((len(firsts), len(WAVENUMBER))), np.zeros(len(firsts))
-    _transform(velocity, delta.astype(float), firsts, counts, squares, step)
-    return squares, step
+def _pixel_widths(velocity: FloatArray, firsts: IntArray, counts: IntArray) -> FloatArray:
+    """The mean step between the pixels of each segment, leaving out those across gaps."""
+    steps = np.diff(velocity, prepend=velocity[0])
+    steps[firsts] = 0
+    mean = np.add.reduceat(steps, firsts) / np.maximum(counts - 1, 1)
+    steps[steps > 1.5 * mean.repeat(counts)] = 0
+    return np.add.reduceat(steps, firsts) / np.add.reduceat(steps > 0, firsts, dtype=int).clip(1)
 
 
 @compiled
-def _transform(
-    velocity: FloatArray,
-    delta: FloatArray,
-    firsts: IntArray,
-    counts: IntArray,
-    squares: FloatArray,
-    step: FloatArray,
-) -> None:
+def _periodograms(
+    delta: FloatArray, phase: ComplexArray, turn: ComplexArray, firsts: IntArray, counts: IntArray
+) -> FloatArray:
+    """Each segment's squared modes, which average 1 for white noise.
+
+    Each pixel's `phase` is that of the first mode, and a `turn` takes it to the next.
+    """
+    squares = np.empty((len(firsts), MODES))
     for segment in range(len(firsts)):
         first, count = firsts[segment], counts[segment]
-        own = velocity[first : first + count] - velocity[first]
-        if own[-1] < SHORTEST / 2:
-            continue
-        gaps = own[1:] - own[:-1]
-        step[segment] = gaps[gaps < 1.5 * np.median(gaps) + 1e-9].mean()
-        turn, phase = np.exp(1j * K_STEP * own), np.exp(1j * WAVENUMBER[0] * own)
-        for mode in range(len(WAVENUMBER)):
+        for mode in range(MODES):
             total = window = 0j
-            for pixel in range(np.uint64(count)):
-                value, one = delta[first + np.int64(pixel)], phase[pixel]
-                total += complex(value * one.real, value * one.imag)
+            for pixel in range(np.uint64(first), np.uint64(first + count)):
+                one = phase[pixel]
+                total += complex(delta[pixel] * one.real, delta[pixel] * one.imag)
                 window += one
                 phase[pixel] = one * turn[pixel]
-            # Taking out the mean has left each mode this share of the pixels.
-            squares[segment, mode] = abs(total) ** 2 / max(count - abs(window) ** 2 / count, 1e-9)
+            # Taking out the mean has left each mode this many of the pixels.
+            squares[segment, mode] = abs(total) ** 2 / (count - abs(window) ** 2 / count + 1e-9)
+    return squares

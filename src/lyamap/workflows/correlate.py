@@ -63,7 +63,7 @@ def correlate(
     r_max
         The largest r_par and r_perp in Mpc/h, by default 200.
     redshift
-        The range of the pixels to keep. By default all are kept.
+        The range of the pixels to keep. By default all are kept, or a light cone's above 1.96.
     rest_wavelength
         The range to keep in each quasar's frame, in Angstrom. By default it is 1040 to 1200 for a
         light cone, and otherwise everything.

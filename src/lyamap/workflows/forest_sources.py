@@ -29,6 +29,7 @@ PICCA = Cosmology(0.315, PLANCK.hubble)
 PIXELS_IN_PART = 2**19
 DELTA_RESOLUTION = 0.7  # Mpc/h, as `ingest` takes it
 FOREST_REGION = (1040.0, 1200.0)  # Angstrom in a quasar's frame
+OBSERVABLE = (1.96, 7.0)  # in redshift: from 3600 Angstrom, where spectrographs start
 PAIR_PIXEL, POWER_PIXEL = 2.4, 0.8  # Angstrom, to which skewers are averaged
 
 
@@ -128,7 +129,7 @@ def _transmission_part(path: Path, preparation: Preparation) -> Part:
 
 def skewers_part(skewers: "Skewers", preparation: Preparation) -> Part:
     """Noiseless skewers: hydrogen alone for the pairs, and with its metals for the 1D power."""
-    cuts = preparation.cuts
+    cuts = replace(preparation.cuts, redshift=preparation.cuts.redshift or OBSERVABLE)
 
     def forests_of(flux: FloatArray, width: float) -> Forests:
         forests = _averaged(skewers, flux, width, cuts.rest_wavelength or FOREST_REGION)

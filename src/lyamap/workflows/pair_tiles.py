@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lyamap.core.arrays import FloatArray
+from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
 from lyamap.forest.fits import DEPTH_EXPONENT, MEAN_FLUX_LAW
 from lyamap.io.pixel_store import LEVELS, PixelStore
@@ -174,7 +174,7 @@ def _tile_sums(
     return [auto, cross_sums(forests, sample, bins, tracers)]
 
 
-def _sub_sample_shift(regions: FloatArray) -> int:
+def _sub_sample_shift(regions: IntArray) -> int:
     """The bits to drop from regions, for the largest sub-samples of which there are enough."""
     for shift in range(2 * LEVELS, 0, -2):
         counts = np.unique(regions >> shift, return_counts=True)[1].astype(float)
