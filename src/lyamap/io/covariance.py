@@ -17,14 +17,16 @@ def write_rows(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
         csv.writer(text, lineterminator="\n").writerows([list(columns), *rows])
 
 
-def write_covariance(path: Path, labels: Mapping[str, Iterable[Any]], matrix: FloatArray) -> None:
-    """Write a matrix that `numpy.loadtxt` reads as it is, below comments that label its rows."""
+def write_covariance(
+    path: Path, labels: Mapping[str, Iterable[Any]], matrix: FloatArray, note: str
+) -> None:
+    """Write a matrix that `numpy.loadtxt` reads, below comments: a `note`, and its rows' labels."""
     with path.open("w") as text:
-        text.write(f"# row,{','.join(labels)}\n")
+        text.write(f"# {note}\n# row,{','.join(labels)}\n")
         for number, row in enumerate(zip(*labels.values(), strict=True)):
             text.write(f"# {number},{','.join(map(_word, row))}\n")
         np.savetxt(text, matrix, "%.10g", ",")
 
 
 def _word(value: Any) -> str:
-    return value if isinstance(value, str) else f"{value:.10g}"
+    return value if isinstance(value, str) else f"{value:.15g}"

@@ -1,12 +1,11 @@
 """An ensemble's folder, which a rerun can carry on from."""
 
-import csv
 import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
 import numpy as np
@@ -14,14 +13,33 @@ import numpy as np
 from lyamap.core.arrays import FloatArray
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError
+from lyamap.core.version import __version__
 from lyamap.io import hdf5
+from lyamap.io.covariance import write_covariance, write_rows
 from lyamap.io.output import Output, locked, scratch_in
-from lyamap.numerics.random import stream_key
-from lyamap.stats.ensemble import Ensemble
+from lyamap.numerics.random import settle_seed, stream_key
+from lyamap.stats.ensemble import Ensemble, Members
+
+if TYPE_CHECKING:
+    from lyamap.stats.cone_ensemble import ConeEnsemble
 
 SETTINGS = "settings.json"
 RESULTS = ("ensemble.h5", "mean.csv", "covariance.csv")
-DECIDING = ("model", "box", "seed", "keep_boxes", "k_edges")  # the settings that members depend on
+MEASURED = {
+    "box": ("k", "power", "mean_flux"),
+    "cone": (
+        "value",
+        "variance",
+        "r",
+        "k",
+        "redshift",
+        "auto",
+        "auto_variance",
+        "cross",
+        "cross_variance",
+    ),
+}
+VERSION = "lyamap_version"  # the one setting that members do not depend on
 
 
 def member_seed(seed: int, number: int) -> int:
@@ -61,6 +79,7 @@ class EnsembleFolder:
         self._stale: set[str] = set()
         self._pending = [SETTINGS]
         self._settings: Mapping[str, Any] = {}
+        self.seed = self.count = 0
 
     def _earlier_files(self) -> set[str]:
         if not self.earlier:
@@ -76,8 +95,17 @@ class EnsembleFolder:
                 own.add(f"members/{path.name}")
         return own
 
-    def plan(self, settings: Mapping[str, Any], count: int, overwrite: bool) -> None:
-        """Refuse a run that cannot carry on or, with `overwrite`, start again. No file changes."""
+    def plan(
+        self, settings: Mapping[str, Any], seed: int | None, count: int, overwrite: bool
+    ) -> None:
+        """Refuse a run that cannot carry on or, with `overwrite`, start again. No file changes.
+
+        With no `seed`, a run that carries on keeps the last one's.
+        """
+        if seed is None and not overwrite:
+            seed = self.earlier.get("seed")
+        self.seed, self.count = settle_seed(seed), count
+        settings = {**settings, "seed": self.seed, VERSION: __version__}
         self._settings = json.loads(json.dumps(settings))
         if overwrite:
             self._stale = self._own - {SETTINGS}
@@ -90,11 +118,11 @@ class EnsembleFolder:
         self._output().require_free(names)
 
     def _require_same_settings(self, count: int) -> None:
-        for name in DECIDING:
-            if self.earlier[name] != self._settings[name]:
+        for name, value in self._settings.items():
+            if name != VERSION and self.earlier.get(name) != value:
                 raise InputError(
-                    f"{self.path} was made with other settings: {name} was {self.earlier[name]}, "
-                    f"and is now {self._settings[name]}.\n"
+                    f"{self.path} was made with other settings: "
+                    f"{name} was {self.earlier.get(name)}, and is now {value}.\n"
                     "Use the same settings or another folder, "
                     "or add `overwrite=True` to start again."
                 )
@@ -107,18 +135,19 @@ class EnsembleFolder:
     def member(self, number: int) -> dict[str, FloatArray] | None:
         """A finished member's statistics, if they can be read and were made from its own seed."""
         statistics, mock = (member_file(kind, number) for kind in ("statistics", "mock"))
-        seed = member_seed(self._settings["seed"], number)
+        seed = member_seed(self.seed, number)
         names = [statistics, mock] if self._settings["keep_boxes"] else [statistics]
         if statistics in self._stale or any(_seed_of(self.path / name) != seed for name in names):
             return None
         with suppress(OSError, KeyError), h5py.File(self.path / statistics) as file:
-            return {name: file[name][()] for name in ("k", "power", "mean_flux")}
+            names = MEASURED["box" if "box" in self._settings else "cone"]
+            return {name: file[name][()] for name in names}
         return None
 
     def write_member(self, number: int, measured: Mapping[str, FloatArray]) -> None:
         """Keep a member's statistics, and the mock that its job left in the scratch folder."""
         statistics, mock = (member_file(kind, number) for kind in ("statistics", "mock"))
-        attributes = {"seed": member_seed(self._settings["seed"], number)}
+        attributes = {"seed": member_seed(self.seed, number)}
 
         def content(file: h5py.File) -> None:
             for name, values in measured.items():
@@ -127,20 +156,20 @@ class EnsembleFolder:
         hdf5.write_file(self.scratch / statistics, "member", *self._epoch, attributes, content)
         self._keep([mock, statistics] if self._settings["keep_boxes"] else [statistics])
 
-    def write_results(self, result: Ensemble) -> None:
+    def write_results(self, result: Members) -> None:
         """Write the mean and the covariance, as HDF5 and as CSV."""
         settings = self._settings
         covariance = result.covariance
         attributes = {"seed": settings["seed"], "settings": settings, "count": len(result.members)}
-        arrays = {name: getattr(result, name) for name in ("k", "members", "mean_flux", "mean")}
-        arrays |= {"statistic": np.array(result.statistic, "S"), "covariance": covariance}
+        attributes["is_invertible"] = result.is_invertible
+        arrays = vars(result) | {"mean": result.mean, "covariance": covariance}
+        arrays["statistic"] = np.array(arrays["statistic"], "S")
+        arrays |= {f"bins/{name}": values for name, values in arrays.pop("bins", {}).items()}
         header = ("ensemble", *self._epoch, attributes)
         hdf5.write_file(self.scratch / RESULTS[0], *header, lambda file: file.update(arrays))
-        sigma = np.sqrt(np.diag(covariance))
-        rows = zip(result.statistic, result.k, result.mean, sigma, strict=True)
-        with (self.scratch / RESULTS[1]).open("w", newline="") as text:
-            csv.writer(text).writerows([("statistic", "k", "mean", "sigma"), *rows])
-        np.savetxt(self.scratch / RESULTS[2], covariance, "%.10g", ",")
+        columns = {"mean": result.mean, "sigma": np.sqrt(np.diag(covariance))}
+        write_rows(self.scratch / RESULTS[1], result.labels | columns)
+        write_covariance(self.scratch / RESULTS[2], result.labels, covariance, result.advice)
         self._keep(list(RESULTS))
 
     def _keep(self, names: list[str]) -> None:
@@ -153,20 +182,30 @@ class EnsembleFolder:
         return Output(self.path, self._own, overwrite=True)
 
 
-def read_ensemble(path: str | Path) -> Ensemble:
-    """Read the `ensemble.h5` of a finished run."""
+def read_ensemble(path: str | Path) -> "Ensemble | ConeEnsemble":
+    """Read the `ensemble.h5` of a finished run, of boxes or of light cones."""
     with hdf5.opened(Path(path), "ensemble") as file:
-        names = ("statistic", "k", "members", "mean_flux")
+        statistic = tuple(file["statistic"][()].astype(str).tolist())
+        if "bins" not in file:
+            names = ["k", "members", "mean_flux"]
+            return Ensemble(statistic, **hdf5.load({name: file[name] for name in names}))
+        from lyamap.stats.cone_ensemble import ConeEnsemble
+
+        names = ["r", "k", "redshift", "members", "own_variance"]
         arrays = hdf5.load({name: file[name] for name in names})
-        statistic = tuple(arrays.pop("statistic").astype(str).tolist())
-        return Ensemble(statistic, **arrays)
+        return ConeEnsemble(statistic, **arrays, bins=hdf5.load(hdf5.datasets(file["bins"])))
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
     """An ensemble's settings. There are none if the file is absent, or is somebody else's."""
     with suppress(OSError, ValueError):
         settings = json.loads(path.read_text())
-        if isinstance(settings, dict) and settings.keys() >= {*DECIDING, "lyamap_version"}:
+        if isinstance(settings, dict) and settings.keys() >= {
+            "model",
+            "seed",
+            "keep_boxes",
+            VERSION,
+        }:
             return settings
     return {}
 

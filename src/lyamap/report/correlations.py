@@ -87,7 +87,9 @@ def _write_tables(function: PairCorrelation, folder: Path, name: str) -> None:
         curves = getattr(function, kind)
         labels = {"statistic": curves.statistic, "r": curves.r}
         write_rows(folder / f"{name}_{kind}.csv", labels | {"xi": curves.xi, "sigma": curves.sigma})
-        write_covariance(folder / f"{name}_{kind}_covariance.csv", labels, curves.covariance)
+        samples = len(function.regions)
+        note = f"From {samples} sub-samples. Fewer than {samples - 2} of its rows can be inverted."
+        write_covariance(folder / f"{name}_{kind}_covariance.csv", labels, curves.covariance, note)
 
 
 def _figure(found: Correlations) -> "Figure":

@@ -1,7 +1,9 @@
 """The statistics of many mocks, with their mean and covariance."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +17,51 @@ STATISTICS = ("monopole", "quadrupole", "hexadecapole", "power_1d")
 MOST_BINS = 32
 
 
+class Members(ABC):
+    """The measurements of many mocks, as (mocks, entries), with what each entry is."""
+
+    members: FloatArray
+
+    def __repr__(self) -> str:
+        mocks, entries = self.members.shape
+        return f"<{type(self).__name__} of {mocks} mocks with {entries} entries each>"
+
+    @property
+    @abstractmethod
+    def labels(self) -> dict[str, Any]:
+        """The columns that say what each entry is."""
+
+    @property
+    def mean(self) -> FloatArray:
+        """The mean of the members."""
+        return self.members.mean(axis=0)
+
+    @property
+    def covariance(self) -> FloatArray:
+        """The unbiased covariance of one member's entries."""
+        return np.atleast_2d(np.cov(self.members, rowvar=False))
+
+    @property
+    def is_invertible(self) -> bool:
+        """Whether there are enough mocks for the inverse covariance to have a finite mean."""
+        mocks, entries = self.members.shape
+        return bool(mocks > entries + 2)
+
+    @property
+    def advice(self) -> str:
+        """What the number of mocks means for inverting the covariance (Hartlap et al. 2007)."""
+        mocks, entries = self.members.shape
+        if self.is_invertible:
+            factor = (mocks - entries - 2) / (mocks - 1)
+            return f"Multiply the inverse of this covariance by {factor:.4g}, Hartlap's factor."
+        return (
+            f"This covariance cannot be inverted: its {entries} entries need over {entries + 2} "
+            f"mocks, and it has {mocks}."
+        )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Ensemble:
+class Ensemble(Members):
     """The power spectra of many mocks, as `ensemble` returns them, with their mean and covariance.
 
     Parameters
@@ -48,9 +93,6 @@ class Ensemble:
     members: FloatArray
     mean_flux: FloatArray
 
-    def __repr__(self) -> str:
-        return f"<Ensemble of {len(self.members)} mocks with {len(self.k)} entries each>"
-
     @classmethod
     def of(cls, measured: Sequence[Mapping[str, FloatArray]]) -> "Ensemble":
         """Join the results of `measure`, leaving out the bins that have no modes."""
@@ -61,14 +103,8 @@ class Ensemble:
         return cls(names, k[filled], members, np.ravel([one["mean_flux"] for one in measured]))
 
     @property
-    def mean(self) -> FloatArray:
-        """The mean of the members."""
-        return self.members.mean(axis=0)
-
-    @property
-    def covariance(self) -> FloatArray:
-        """The unbiased covariance of one member's entries."""
-        return np.cov(self.members, rowvar=False)
+    def labels(self) -> dict[str, Any]:
+        return {"statistic": self.statistic, "k": self.k}
 
 
 def ensemble_edges(box: Box, edges: Sequence[float] | None) -> list[float]:

@@ -1,7 +1,7 @@
 """Many independent mocks from seeds: evolve, paint and measure."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +9,13 @@ from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box, dimensions
 from lyamap.core.errors import InputError, require_positive
 from lyamap.core.grid import main_field
-from lyamap.core.version import __version__
 from lyamap.forest.fits import PIVOT
-from lyamap.io.ensemble import ensemble_folder, member_file, member_seed
+from lyamap.io.ensemble import EnsembleFolder, ensemble_folder, member_file, member_seed
 from lyamap.io.grid import write_grid
 from lyamap.io.model import read_model
 from lyamap.io.output import require_space
 from lyamap.mock.model import Model
 from lyamap.mock.requirements import CELL_TOLERANCE, nearest_cell, sides
-from lyamap.numerics.random import settle_seed
 from lyamap.simulation.evolve import Solver, evolve
 from lyamap.stats.ensemble import Ensemble, ensemble_edges, measure
 from lyamap.workflows.resources import PROCESS_BYTES, Resources
@@ -92,8 +90,7 @@ def ensemble(
     """
     resources = Resources(None, workers, scheduler)
     model = model if isinstance(model, Model) else read_model(model)
-    if not 2 <= count <= MOST_MEMBERS:
-        raise InputError(f"count is {count}. A covariance needs from 2 to {MOST_MEMBERS} mocks.")
+    require_count(count)
     is_single = not (model.others or model.calibrations)
     model = _chosen(model, box, redshift, cell)
     mesh = _mesh(model, box)
@@ -101,28 +98,46 @@ def ensemble(
     size = PROCESS_BYTES + Solver(**model.solver_settings).bytes_per_cell * mesh.cells
     resources.require_memory(f"Evolving {dimensions(mesh.shape)} cells", size, "Use a smaller box.")
     with ensemble_folder(Path(folder), model.redshift, model.cosmology) as store:
-        if seed is None and not overwrite:
-            seed = store.earlier.get("seed")
-        seed = settle_seed(seed)
-        settings = {"model": _fingerprint(model, is_single), "box": mesh.size, "seed": seed}
-        settings |= {"keep_boxes": keep_boxes, "k_edges": edges, "lyamap_version": __version__}
-        store.plan(settings, count, overwrite)
-        measured = {number: store.member(number) for number in range(1, count + 1)}
-        missing = [number for number, found in measured.items() if found is None]
-        mock_bytes = 4.0 * len(model.steps) * mesh.cells if keep_boxes else 0
-        require_space(store.path / "members", (MEMBER_BYTES + mock_bytes) * len(missing))
+        settings = {"model": _fingerprint(model, is_single), "box": mesh.size}
+        store.plan(settings | {"keep_boxes": keep_boxes, "k_edges": edges}, seed, count, overwrite)
 
-        def job(number: int) -> tuple[Any, ...]:
+        def job(number: int, seed: int) -> tuple[Any, ...]:
             place = store.scratch.absolute() / member_file("mock", number)
-            return model, mesh, member_seed(seed, number), edges, place if keep_boxes else None
+            return model, mesh, seed, edges, place if keep_boxes else None
 
-        results = resources.run(_member, map(job, missing), len(missing), "Making mocks", size)
-        for result, number in zip(results, missing, strict=True):
-            store.write_member(number, result)
-            measured[number] = result
-        found = Ensemble.of([one for one in measured.values() if one])
+        on_disk = MEMBER_BYTES + (4.0 * len(model.steps) * mesh.cells if keep_boxes else 0)
+        found = Ensemble.of(made_members(store, _member, job, resources, size, on_disk))
         store.write_results(found)
     return found
+
+
+def require_count(count: int) -> None:
+    """Refuse a number of mocks that gives no covariance."""
+    if not 2 <= count <= MOST_MEMBERS:
+        raise InputError(f"count is {count}. A covariance needs from 2 to {MOST_MEMBERS} mocks.")
+
+
+def made_members(
+    store: EnsembleFolder,
+    make: Callable[..., dict[str, FloatArray]],
+    job: Callable[[int, int], tuple[Any, ...]],
+    resources: Resources,
+    in_memory: float,
+    on_disk: float,
+) -> list[dict[str, FloatArray]]:
+    """Every member's statistics. Those that the folder lacks are `make(*job(number, seed))`.
+
+    Each takes so many bytes `in_memory` while it is made, and `on_disk` afterwards.
+    """
+    measured = {number: store.member(number) for number in range(1, store.count + 1)}
+    missing = [number for number, found in measured.items() if found is None]
+    require_space(store.path / "members", on_disk * len(missing))
+    jobs = (job(number, member_seed(store.seed, number)) for number in missing)
+    results = resources.run(make, jobs, len(missing), "Making mocks", in_memory)
+    for result, number in zip(results, missing, strict=True):
+        store.write_member(number, result)
+        measured[number] = result
+    return [one for one in measured.values() if one]
 
 
 def _chosen(model: Model, side: float, redshift: float | None, cell: float | None) -> Model:
