@@ -217,6 +217,7 @@ def write_correlation(
     reach = found.bins.reach
     header = {"RPMIN": -reach if found.is_cross else 0.0, "RPMAX": reach, "RTMAX": reach}
     header |= {"NP": rows, "NT": columns, "NSIDE": nside or 0, "RMU_BIN": False}
+    header |= {"ZMIN": 0.0, "ZMAX": 10.0}  # pairs are not cut by their redshift
     header |= {"OMEGAM": omega_m, "OMEGAR": 0.0, "OMEGAK": 0.0, "WL": -1.0}
     labels = {"BLINDING": blinding or "none", "CREATOR": "lyamap"}
     means = {"RP": found.r_par, "RT": found.r_perp, "Z": found.redshift, "NB": found.pairs}

@@ -23,7 +23,7 @@ from lyamap.workflows.resources import PROCESS_BYTES, Resources
 
 SUB_SAMPLES = 50  # the fewest that are wanted, counting those at the edges as parts
 BYTES_PER_PIXEL = 110  # of a tile and its surroundings, while their pairs are counted
-SAMPLED_PAIRS = 1.2e6  # of a pixel and a forest, at least, for the bins' mean separations
+SAMPLED_PAIRS = 0.9e6  # of a pixel and a forest, at least, for the bins' mean separations
 GROWTH = MEAN_FLUX_LAW[1] * DEPTH_EXPONENT  # the auto-correlation grows as 1 + z to this power
 SHELL = 80  # bins of a stack, in which the pairs' redshifts are counted
 
@@ -58,7 +58,7 @@ class Gathered:
         regions = np.concatenate([store.places(tile)["region"] for tile in store.tiles])
         finest = TILE_NSIDE << LEVELS
         shift = 2 * (finest // nside).bit_length() - 2 if nside else _sub_sample_shift(regions)
-        points = max(len(regions) / 1.5, SAMPLED_PAIRS / min(len(regions), 600))
+        points = max(len(regions) / 2, SAMPLED_PAIRS / min(len(regions), 600))
         stride = max(1, int(store.pixels / points))
         surroundings = _Surroundings(store, bins)
         size = PROCESS_BYTES + BYTES_PER_PIXEL * surroundings.most_pixels
