@@ -44,7 +44,7 @@ def timed(command: list[object], folder: Path) -> np.ndarray:
 
 
 def worst_bin(ours: Path, theirs: Path) -> float:
-    """The largest difference between two of picca's files, over the first one's sub-sample error."""
+    """The largest difference between two of picca's files, over the first one's own error."""
     means = []
     for path in (theirs, ours):
         rows = fitsio.read(path, "COR")

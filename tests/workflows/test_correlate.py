@@ -12,7 +12,6 @@ from astropy.cosmology import FlatLambdaCDM
 from astropy.table import Table
 from astropy_healpix import HEALPix
 from helpers import COSMOLOGY, ragged_survey, sky_rows, wavevectors
-from lyamap.survey.transmissions import Quasars, Skewers
 
 import lyamap
 from lyamap.cli import run
@@ -20,6 +19,7 @@ from lyamap.io.quickquasars import transmission_name, write_masters, write_skewe
 from lyamap.numerics.threads import limited_to
 from lyamap.report.correlations import write_correlations
 from lyamap.stats import pairs
+from lyamap.survey.transmissions import Quasars, Skewers
 from lyamap.workflows import correlate as workflow
 from lyamap.workflows import forest_sources
 from lyamap.workflows.correlate import correlate

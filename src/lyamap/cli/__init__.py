@@ -14,6 +14,7 @@ import typer
 from lyamap.cli import (
     cones,
     correlations,
+    ensembles,
     files,
     maps,
     mocks,
@@ -36,8 +37,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-GROUPS = (files, simulations, mocks, statistics, cones, surveys, correlations, maps, structures)
-for group in GROUPS:
+MOCKS = (simulations, mocks, ensembles, statistics, cones)
+for group in (files, *MOCKS, surveys, correlations, maps, structures):
     for command in group.COMMANDS:
         app.command(cls=GroupedHelp)(command)
 

@@ -1,4 +1,4 @@
-"""`train`, `calibrate`, `paint` and `ensemble`."""
+"""`train`, `calibrate` and `paint`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,8 +8,6 @@ from typer import Argument, Option
 from lyamap.cli.options import (
     Beta,
     Bias,
-    Edges,
-    Folder,
     ForestTables,
     GridFile,
     MeanFlux,
@@ -213,43 +211,4 @@ def _paint_skewers(model: Path, grid: Path, output: Path, overwrite: bool, **set
     write_grid(mock, output, overwrite)
 
 
-def ensemble(
-    model: ModelFile,
-    count: Annotated[int, Option(help="The number of mocks.")],
-    box: Annotated[float, Option(help="Their side, in Mpc/h.")],
-    output: Folder,
-    redshift: Annotated[
-        float | None, Option(help="By default 2.33, or the nearest that the model covers.")
-    ] = None,
-    cell: Annotated[
-        float | None, Option(help="Which of the model's cell sizes to use, in Mpc/h.")
-    ] = None,
-    seed: Seed = None,
-    keep_boxes: Annotated[
-        bool, Option("--keep-boxes", help="Keep each mock, not only its statistics.")
-    ] = False,
-    k_edges: Edges = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Start again, in place of carrying on.")
-    ] = False,
-) -> None:
-    """Make many mocks from seeds, and their covariance."""
-    from lyamap.io.ensemble import RESULTS
-    from lyamap.workflows.ensemble import ensemble
-
-    settings = given(seed=seed, k_edges=numbers("--k-edges", k_edges), keep_boxes=keep_boxes)
-    settings |= given(workers=workers, scheduler=scheduler, overwrite=overwrite)
-    settings |= given(redshift=redshift, cell=cell)
-    result = ensemble(model, output, count=count, box=box, **settings)
-    files = ", ".join(str(output / name) for name in RESULTS)
-    print(f"{count} mocks of {len(result.k)} band powers each: {files}")
-    if count <= len(result.k) + 2:
-        print(
-            "With so few mocks for its size, the covariance cannot be inverted. "
-            "Raise --count, or give --k-edges."
-        )
-
-
-COMMANDS = (train, calibrate, paint, ensemble)
+COMMANDS = (train, calibrate, paint)

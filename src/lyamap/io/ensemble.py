@@ -25,20 +25,9 @@ if TYPE_CHECKING:
 
 SETTINGS = "settings.json"
 RESULTS = ("ensemble.h5", "mean.csv", "covariance.csv")
-MEASURED = {
-    "box": ("k", "power", "mean_flux"),
-    "cone": (
-        "value",
-        "variance",
-        "r",
-        "k",
-        "redshift",
-        "auto",
-        "auto_variance",
-        "cross",
-        "cross_variance",
-    ),
-}
+OF_BOXES = ("k", "power", "mean_flux")  # what a member's statistics hold
+OF_BINS = ("auto", "auto_variance", "cross", "cross_variance")
+OF_CONES = ("value", "variance", "r", "k", "redshift", *OF_BINS)
 VERSION = "lyamap_version"  # the one setting that members do not depend on
 
 
@@ -140,8 +129,8 @@ class EnsembleFolder:
         if statistics in self._stale or any(_seed_of(self.path / name) != seed for name in names):
             return None
         with suppress(OSError, KeyError), h5py.File(self.path / statistics) as file:
-            names = MEASURED["box" if "box" in self._settings else "cone"]
-            return {name: file[name][()] for name in names}
+            wanted = OF_BOXES if "box" in self._settings else OF_CONES
+            return {name: file[name][()] for name in wanted}
         return None
 
     def write_member(self, number: int, measured: Mapping[str, FloatArray]) -> None:
@@ -162,7 +151,7 @@ class EnsembleFolder:
         covariance = result.covariance
         attributes = {"seed": settings["seed"], "settings": settings, "count": len(result.members)}
         attributes["is_invertible"] = result.is_invertible
-        arrays = vars(result) | {"mean": result.mean, "covariance": covariance}
+        arrays: dict[str, Any] = vars(result) | {"mean": result.mean, "covariance": covariance}
         arrays["statistic"] = np.array(arrays["statistic"], "S")
         arrays |= {f"bins/{name}": values for name, values in arrays.pop("bins", {}).items()}
         header = ("ensemble", *self._epoch, attributes)

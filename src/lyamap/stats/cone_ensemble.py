@@ -85,7 +85,8 @@ class ConeEnsemble(Members):
 
 def entries(found: Correlations) -> dict[str, FloatArray]:
     """One mock's measurements, in places that are the same for every mock, and NaN if unknown."""
-    arrays, blocks = {}, []
+    arrays: dict[str, FloatArray] = {}
+    blocks = []
     for (kind, function), z in zip(
         found.functions.items(), found.settings["redshifts"], strict=False
     ):

@@ -97,7 +97,7 @@ class ForestPixels:
         line, weight = self.line, self.pixels["weight"].astype(float)
         weight /= np.bincount(line, weight)[line]
 
-        def mean(values: FloatArray) -> FloatArray:
+        def mean(values: FloatArray) -> NDArray[Any]:
             return np.bincount(line, weight * values)[line]
 
         delta = self.pixels["delta"] - mean(self.pixels["delta"])
@@ -114,11 +114,11 @@ class ForestPixels:
         """Each pixel's place in a `stack`."""
         return np.rint(self.pixels["redshift"] / STACK_STEP).astype(np.int64)
 
-    def stack(self) -> NDArray[Any]:
+    def stack(self) -> FloatArray:
         """The sums of weight and of weighted delta at each observed wavelength, as two rows."""
         index, weight = self.stack_bin, self.pixels["weight"].astype(float)
         terms = (weight, weight * self.pixels["delta"])
-        return np.array([np.bincount(index, term, STACK_BINS) for term in terms])
+        return np.array([np.bincount(index, term, STACK_BINS) for term in terms], float)
 
 
 def wavelength_bin(wavelength: FloatArray, width: float) -> IntArray:
