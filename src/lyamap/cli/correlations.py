@@ -70,6 +70,8 @@ def correlate(
     print(f"{counts.format(**found.settings)}: {output}")
     if found.blinding:
         print(f"The data are blinded: {found.blinding}")
+    if not (found.fit or found.settings["continuum_modes"]):
+        print("No biases were fitted, since the pairs do not fill the bins from 16 to 80 Mpc/h.")
     if fit := found.fit:
         print(
             f"bias = {fit.bias:.4f} +- {fit.bias_error:.4f} and "

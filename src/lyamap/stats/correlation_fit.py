@@ -11,6 +11,7 @@ from lyamap.stats.pair_correlation import PairCorrelation
 SEPARATIONS = (16.0, 80.0)  # Mpc/h: linear scales, below the acoustic peak
 LEAST_R_PERP = 8.0  # Mpc/h; metals and strong absorbers lie closer to the line of sight
 FEWEST_BINS, FEWEST_REGIONS, JACKKNIFE_REGIONS = 10, 4, 16
+LEAST_FILLED = 0.95  # of those bins; a smaller survey has lost their power with its mean
 HIGHEST_K, WAVENUMBERS = 2.5, 400  # in h/Mpc
 
 
@@ -65,7 +66,7 @@ def amplitudes(bias: float, beta: float, other: float, other_rate: float) -> Flo
 def fit_biases(
     auto: PairCorrelation, cross: PairCorrelation | None, redshifts: FloatArray, blur: float
 ) -> BiasFit | None:
-    """Fit the auto-correlation, and then any tracer's bias. There is no fit with too few pairs.
+    """Fit the auto-correlation, and then any tracer's bias. A small survey has no fit.
 
     `redshifts` are the effective ones of the two correlations.
     """
@@ -123,6 +124,8 @@ def _normal_equations(
     scale = 1 / (r[used] ** 2 * (found.weight.mean() or 1))
     weights, products = (groups @ one[:, used] * scale for one in (found.weights, found.products))
     if len(groups) <= FEWEST_REGIONS or np.sum(weights > 0, axis=1).min() < FEWEST_BINS:
+        return None
+    if np.mean(weights[0] > 0) < LEAST_FILLED:
         return None
     terms = model_terms(found, redshift, blur)[:, used]
     return np.einsum("gb,ib,jb->gij", weights, terms, terms), products @ terms.T

@@ -25,7 +25,7 @@ class Correlations:
         The 1D `power` in km/s and its `sigma`, at each `redshift` and `k` in s/km.
     fit
         The linear `bias`, `beta` and `tracer_bias`, with their errors and their `redshift`. There
-        is none if a continuum was fitted, or if there are too few pairs.
+        is none if a continuum was fitted, or if the survey is under about 80 Mpc/h across.
     settings
         How they were measured, and from how many forests and pixels.
     blinding

@@ -132,7 +132,8 @@ def correlate(
                 gathered.add(part)
         if not store.pixels:
             raise InputError(
-                f"{source.name} has no pixels to use. Check `redshift` and `rest_wavelength`."
+                f"{source.name} has no pixels to use.\n"
+                "Give Lyman-alpha forests, and check `redshift` and `rest_wavelength`."
             )
         if catalogue is None and str(tracers) == "quasars":
             catalogue = _own_quasars(gathered)

@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import h5py
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
@@ -59,7 +60,7 @@ def source_of(survey: Survey) -> Source:
         raise InputError("There is no survey. Give sightlines, a light cone or delta files.")
     if len(paths) == 1 and paths[0].is_dir() and any(paths[0].glob("*/*/transmission-*")):
         return _light_cone(paths[0])
-    if len(paths) == 1 and paths[0].is_file() and ".fit" not in paths[0].name.lower():
+    if len(paths) == 1 and paths[0].is_file() and h5py.is_hdf5(paths[0]):
         return _sightlines_file(paths[0])
     return _delta_files(paths)
 
