@@ -20,10 +20,12 @@ import fitsio
 import numpy as np
 from common import LYAMAP, process
 
+from lyamap import observe_cone
 from lyamap.cone.footprint import pixel_of
 from lyamap.core.machine import keep_freed_memory
 from lyamap.forest.fits import pixel_variance
 from lyamap.forest.tracers import quasar_counts
+from lyamap.survey.targets import FOREST
 from lyamap.workflows.cone_ensemble import cone_ensemble
 from lyamap.workflows.correlate import correlate
 from lyamap.workflows.lightcone import lightcone
@@ -180,6 +182,30 @@ def yardstick(folder: Path) -> None:
     print("Our error over our scatter", errors.mean(axis=0) / ours.std(axis=0, ddof=1))
 
 
+def power(folder: Path) -> None:
+    surveys = []
+    for seed in range(1, (options.count or 4) + 1):
+        lightcone(folder / "sky", centre=CENTRE, radius=6, seed=seed, overwrite=True)
+        pair = observe_cone(folder / "sky", "desi", seed=seed), folder / "sky"
+        surveys.append(
+            [
+                correlate(one, r_max=8, tracers="none", rest_wavelength=FOREST).power_1d
+                for one in pair
+            ]
+        )
+    print("Noisy over noiseless 1D power, and the noisy one's error, in bands of 0.002 s/km")
+    for redshift in (2.2, 2.4, 2.6, 2.8, 3.0):
+        rows = [[(one.redshift == redshift) & (one.k < 0.021) for one in two] for two in surveys]
+        values = [
+            (noisy.power[a], clean.power[b], noisy.sigma[a])
+            for (noisy, clean), (a, b) in zip(surveys, rows, strict=True)
+        ]
+        noisy, clean, sigma = np.mean(values, axis=0)
+        error = sigma / clean / len(surveys) ** 0.5
+        mean = np.average(noisy / clean, weights=error**-2)
+        print(f"z = {redshift}: {(noisy / clean).round(3)}, mean {mean:.3f}\n  +- {error.round(3)}")
+
+
 def covariance(folder: Path) -> None:
     mocks = cone_ensemble(folder, count=options.count or 50, centre=CENTRE, radius=2, seed=1)
     ratios = mocks.own_variance / mocks.covariance.diagonal()
@@ -193,7 +219,7 @@ def covariance(folder: Path) -> None:
         print(f"  {name}: {1 / np.mean(1 / ratios[np.array(mocks.statistic) == name]):.3f}")
 
 
-CHECKS = {check.__name__: check for check in (picca, area, yardstick, covariance)}
+CHECKS = {check.__name__: check for check in (picca, area, yardstick, power, covariance)}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("shared", type=Path, help="the folder of reference data")
 parser.add_argument("check", choices=CHECKS)

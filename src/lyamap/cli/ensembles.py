@@ -55,6 +55,13 @@ def ensemble(
     survey: Annotated[
         str | None, Surveys(help="desi (the default), eboss, weave, or none for no noise.")
     ] = None,
+    like: Annotated[
+        Path | None, Surveys(metavar="SIGHTLINES", help="Or copy this survey's gaps and noise.")
+    ] = None,
+    absorbers: Annotated[str | None, Surveys(help="none (the default), kept or masked.")] = None,
+    metals: Annotated[
+        bool | None, Surveys("--metals/--no-metals", help="Silicon, which is there by default.")
+    ] = None,
     bin_size: Annotated[
         float | None, Surveys(help="The bins' width in Mpc/h; 4 by default.")
     ] = None,
@@ -82,6 +89,7 @@ def ensemble(
     cones = given(centre=centre, radius=radius, footprint=footprint, survey=survey)
     cones |= given(bin_size=bin_size, r_max=r_max, rebin=rebin, density=density)
     cones |= given(redshift_error=redshift_error, memory=memory)
+    cones |= given(like=like, absorbers=absorbers, metals=metals)
     forests = given(bias=bias, beta=beta, mean_flux=mean_flux, forest=forest or None)
     shared = given(
         count=count, seed=seed, workers=workers, scheduler=scheduler, overwrite=overwrite
@@ -93,9 +101,14 @@ def ensemble(
         _require_none(cones | forests, "light cones, not for --box")
         result = ensemble(model, output, **boxes, **shared)
     elif cones.keys() & {"centre", "radius", "footprint"}:
+        from lyamap.io.sightlines import read_sightlines
         from lyamap.workflows.cone_ensemble import cone_ensemble
 
         _require_none(boxes, "boxes, not for light cones")
+        if like:
+            if survey:
+                raise InputError("Give either --survey or --like.")
+            cones["survey"] = read_sightlines(cones.pop("like"))
         cones |= given(forest=forest_of(forest, bias, beta, mean_flux))
         cones |= {} if str(model).lower() == "forest" and not model.is_file() else {"model": model}
         result = cone_ensemble(output, **cones, **shared)

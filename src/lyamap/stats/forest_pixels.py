@@ -90,25 +90,6 @@ class ForestPixels:
         pixels["delta"] = delta
         return replace(self, pixels=pixels)
 
-    def projected(self, modes: int) -> "ForestPixels":
-        """Without each forest's weighted mean and, for two `modes`, its slope in log wavelength."""
-        if not modes or not len(self):
-            return self
-        line, weight = self.line, self.pixels["weight"].astype(float)
-        weight /= np.bincount(line, weight)[line]
-
-        def mean(values: FloatArray) -> NDArray[Any]:
-            return np.bincount(line, weight * values)[line]
-
-        delta = self.pixels["delta"] - mean(self.pixels["delta"])
-        if modes > 1:
-            ramp = np.log1p(self.pixels["redshift"], dtype=float)
-            if not np.ptp(ramp):  # a box at one redshift
-                ramp = self.pixels["distance"]
-            ramp = ramp - mean(ramp)
-            delta -= ramp * mean(ramp * delta) / np.maximum(mean(ramp**2), 1e-20)
-        return self.with_delta(delta)
-
     @property
     def stack_bin(self) -> IntArray:
         """Each pixel's place in a `stack`."""

@@ -9,6 +9,7 @@ from lyamap.cone.skewer_model import SkewerModel
 from lyamap.cone.sweep import Cone
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError, choose
+from lyamap.core.sightlines import Sightlines
 from lyamap.forest.description import Forest
 from lyamap.forest.fits import PIVOT
 from lyamap.io.ensemble import ensemble_folder
@@ -19,11 +20,14 @@ from lyamap.stats.cone_ensemble import ConeEnsemble, entries
 from lyamap.stats.forest_pixels import TRACER_EVOLUTION
 from lyamap.stats.pairs import Bins
 from lyamap.survey.cuts import Cuts
-from lyamap.survey.transmissions import Quasars
+from lyamap.survey.design import SURVEYS, Survey, design_of
+from lyamap.survey.observer import Observer
+from lyamap.survey.targets import CopiedTargets, DesignedTargets, Targets
+from lyamap.survey.transmissions import Quasars, Skewers
 from lyamap.workflows import cone_plan
 from lyamap.workflows.correlate import STORED_SHARE, tracer_points
 from lyamap.workflows.ensemble import made_members, require_count
-from lyamap.workflows.forest_parts import TILE_NSIDE, Preparation
+from lyamap.workflows.forest_parts import TILE_NSIDE, Part, Preparation
 from lyamap.workflows.forest_sources import Source, skewers_part
 from lyamap.workflows.pair_tiles import Gathered
 from lyamap.workflows.resources import Resources
@@ -38,7 +42,9 @@ def cone_ensemble(
     centre: tuple[float, float] | None = None,
     radius: float | None = None,
     footprint: str | Path | None = None,
-    survey: str = "desi",
+    survey: str | Survey | Sightlines = "desi",
+    absorbers: str = "none",
+    metals: bool = True,
     density: float | None = None,
     redshift_error: float = 0.0,
     forest: Forest | None = None,
@@ -70,8 +76,12 @@ def cone_ensemble(
     footprint
         In place of those, a file with a list of nested HEALPix pixels or with a HEALPix map.
     survey
-        How the skewers are observed: "desi" (the default), "eboss" or "weave", or "none" to measure
-        them without noise.
+        How the skewers are observed: a preset such as "desi" (the default), a `Survey`, or real
+        `Sightlines` whose spacing, gaps and noise to copy. "none" measures them without noise.
+    absorbers
+        "none" (the default), "kept" or "masked", as for `observe_cone`.
+    metals
+        Whether the survey sees silicon too, as it does by default.
     density
         The quasars in each square degree from z = 1.8 to 4, by default DESI's 90.
     redshift_error
@@ -113,13 +123,16 @@ def cone_ensemble(
     resources, bins = Resources(memory, workers, scheduler), Bins(bin_size, r_max)
     require_count(count)
     Cuts(rebin=rebin)
-    survey = choose("survey", survey, [NOISELESS])
     sky = cone_plan.footprint_of(centre, radius, footprint, TILE_NSIDE)
     universe = cone_plan.universe_of(None, None, None, None, seed=0)
     cone = cone_plan.planned_cone(universe, model, forest, sky, density, redshift_error, TILE_NSIDE)
     size = _regions(cone, resources.budget)[1] / (1 - STORED_SHARE)
     preparation = Preparation(universe.cosmology, Cuts(), rebin)
-    settings = cone_plan.settings_of(cone) | {"footprint": sky.name, "survey": survey}
+    observer = _observer(cone, survey, absorbers, metals)
+    settings = cone_plan.settings_of(cone) | {"footprint": sky.name, "survey": NOISELESS}
+    if observer:
+        settings |= {"survey": observer.targets.settings}
+        settings |= {"absorbers": observer.absorbers, "metals": metals}
     settings |= {"bin_size": bins.width, "r_max": bins.reach, "rebin": rebin, "keep_boxes": False}
 
     with ensemble_folder(Path(folder), PIVOT, universe.cosmology) as store:
@@ -128,12 +141,29 @@ def cone_ensemble(
 
         def job(number: int, seed: int) -> tuple[Any, ...]:
             own = replace(ready(), universe=replace(universe, seed=seed))
-            return own, survey, preparation, bins, resources.budget
+            seen = replace(observer, seed=seed) if observer else None
+            return own, seen, preparation, bins, resources.budget
 
         member_bytes = 50e3 + 50.0 * bins.count**2
         found = ConeEnsemble.of(made_members(store, _member, job, resources, size, member_bytes))
         store.write_results(found)
     return found
+
+
+def _observer(
+    cone: Cone, survey: str | Survey | Sightlines, absorbers: str, metals: bool
+) -> Observer | None:
+    cosmology = cone.universe.cosmology
+    targets: Targets
+    if isinstance(survey, Sightlines):
+        targets = CopiedTargets(survey, Quasars.joined([]), cone.density, cosmology)
+    elif isinstance(survey, str) and choose("survey", survey, [*SURVEYS, NOISELESS]) == NOISELESS:
+        if absorbers != "none" or not metals:
+            raise InputError("`absorbers` and `metals` are a survey's settings. Give a `survey`.")
+        return None
+    else:
+        targets = DesignedTargets(design_of(survey, {}), cone.density, cosmology)
+    return Observer(targets, cosmology, cone.forest, 0, absorbers, metals)
 
 
 def _regions(cone: Cone, budget: float) -> tuple[list[IntArray], float]:
@@ -143,15 +173,16 @@ def _regions(cone: Cone, budget: float) -> tuple[list[IntArray], float]:
 
 @serial_blas()
 def _member(
-    cone: Cone, survey: str, preparation: Preparation, bins: Bins, budget: float
+    cone: Cone, observer: Observer | None, preparation: Preparation, bins: Bins, budget: float
 ) -> dict[str, FloatArray]:
-    source = Source("A mock", cone.universe.cosmology, needs_mean=survey == NOISELESS)
+    source = Source("A mock", cone.universe.cosmology, needs_mean=observer is None)
     catalogues = []
     with PixelStore(STORED_SHARE * budget) as store:
         gathered = Gathered(source, store)
         for region in _regions(cone, budget)[0]:
             for _, skewers in cone.skewers(region):
-                gathered.add(skewers_part(skewers, preparation))
+                for part in _parts(skewers, observer, preparation):
+                    gathered.add(part)
                 catalogues.append(skewers.quasars)
                 del skewers
         if not store.pixels:
@@ -161,3 +192,10 @@ def _member(
         points = tracer_points(tracers, source, TRACER_EVOLUTION)
         found = gathered.measure(points, bins, None, Resources(budget))
     return entries(found)
+
+
+def _parts(skewers: Skewers, observer: Observer | None, preparation: Preparation) -> list[Part]:
+    if observer is None:
+        return [skewers_part(skewers, preparation)]
+    resolution = observer.targets.resolution_sigma
+    return [preparation.on_sky(forests, 0, resolution) for forests in observer.forests(skewers)]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lyamap.cone.footprint import require_nside
 from lyamap.core.errors import InputError, require_positive
 from lyamap.io.pixel_store import PixelStore
 from lyamap.numerics.threads import in_threads, serial_blas, thread_count
@@ -196,8 +197,6 @@ def _own_quasars(gathered: Gathered) -> "Tracers":
 def _require_settings(
     source: Source, modes: int | None, resolution: float | None, evolution: float, nside: int | None
 ) -> None:
-    from lyamap.cone.footprint import require_nside
-
     if modes not in (None, 0, 1, 2):
         raise InputError(f"continuum_modes is {modes}. Give 0, 1 for the mean, or 2 for the slope.")
     if resolution is not None:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lyamap.cone.footprint import pixel_of
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.cosmology import LIGHT_SPEED, Cosmology
 from lyamap.core.errors import InputError
 from lyamap.core.forests import FROM_WEIGHT, Forests
-from lyamap.core.sightlines import Sightlines
+from lyamap.core.sightlines import Sightlines, continuum_basis
 from lyamap.core.sky import directions
 from lyamap.forest.fits import pixel_variance
 from lyamap.io.pixel_store import LEVELS
@@ -20,6 +21,7 @@ from lyamap.stats.forest_pixels import FOREST_EVOLUTION, PLACE, ForestPixels, ev
 from lyamap.stats.sightline_power import power_sums
 from lyamap.survey.cuts import Cuts
 from lyamap.survey.noise import noise_from_weights
+from lyamap.survey.pipeline import Continuum
 
 TILE_NSIDE = 16
 FAR_AWAY = 2.0**23  # Mpc/h: where a box is put, so that its sightlines are parallel
@@ -81,7 +83,7 @@ class Preparation:
         speed = resolution / self.cosmology.length_per_velocity(redshift)
         velocity = LIGHT_SPEED * np.log1p(redshift)
         measured = forests.delta, forests.sigma, speed
-        power = power_sums(forests.line, redshift, velocity, *measured, is_top_hat=False)
+        power = power_sums(forests.line, redshift, velocity, *measured, is_top_hat=True)
         return self.finished(forests, number, 1 / variance, power, resolution)
 
     def finished(
@@ -101,7 +103,7 @@ class Preparation:
         sources = None if behind is None else (ra, dec, behind, places["id"])
         modes = self._modes(forests.continuum_modes)
         blinding = None if forests.blinding == "none" else forests.blinding
-        return Part(pixels.projected(modes), power, sources, blur, modes, blinding)
+        return Part(_projected(pixels, modes), power, sources, blur, modes, blinding)
 
     def _box(self, survey: Sightlines, number: int, resolution: float) -> Part:
         if self.rebin or self.cuts != Cuts():
@@ -127,7 +129,9 @@ class Preparation:
         speed = np.full(len(line), resolution / length)
         power = power_sums(line, redshift, depth / length, delta, sigma, speed, is_top_hat=False)
         modes = self._modes(survey.continuum_modes)
-        return Part(pixels.projected(modes), power, None, resolution, modes, survey.blinding)
+        return Part(
+            _projected(pixels, modes, in_box=True), power, None, resolution, modes, survey.blinding
+        )
 
     def _modes(self, fitted: int) -> int:
         return fitted if self.continuum_modes is None else self.continuum_modes
@@ -135,8 +139,6 @@ class Preparation:
 
 def sky_places(ra: FloatArray, dec: FloatArray, ids: IntArray | int) -> NDArray[Any]:
     """Places on the sky, whose regions are nested HEALPix pixels. Angles are in degrees."""
-    from lyamap.cone.footprint import pixel_of
-
     places = np.zeros(len(ra), PLACE)
     places["direction"], places["ra"], places["id"] = directions(ra, dec), ra, ids
     places["region"] = pixel_of(ra, dec, TILE_NSIDE << LEVELS)
@@ -155,6 +157,17 @@ def box_places(
         for level in range(LEVELS):
             places["region"] |= (cell >> level & 1) << 2 * level + axis
     return places
+
+
+def _projected(forests: ForestPixels, modes: int, in_box: bool = False) -> ForestPixels:
+    """Without each forest's weighted mean and, for two `modes`, its slope in log wavelength."""
+    if not (modes and len(forests)):
+        return forests
+    pixels, line = forests.pixels, forests.line
+    ramp = pixels["distance"] - FAR_AWAY if in_box else np.log1p(pixels["redshift"], dtype=float)
+    sigma = pixels["weight"].astype(float) ** -0.5
+    continuum = Continuum(None, continuum_basis(line, ramp, sigma, modes), sigma)
+    return forests.with_delta(continuum.fit(pixels["delta"], line))
 
 
 def _identities(columns: Mapping[str, Any], count: int, number: int) -> IntArray:

@@ -112,14 +112,13 @@ def _delta_part(path: Path, number: int, order: int | None, preparation: Prepara
 
 def _light_cone(folder: Path) -> Source:
     from lyamap.io import quickquasars
-    from lyamap.io.cone_folder import read_record
+    from lyamap.io.cone_folder import read_cosmology
 
-    files = quickquasars.transmission_files(folder.absolute()).values()
+    files = quickquasars.required_files(folder.absolute()).values()
     parts = [partial(_transmission_part, path) for path in files]
     names = {"quasars": quickquasars.MASTER, "absorbers": quickquasars.MASTER_DLA}
     catalogues = {kind: folder / name for kind, name in names.items() if (folder / name).is_file()}
-    omega_m = read_record(folder).get("settings", {}).get("omega_m", PLANCK.omega_m)
-    return Source(str(folder), replace(PLANCK, omega_m=omega_m), [*parts], True, catalogues)
+    return Source(str(folder), read_cosmology(folder), [*parts], True, catalogues)
 
 
 def _transmission_part(path: Path, preparation: Preparation) -> Part:
