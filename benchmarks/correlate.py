@@ -183,27 +183,19 @@ def yardstick(folder: Path) -> None:
 
 
 def power(folder: Path) -> None:
-    surveys = []
-    for seed in range(1, (options.count or 4) + 1):
-        lightcone(folder / "sky", centre=CENTRE, radius=6, seed=seed, overwrite=True)
-        pair = observe_cone(folder / "sky", "desi", seed=seed), folder / "sky"
-        surveys.append(
-            [
-                correlate(one, r_max=8, tracers="none", rest_wavelength=FOREST).power_1d
-                for one in pair
-            ]
+    lightcone(folder / "sky", centre=CENTRE, radius=6, seed=1)
+    clean = correlate(folder / "sky", r_max=8, tracers="none", rest_wavelength=FOREST).power_1d
+    seeds = range(options.count or 12)
+    surveys = [correlate(observe_cone(folder / "sky", seed=n), r_max=8).power_1d for n in seeds]
+    print("Noisy over noiseless 1D power in bands of 0.002 s/km: the seeds' mean, and its error")
+    for redshift in (2.0, 2.2, 2.4, 2.6, 2.8, 3.0, 3.2):
+        truth, *noisy = (
+            one.power[(one.redshift == redshift) & (one.k < 0.021)] for one in (clean, *surveys)
         )
-    print("Noisy over noiseless 1D power, and the noisy one's error, in bands of 0.002 s/km")
-    for redshift in (2.2, 2.4, 2.6, 2.8, 3.0):
-        rows = [[(one.redshift == redshift) & (one.k < 0.021) for one in two] for two in surveys]
-        values = [
-            (noisy.power[a], clean.power[b], noisy.sigma[a])
-            for (noisy, clean), (a, b) in zip(surveys, rows, strict=True)
-        ]
-        noisy, clean, sigma = np.mean(values, axis=0)
-        error = sigma / clean / len(surveys) ** 0.5
-        mean = np.average(noisy / clean, weights=error**-2)
-        print(f"z = {redshift}: {(noisy / clean).round(3)}, mean {mean:.3f}\n  +- {error.round(3)}")
+        ratios = noisy / truth
+        error = ratios.std(axis=0, ddof=1) / len(ratios) ** 0.5
+        print(f"z = {redshift}: {ratios.mean(axis=0).round(3)}, overall {ratios.mean():.3f}")
+        print(f"      +- {error.round(3)}")
 
 
 def covariance(folder: Path) -> None:
