@@ -128,7 +128,11 @@ def _normal_equations(
     if np.mean(weights[0] > 0) < LEAST_FILLED:
         return None
     terms = model_terms(found, redshift, blur)[:, used]
-    return np.einsum("gb,ib,jb->gij", weights, terms, terms), products @ terms.T
+    means = weights @ terms.T / weights.sum(axis=1, keepdims=True)
+    # An error in the mean flux adds a constant to a cross-correlation, so that is fitted too.
+    terms = terms - means[..., None] * found.is_cross
+    matrices = np.einsum("gb,gib,gjb->gij", weights, terms, terms)
+    return matrices, np.einsum("gb,gib->gi", products, terms)
 
 
 def _jackknife_error(values: FloatArray) -> FloatArray:
