@@ -11,7 +11,7 @@ from astropy.coordinates import angular_separation
 from astropy.cosmology import FlatLambdaCDM
 from astropy.table import Table
 from astropy_healpix import HEALPix
-from helpers import COSMOLOGY, ragged_survey, sky_rows, wavevectors
+from helpers import COSMOLOGY, grid_of, ragged_survey, sky_rows, wavevectors
 
 import lyamap
 from lyamap.cli import run
@@ -292,11 +292,35 @@ def test_the_command_marks_blinded_data_and_labels_its_covariances(tmp_path, cap
         ({"tracers": Table({"ra": [90.0], "dec": [0.0], "z": [2.3]}), "r_max": 40}, "No tracer"),
         ({"r_max": 0.2, "bin_size": 0.1}, "no two forests"),
         ({"memory": "100MB"}, "over `memory`"),
+        ({"memory": "320MB", "bin_size": 1, "nside": 1024}, "lower `nside`"),
     ],
 )
 def test_bad_settings_are_refused(deltas, settings, words):
     with pytest.raises(lyamap.InputError, match=words):
         correlate(deltas[0], **settings)
+
+
+def test_a_boxs_sightlines_are_parallel_and_its_tracers_are_at_x_y_z():
+    rng = np.random.default_rng(4)
+    survey = lyamap.observe(grid_of((20, 20, 30), flux_redshift=rng.random((8, 8, 15))), seed=1)
+    galaxies = Table(rng.uniform(0, 20, (9, 3)), names=list("xyz"))
+    found = correlate(survey, tracers=galaxies, r_max=16)
+    weight = 1 / (survey.sigma**2 + 0.065 * (3.5 / 3.25) ** 3.8)
+    edges = np.arange(0, 17, 4) - 1e-9
+
+    def mean(others, products, weights, fold, r_par_edges):
+        apart = survey.position[:, None] - others
+        r_perp = np.hypot(apart[..., 0], apart[..., 1])
+        where = fold(apart[..., 2]).ravel(), r_perp.ravel(), [r_par_edges, edges]
+        terms = (one * (r_perp > 0) for one in (products, weights))
+        return np.divide(*(np.histogram2d(*where, weights=one.ravel())[0] for one in terms))
+
+    signal = weight * survey.delta
+    pairs = np.outer(signal, signal), np.outer(weight, weight)
+    assert np.allclose(found.auto.xi, mean(survey.position, *pairs, abs, edges), atol=1e-5)
+    places, signed = galaxies.as_array().view((float, 3)), np.arange(-16, 17, 4)
+    cross = mean(places, signal[:, None], weight[:, None], np.positive, signed)
+    assert np.allclose(found.cross.xi, cross, atol=1e-4)
 
 
 def test_oblique_sightlines_in_a_box_are_refused():

@@ -130,7 +130,7 @@ def add_forest(
                 always += ONE
             discs[0, disc], discs[1, disc] = inner[inside, 0], inner[inside, 1]
             for entry in range(always, inside):
-                crossing = size * exit_of[entry] - radius
+                crossing = min(size * exit_of[entry] - radius, far)
                 pixel = finder[uint64((crossing - distance[0]) * per_length)]
                 while distance[pixel] < crossing:
                     pixel += ONE

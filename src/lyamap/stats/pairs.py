@@ -159,7 +159,7 @@ class PairSums:
         for part in parts:
             all_six = all_six + part.all_six
             for region, sums in part.by_region.items():
-                by_region[region] = by_region.get(region, 0) + sums
+                by_region[region] = by_region[region] + sums if region in by_region else sums
         return cls(by_region, all_six)
 
 

@@ -25,6 +25,7 @@ from lyamap.survey.pipeline import Continuum
 
 TILE_NSIDE = 16
 FAR_AWAY = 2.0**23  # Mpc/h: where a box is put, so that its sightlines are parallel
+STRETCH = 1 + 1e-6  # so that cells a whole number of bins apart are always in the higher bin
 WIDEST_TILT = 1.0  # Mpc/h, across the whole of a box's sightline
 
 
@@ -123,7 +124,7 @@ class Preparation:
         places = box_places(x, y, _identities({}, survey.count, number), survey.box_size)
         redshift = np.full(len(line), survey.redshift)
         weight = 1 / (sigma.astype(float) ** 2 + pixel_variance(survey.redshift))
-        values = {"redshift": redshift, "distance": FAR_AWAY + depth}
+        values = {"redshift": redshift, "distance": FAR_AWAY + depth * STRETCH}
         pixels = ForestPixels.of(places, line, delta=delta, weight=weight, **values)
         length = self.cosmology.length_per_velocity(survey.redshift)
         speed = np.full(len(line), resolution / length)

@@ -23,6 +23,7 @@ from lyamap.workflows.resources import PROCESS_BYTES, Resources
 
 SUB_SAMPLES = 50  # the fewest that are wanted, counting those at the edges as parts
 BYTES_PER_PIXEL = 110  # of a tile and its surroundings, while their pairs are counted
+BYTES_PER_BIN = 50  # of each sub-sample, with the copies that its covariance takes
 SAMPLED_PAIRS = 0.9e6  # of a pixel and a forest, at least, for the bins' mean separations
 GROWTH = MEAN_FLUX_LAW[1] * DEPTH_EXPONENT  # the auto-correlation grows as 1 + z to this power
 SHELL = 80  # bins of a stack, in which the pairs' redshifts are counted
@@ -58,25 +59,11 @@ class Gathered:
         regions = np.concatenate([store.places(tile)["region"] for tile in store.tiles])
         finest = TILE_NSIDE << LEVELS
         shift = 2 * (finest // nside).bit_length() - 2 if nside else _sub_sample_shift(regions)
-        points = max(len(regions) / 2, SAMPLED_PAIRS / min(len(regions), 600))
-        stride = max(1, int(store.pixels / points))
-        surroundings = _Surroundings(store, bins)
-        size = PROCESS_BYTES + BYTES_PER_PIXEL * surroundings.most_pixels
-        if size > resources.budget:
-            raise InputError(
-                f"A tile of {source.name} needs {size / 1e9:.2g} GB with its surroundings, which "
-                f"is over `memory`.\nRaise that, lower `r_max`, or give `rebin`."
-            )
-        settings = bins, shift, stride, *self._means()
-        jobs = ((tile, *near, *settings) for tile, near in surroundings.each(tracers))
-        size += SHELL_BYTES * thread_count()
-        totals = [PairSums({}, np.zeros(()))] * 2
-        for sums in resources.run(_tile_sums, jobs, len(store.tiles), "Counting pairs", size):
-            totals = [PairSums.total(two) for two in zip(totals, sums, strict=False)]
-
         redshifts = self._redshifts(tracers)
+        totals = self._pair_sums(tracers, bins, regions, shift, resources)
         auto, *others = map(PairCorrelation.of, totals, itertools.repeat(bins), redshifts)
         cross = others[0] if others else None
+        del totals
         record = {"forests": len(regions), "pixels": store.pixels}
         record |= {"tracers": len(tracers or ()), "sub_samples": len(auto.regions)}
         described = {"nside": None if source.box else finest >> shift // 2, "blur": self.blur}
@@ -90,6 +77,40 @@ class Gathered:
             record | described | {"redshifts": redshifts.tolist()},
             " ".join(sorted(self.schemes)) or None,
         )
+
+    def _pair_sums(
+        self,
+        tracers: ForestPixels | None,
+        bins: Bins,
+        regions: IntArray,
+        shift: int,
+        resources: Resources,
+    ) -> list[PairSums]:
+        """The sums of the auto-correlation, and then of any cross-correlation."""
+        source, store = self.source, self.store
+        points = max(len(regions) / 2, SAMPLED_PAIRS / min(len(regions), 600))
+        stride = max(1, int(store.pixels / points))
+        surroundings = _Surroundings(store, bins)
+        size = PROCESS_BYTES + BYTES_PER_PIXEL * surroundings.most_pixels
+        samples = len(np.unique(regions >> shift))
+        kept = BYTES_PER_BIN * samples * bins.count**2 * (3 if tracers else 1)
+        if size > resources.budget:
+            raise InputError(
+                f"A tile of {source.name} needs {size / 1e9:.2g} GB with its surroundings, which "
+                "is over `memory`.\nRaise that, lower `r_max`, or give `rebin`."
+            )
+        if PROCESS_BYTES + kept > resources.budget:
+            raise InputError(
+                f"The sums in {samples} sub-samples need {kept / 1e9:.2g} GB, which is too much "
+                "for `memory`.\nRaise that or `bin_size`, or lower `nside`."
+            )
+        settings = bins, shift, stride, *self._means()
+        jobs = ((tile, *near, *settings) for tile, near in surroundings.each(tracers))
+        size += SHELL_BYTES * thread_count()
+        totals = [PairSums({}, np.zeros(()))] * 2
+        for sums in resources.run(_tile_sums, jobs, len(store.tiles), "Counting pairs", size):
+            totals = [PairSums.total(two) for two in zip(totals, sums, strict=False)]
+        return totals
 
     def _means(self) -> tuple[FloatArray | None, FloatArray | None]:
         """The mean deltas to divide out of skewers, or to subtract for a cross-correlation.
