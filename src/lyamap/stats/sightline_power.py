@@ -17,6 +17,7 @@ K_STEP, MODES_IN_BAND, BANDS = 4e-4, 5, 20  # in s/km
 FIRST_MODE, MODES = 3, MODES_IN_BAND * BANDS  # so the bands start at 0.001 s/km
 WAVENUMBER = K_STEP * (FIRST_MODE + np.arange(float(MODES)))
 SHORTEST, LEAST_FILLED = 2000.0, 0.9  # a segment's length in km/s, and its share that has pixels
+TAPER = 500.0  # km/s at each end, whose sharp edges would leak power past the resolution
 LEAST_WINDOW = 0.1  # the power that the resolution must leave
 FEWEST_SEGMENTS = 3
 SUMS = ("w", "wp", "ww", "wwp", "wwpp", "wk", "wn", "wd", "count")  # w is a weight, p a power
@@ -82,12 +83,16 @@ def power_sums(
     else:
         scale = np.ones(1)
     mean = np.add.reduceat(delta, firsts, dtype=float) / counts
-    variance = np.add.reduceat((sigma * scale) ** 2, firsts, dtype=float) / counts
     step = _pixel_widths(velocity, firsts, counts)
-    length = velocity[firsts + counts - 1] - velocity[firsts] + step
+    near, far = velocity[firsts] - step / 2, velocity[firsts + counts - 1] + step / 2
+    inside = np.minimum(velocity - near.repeat(counts), far.repeat(counts) - velocity)
+    taper = np.sin(np.pi / 2 * np.minimum(inside / TAPER, 1)) ** 2
+    pixels = np.add.reduceat(taper**2, firsts) + 1e-30
+    variance = np.add.reduceat((sigma * scale * taper) ** 2, firsts) / pixels
+    length = far - near
     good = np.flatnonzero((length > SHORTEST) & (counts * step > LEAST_FILLED * length))
     delta, turn = (delta - mean.repeat(counts)) * scale, np.exp(1j * K_STEP * velocity)
-    squares = _periodograms(delta, turn**FIRST_MODE, turn, firsts[good], counts[good])
+    squares = _periodograms(delta, taper * turn**FIRST_MODE, turn, firsts[good], counts[good])
 
     row, step, length = row[firsts[good]], step[good, None], length[good, None]
     k = WAVENUMBER
@@ -129,11 +134,14 @@ def _periodograms(
 ) -> FloatArray:
     """Each segment's squared modes, which average 1 for white noise.
 
-    Each pixel's `phase` is that of the first mode, and a `turn` takes it to the next.
+    Each pixel's `phase` is the first mode's times its taper, and a `turn` takes it to the next.
     """
     squares = np.empty((len(firsts), MODES))
     for segment in range(len(firsts)):
         first, count = firsts[segment], counts[segment]
+        size = 0.0
+        for pixel in range(first, first + count):
+            size += abs(phase[pixel]) ** 2
         for mode in range(MODES):
             total = window = 0j
             for pixel in range(np.uint64(first), np.uint64(first + count)):
@@ -142,5 +150,5 @@ def _periodograms(
                 window += one
                 phase[pixel] = one * turn[pixel]
             # Taking out the mean has left each mode this many of the pixels.
-            squares[segment, mode] = abs(total) ** 2 / (count - abs(window) ** 2 / count + 1e-9)
+            squares[segment, mode] = abs(total) ** 2 / (size - abs(window) ** 2 / count + 1e-9)
     return squares
