@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import h5py
+import numpy as np
 
 from lyamap.core.box import side_lengths
 from lyamap.core.grid import require_fields
@@ -39,6 +40,33 @@ def indexed_sightlines(path: str | Path) -> Iterator[SurveyIndex]:
         with hdf5.opened(Path(path), "sightlines"):  # only faults of reading get the file's name
             index = SurveyIndex(*_contents(stack.enter_context(h5py.File(path))))
         yield index
+
+
+def read_span(path: Path, span: slice) -> Sightlines:
+    """The survey with only a span of the file's pixels."""
+    with hdf5.opened(path, "sightlines") as file:
+        pixels, build = _contents(file)
+        return build(**{name: values[span] for name, values in pixels.items()})
+
+
+def span_bounds(path: Path, size: int) -> list[int]:
+    """Where to divide a file's pixels into spans of about this size, between whole sightlines.
+
+    A file whose pixels are not in order of their sightlines is one span.
+    """
+    with hdf5.opened(path, "sightlines") as file:
+        pixels = _contents(file)[0]
+        index, end = pixels["sightline"], max(map(len, pixels.values()))
+        if index.shape != (end,) or index.dtype.kind not in "iu":
+            return [0, end]
+        bounds = [0]
+        for first in range(0, end, size):
+            steps = np.diff(index[first : first + size + 1].astype(np.int64))
+            if np.any(steps < 0):
+                return [0, end]
+            if first + size < end and steps.any():
+                bounds.append(first + int(np.flatnonzero(steps)[-1]) + 1)
+        return [*bounds, end]
 
 
 def _contents(file: h5py.File) -> tuple[dict[str, h5py.Dataset], Callable[..., Sightlines]]:

@@ -18,6 +18,7 @@ from lyamap.core.forests import Forests
 from lyamap.core.sightlines import Sightlines
 from lyamap.forest.fits import PIVOT, PLANCK, observed_mean_flux, pixel_variance
 from lyamap.io.reading import reading
+from lyamap.io.sightlines import read_span, span_bounds
 from lyamap.stats.forest_pixels import wavelength_bin
 from lyamap.stats.sightline_power import power_sums
 from lyamap.workflows.forest_parts import Part, Preparation
@@ -73,17 +74,13 @@ def _described(survey: Sightlines, parts: list[Callable[[Preparation], Part]]) -
 
 
 def _sightlines_file(path: Path) -> Source:
-    from lyamap.io.sightlines import read_sightlines, sightline_bounds
-
-    spans = [slice(*ends) for ends in pairwise(sightline_bounds(path, PIXELS_IN_PART))]
+    spans = [slice(*ends) for ends in pairwise(span_bounds(path, PIXELS_IN_PART))]
     parts = [partial(_sightlines_part, path.absolute(), *one) for one in enumerate(spans)]
-    return _described(read_sightlines(path, slice(1)), [*parts])
+    return _described(read_span(path, slice(1)), [*parts])
 
 
 def _sightlines_part(path: Path, number: int, span: slice, preparation: Preparation) -> Part:
-    from lyamap.io.sightlines import read_sightlines
-
-    return preparation.sightlines(read_sightlines(path, span), number)
+    return preparation.sightlines(read_span(path, span), number)
 
 
 def _delta_files(paths: list[Path]) -> Source:
