@@ -11,7 +11,18 @@ from typing import Annotated
 
 import typer
 
-from lyamap.cli import cones, files, maps, mocks, simulations, statistics, structures, surveys
+from lyamap.cli import (
+    cones,
+    correlations,
+    ensembles,
+    files,
+    maps,
+    mocks,
+    simulations,
+    statistics,
+    structures,
+    surveys,
+)
 from lyamap.cli.options import GroupedHelp, as_options
 from lyamap.cli.progress import progress_bars
 from lyamap.core.errors import InputError, LyamapError, LyamapWarning
@@ -26,7 +37,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (files, simulations, mocks, statistics, cones, surveys, maps, structures):
+MOCKS = (simulations, mocks, ensembles, statistics, cones)
+for group in (files, *MOCKS, surveys, correlations, maps, structures):
     for command in group.COMMANDS:
         app.command(cls=GroupedHelp)(command)
 
