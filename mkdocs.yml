@@ -17,6 +17,7 @@ nav:
   - Guide:
       - docs/forest.md
       - docs/lightcones.md
+      - docs/correlate.md
       - docs/mocks.md
       - docs/snapshots.md
       - docs/evolve.md

@@ -4,10 +4,6 @@ import argparse
 from pathlib import Path
 
 import lyamap
-from lyamap.io.catalogue import read_objects
-from lyamap.report.stack import write_stack
-from lyamap.structure.protoclusters import find_protoclusters
-from lyamap.structure.stacking import stack
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("pixels", help="such as CLAMATO's pixel_radecz.bin")
@@ -23,14 +19,14 @@ flux_map = lyamap.reconstruct(
 lyamap.write(flux_map, options.output / "map.h5")
 
 voids = lyamap.find_voids(flux_map)
-protoclusters = find_protoclusters(flux_map)
+protoclusters = lyamap.find_protoclusters(flux_map)
 lyamap.write(voids, options.output / "voids.fits")
 lyamap.write(protoclusters, options.output / "protoclusters.fits")
 
-galaxies = read_objects(options.galaxies)
+galaxies = lyamap.read_objects(options.galaxies)
 galaxies.meta["kind"] = "galaxies"  # their name in the figure's legend
-result = stack(flux_map, galaxies)
-write_stack(result, options.output / "stack")
+result = lyamap.stack(flux_map, galaxies)
+lyamap.write_stack(result, options.output / "stack")
 
 # The slice passes through the most significant protocluster.
 declination = protoclusters["dec"][0] if len(protoclusters) else None

@@ -4,8 +4,6 @@ import argparse
 from pathlib import Path
 
 import lyamap
-from lyamap.report.correlations import write_correlations
-from lyamap.workflows.correlate import correlate
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("output", type=Path, help="a folder")
@@ -20,8 +18,8 @@ patch = {"centre": (180, 30), "radius": options.radius, "density": options.densi
 cone = lyamap.lightcone(options.output / "sky", seed=options.seed, **patch)
 
 # These are the noiseless skewers. To add a survey's noise, `observe` the folder first.
-found = correlate(cone.folder, redshift=(2.1, 2.6))
-write_correlations(found, options.output / "correlations")
+found = lyamap.correlate(cone.folder, redshift=(2.1, 2.6))
+lyamap.write_correlations(found, options.output / "correlations")
 
 if fit := found.fit:
     bias, beta = lyamap.Forest().biases(fit.redshift)

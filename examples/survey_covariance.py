@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from lyamap.workflows.cone_ensemble import cone_ensemble
+import lyamap
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("output", type=Path, help="a folder, from which a rerun carries on")
@@ -13,7 +13,7 @@ parser.add_argument("--count", type=int, default=50)
 parser.add_argument("--workers", type=int)
 options = parser.parse_args()
 
-mocks = cone_ensemble(
+mocks = lyamap.cone_ensemble(
     options.output,
     count=options.count,
     centre=(180, 30),

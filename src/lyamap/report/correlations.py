@@ -53,14 +53,12 @@ def write_correlations(found: Correlations, folder: str | Path, *, overwrite: bo
     Examples
     --------
     >>> import lyamap
-    >>> from lyamap.workflows.correlate import correlate
-    >>> from lyamap.report.correlations import write_correlations
     >>> import numpy as np
     >>> from pathlib import Path
     >>> box = lyamap.Box(32, (16, 16, 16))
     >>> fields = {"flux_redshift": np.full(box.shape, 0.8)}
     >>> grid = lyamap.Grid(box, fields, 2.3, lyamap.Cosmology(0.3, 0.685))
-    >>> write_correlations(correlate(lyamap.observe(grid, seed=1), r_max=20), "xi")
+    >>> lyamap.write_correlations(lyamap.correlate(lyamap.observe(grid, seed=1), r_max=20), "xi")
     >>> Path("xi/cf.fits").exists()
     True
     """

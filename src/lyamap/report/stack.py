@@ -34,9 +34,8 @@ def write_stack(stack: Stack, folder: str | Path, *, overwrite: bool = False) ->
     --------
     >>> import lyamap
     >>> from pathlib import Path
-    >>> from lyamap.structure.stacking import stack
     >>> grid = lyamap.evolve(box=25, cells=32, redshift=2, seed=1)
-    >>> write_stack(stack(grid, lyamap.find_clusters(grid), bins=4), "stack")
+    >>> lyamap.write_stack(lyamap.stack(grid, lyamap.find_clusters(grid), bins=4), "stack")
     >>> sorted(path.name for path in Path("stack").glob("stack.*"))
     ['stack.csv', 'stack.json', 'stack.png']
     """

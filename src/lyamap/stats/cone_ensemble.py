@@ -42,11 +42,10 @@ class ConeEnsemble(Members):
     Examples
     --------
     >>> import lyamap
-    >>> from lyamap.stats.cone_ensemble import ConeEnsemble
     >>> import numpy as np
     >>> r, k, z = np.array([[10.0, 14.0], [np.nan, np.nan], [2.3, 2.3]])
     >>> members = np.array([[4.0, 1.0], [6.0, 3.0], [5.0, 2.0]])
-    >>> mocks = ConeEnsemble(("auto monopole",) * 2, r, k, z, members, np.ones(2), {})
+    >>> mocks = lyamap.ConeEnsemble(("auto monopole",) * 2, r, k, z, members, np.ones(2), {})
     >>> mocks.mean, mocks.is_invertible
     (array([5., 2.]), False)
     """

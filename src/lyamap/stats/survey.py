@@ -34,12 +34,11 @@ class Correlations:
     Examples
     --------
     >>> import lyamap
-    >>> from lyamap.workflows.correlate import correlate
     >>> import numpy as np
     >>> box = lyamap.Box(32, (16, 16, 16))
     >>> fields = {"flux_redshift": np.full(box.shape, 0.8)}
     >>> grid = lyamap.Grid(box, fields, 2.3, lyamap.Cosmology(0.3, 0.685))
-    >>> found = correlate(lyamap.observe(grid, seed=1), r_max=20)
+    >>> found = lyamap.correlate(lyamap.observe(grid, seed=1), r_max=20)
     >>> found.auto.xi.shape, found.auto.multipoles.statistic[0]
     ((5, 5), 'monopole')
     """

@@ -102,12 +102,11 @@ def correlate(
     Examples
     --------
     >>> import lyamap
-    >>> from lyamap.workflows.correlate import correlate
     >>> import numpy as np
     >>> box = lyamap.Box(32, (16, 16, 16))
     >>> fields = {"flux_redshift": np.full(box.shape, 0.8)}
     >>> grid = lyamap.Grid(box, fields, 2.3, lyamap.Cosmology(0.3, 0.685))
-    >>> correlate(lyamap.observe(grid, seed=1), r_max=20).auto.xi.shape
+    >>> lyamap.correlate(lyamap.observe(grid, seed=1), r_max=20).auto.xi.shape
     (5, 5)
     """
     resources, bins = Resources(memory, workers, scheduler), Bins(bin_size, r_max)
