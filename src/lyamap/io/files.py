@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from lyamap.cone.skewer_model import SkewerModel
     from lyamap.mock.model import Model
+    from lyamap.stats.cone_ensemble import ConeEnsemble
     from lyamap.stats.ensemble import Ensemble
 
 
@@ -30,7 +31,9 @@ def kind(path: str | Path) -> str:
         return hdf5.kind_of(file)
 
 
-def read(path: str | Path) -> "Grid | Sightlines | Model | SkewerModel | Ensemble | Table":
+def read(
+    path: str | Path,
+) -> "Grid | Sightlines | Model | SkewerModel | Ensemble | ConeEnsemble | Table":
     """Read any of lyamap's files.
 
     Parameters
@@ -41,7 +44,7 @@ def read(path: str | Path) -> "Grid | Sightlines | Model | SkewerModel | Ensembl
 
     Returns
     -------
-    Grid, Sightlines, Model, SkewerModel, Ensemble or astropy.table.Table
+    Grid, Sightlines, Model, SkewerModel, Ensemble, ConeEnsemble or astropy.table.Table
         Whichever the file holds. Lengths are in Mpc/h.
 
     Examples

@@ -16,13 +16,14 @@ from lyamap.core.errors import choose
 from lyamap.core.forests import Forests
 from lyamap.core.sightlines import continuum_basis
 from lyamap.forest.description import Forest
-from lyamap.forest.fits import pixel_variance
+from lyamap.forest.fits import LINES, pixel_variance
+from lyamap.forest.tracers import SILICON_VELOCITY_BIAS
 from lyamap.numerics.random import stream_key
 from lyamap.numerics.threads import in_threads
 from lyamap.survey.damping import DAMPED, DampingWings, mean_transmission
 from lyamap.survey.pipeline import Continuum, Spectra, Spectrograph, measured_deltas
 from lyamap.survey.targets import Exposures, Targets
-from lyamap.survey.transmissions import GAS_REDSHIFT, WAVELENGTH, Lines, Quasars, Skewers
+from lyamap.survey.transmissions import Skewers, silicon_depths
 
 ABSORBERS = {"none": -math.inf, "masked": DAMPED, "kept": math.inf}  # the highest log10 column left
 MASK_FLUX = 0.8  # a damped absorber is masked where it lets through less
@@ -61,17 +62,19 @@ class Observer:
 
     @cached_property
     def mean_flux(self) -> FloatArray:
-        """The expected flux at each of the targets' wavelengths."""
+        """The flux that hydrogen is expected to leave at each of the targets' wavelengths."""
         redshift = self.targets.wavelength / LYMAN_ALPHA - 1
-        mean = self.forest.mean_flux_at(redshift)
-        mean = mean * mean_transmission(redshift, self.cosmology, ABSORBERS[self.absorbers])
-        if not self.metals:
-            return mean
-        far, origin = GAS_REDSHIFT[-1:] + 1, np.zeros(1)
-        smooth = Skewers.clear(Quasars(origin, origin, far, far, np.zeros(1, np.int64)))
-        gas = self.forest.mean_flux_at(GAS_REDSHIFT).astype(np.float32)[None]
-        Lines(self.forest).fill(smooth, np.arange(1), gas, gas)
-        return mean * np.interp(self.targets.wavelength, WAVELENGTH, smooth.metals[0])
+        absorbers = mean_transmission(redshift, self.cosmology, ABSORBERS[self.absorbers])
+        return self.forest.mean_flux_at(redshift) * absorbers
+
+    def _mean_of_metals(self, at: IntArray, source_redshift: FloatArray) -> FloatArray:
+        """The flux that silicon is expected to leave in pixels. Only gas before a quasar counts."""
+        depth = np.zeros(len(at))
+        for line in SILICON_VELOCITY_BIAS if self.metals else ():
+            gas = self.targets.wavelength / LINES[line] - 1
+            mean = silicon_depths(self.forest, gas)[line] * (1 - self.forest.mean_flux_at(gas))
+            depth += mean[at] * (gas[at] < source_redshift)
+        return np.exp(-depth)
 
     def _batch(self, skewers: Skewers, rows: IntArray, response: Any) -> Forests:
         quasars = skewers.quasars[rows]
@@ -94,7 +97,8 @@ class Observer:
             continuum = Continuum(pixels.continuum_sigma, fitted, fit_sigma)
             rng = np.random.default_rng([stream_key(self.seed, "noise"), abs(int(quasars.id[0]))])
             left = [wings(-math.inf, ABSORBERS[self.absorbers])]
-            mean_flux = self.mean_flux[pixels.at]
+            metals = self._mean_of_metals(pixels.at, quasars.redshift[line])
+            mean_flux = self.mean_flux[pixels.at] * metals
             delta[:] = measured_deltas(spectra, left, instrument, continuum, mean_flux, rng)
         forests = Forests(columns, line, redshift, delta, sigma, continuum_modes=modes)
         return forests.select(np.ones(len(line), bool))
