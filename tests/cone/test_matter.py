@@ -15,6 +15,7 @@ from lyamap.cone.matter import CELL, DENSITY, FIRST, SECOND, Matter
 from lyamap.cone.quasars import _poisson
 from lyamap.forest.fits import PLANCK
 from lyamap.io.footprint import read_footprint
+from lyamap.numerics.threads import serial_blas
 from lyamap.simulation.lagrangian import drawn_modes
 
 LATTICE = lyamap.Box(32 * CELL, (32,) * 3)
@@ -109,6 +110,7 @@ def test_a_healpix_map_in_rings(tmp_path):
     assert (found.members.tolist(), found.nside) == ([3, 7, 11, 15], 2)  # about the north pole
 
 
+@serial_blas()
 def test_calibration_reaches_another_bias_and_mean_flux():
     lattice, spectrum = lyamap.Box(64 * CELL, (64,) * 3), universe.planck_spectrum()
     modes = drawn_modes(lattice, spectrum, 1, fixed=True)

@@ -216,7 +216,8 @@ class MapPlan:
         cells, smooth, falloff = error_maps(
             model, estimate, self.error_smoothing_sigma, self.error_draws, optimal, error_rng
         )
-        if uncertainty := sightlines.attributes.get("mean_flux_sigma"):
+        uncertainty = sightlines.attributes.get("mean_flux_sigma")
+        if uncertainty and not sightlines.continuum_modes:  # a continuum fit takes out any constant
             # The mean flux was learned from the data, and its error moves every pixel alike.
             moved = estimate(np.full_like(sightlines.delta, uncertainty)).map
             cells = np.hypot(cells, moved)
