@@ -24,6 +24,7 @@ nav:
       - docs/maps.md
       - docs/surveys.md
       - docs/structures.md
+      - docs/matter.md
       - docs/scale.md
       - examples/README.md
   - Reference:

@@ -12,6 +12,9 @@ from .core.sightlines import Sightlines as Sightlines
 from .core.version import __version__ as __version__
 from .forest.description import Forest as Forest
 from .forest.description import forest_power as forest_power
+from .inference.galaxies import Galaxies as Galaxies
+from .inference.masses import matter_masses as matter_masses
+from .inference.matter import infer_matter as infer_matter
 from .io.catalogue import read_catalogue as read_catalogue
 from .io.catalogue import read_objects as read_objects
 from .io.files import read as read
@@ -60,6 +63,7 @@ from .structure.scores import score as score
 from .structure.stacking import stack as stack
 from .structure.web import find_web as find_web
 from .survey.design import Survey as Survey
+from .survey.galaxies import observe_galaxies as observe_galaxies
 from .survey.observe import observe as observe
 from .tomography.reconstruct import reconstruct as reconstruct
 from .workflows.calibrate import calibrate as calibrate

@@ -17,6 +17,7 @@ from lyamap.cli import (
     ensembles,
     files,
     maps,
+    matter,
     mocks,
     simulations,
     statistics,
@@ -38,7 +39,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 MOCKS = (simulations, mocks, ensembles, statistics, cones)
-for group in (files, *MOCKS, surveys, correlations, maps, structures):
+for group in (files, *MOCKS, surveys, correlations, maps, matter, structures):
     for command in group.COMMANDS:
         app.command(cls=GroupedHelp)(command)
 

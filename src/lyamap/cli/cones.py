@@ -27,6 +27,7 @@ from lyamap.core.errors import InputError
 
 Design = grouped("The survey's design")
 OnCone = grouped("A light cone")
+Sample = grouped("Mock galaxies, in a grid")
 Where = grouped("Where on the sky")
 QuasarOption = grouped("Quasars")
 Universe = grouped("The cosmology, by default Planck 2018's")
@@ -138,6 +139,15 @@ def observe(
     metals: Annotated[
         bool | None, OnCone(help="Whether silicon absorbs. By default it does.")
     ] = None,
+    galaxies: Annotated[
+        Path | None, Sample(metavar="CATALOGUE", help="Also draw galaxies, and write them here.")
+    ] = None,
+    dark_matter: Annotated[
+        Path | None, Sample(metavar="GRID", help="Their hosts, if the flux's grid lacks them.")
+    ] = None,
+    galaxy_density: Annotated[float | None, Sample(help="In (h/Mpc)^3; 0.001 by default.")] = None,
+    galaxy_bias: Annotated[float | None, Sample(help="Their linear bias; 3 by default.")] = None,
+    velocity_error: Annotated[float | None, Sample(help="In km/s; 150 by default.")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     field: Field = None,
@@ -157,11 +167,15 @@ def observe(
     changes |= given(continuum_modes=continuum_modes)
     for_cones = given(absorbers=absorbers, metals=metals, workers=workers, scheduler=scheduler)
     plan = read_sightlines(like) if like else survey
+    sample = given(galaxy_density=galaxy_density, galaxy_bias=galaxy_bias)
+    sample |= given(velocity_error=velocity_error)
+    if not galaxies and (stray := [*sample, *given(dark_matter=dark_matter)]):
+        raise InputError(f"`{stray[0]}` is for mock galaxies. Give --galaxies too.")
     if source.is_dir():
         from lyamap.workflows.observe_cone import observe_file
 
-        if field:
-            raise InputError(f"{source} is not a grid. Leave out --field.")
+        if stray := list(given(field=field, galaxies=galaxies)):
+            raise InputError(f"{source} is not a grid. Leave out --{stray[0]}.")
         changes |= for_cones
         return observe_file(
             source, output, plan or "desi", seed=seed, overwrite=overwrite, **changes
@@ -169,9 +183,14 @@ def observe(
     if for_cones:
         raise InputError(f"{source} is not a light cone. Leave out --{next(iter(for_cones))}.")
     field = field or flux_field(field_names(source))
-    sightlines = observe(
-        read_grid(source, [field]), plan or "pfs", field=field, seed=seed, **changes
-    )
+    flux = read_grid(source, [field])
+    sightlines = observe(flux, plan or "pfs", field=field, seed=seed, **changes)
+    if galaxies:
+        from lyamap.workflows.matter import write_galaxies
+
+        others = [source, output, like or source]
+        hosts = dark_matter or source
+        write_galaxies(hosts, flux, sightlines, galaxies, others, overwrite, **sample)
     write_sightlines(sightlines, output, overwrite)
 
 

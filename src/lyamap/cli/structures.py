@@ -232,7 +232,7 @@ def score(
     output: Folder,
     field: Field = None,
     truth_field: Annotated[
-        str | None, Option(help="The truth's dataset. By default its flux.")
+        str | None, Option(help="The truth's dataset. By default its flux, or its matter.")
     ] = None,
     smoothing_sigma: Annotated[float, Option(help="Gaussian smoothing, in Mpc/h.")] = 2.0,
     catalogues: Annotated[
@@ -242,6 +242,7 @@ def score(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare a map, its web and its voids with the truth."""
+    from lyamap.core.grid import main_field
     from lyamap.io.catalogue import read_catalogue
     from lyamap.io.grid import read_field
     from lyamap.report.score import REPORT, score_table, write_score
@@ -249,8 +250,10 @@ def score(
 
     REPORT.require_free(output, overwrite)
     tables = (read_catalogue(catalogues[0]), read_catalogue(catalogues[1])) if catalogues else None
+    found = read_field(grid, field)
+    truth_field = truth_field or scores.truth_for(found, field or main_field(found.fields))
     result = scores.score(
-        read_field(grid, field),
+        found,
         read_field(truth, truth_field),
         field=field,
         truth_field=truth_field,

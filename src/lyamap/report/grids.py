@@ -9,6 +9,7 @@ from lyamap.report.overlays import View
 from lyamap.report.panels import Slice, add_legend, figure_of
 from lyamap.report.strips import strips
 
+MAPS = ("delta_flux", "matter_density")
 MOST_PANELS = 60
 LONG = 3  # a slice this many times as wide as it is high is wrapped
 
@@ -35,8 +36,9 @@ def grid_figure(
     if at is not None or redshift:
         raise InputError(f"{grid.source} is not on the sky. Leave out `at` and `redshift`.")
     stretch = grid.box.size[plane.horizontal] / grid.box.size[plane.vertical]
-    if stretch > LONG and (field or "delta_flux" in grid):
-        return strips(grid, field or "delta_flux", BoxCut.of(plane), view)
+    mapped = field or next((name for name in MAPS if name in grid), None)
+    if stretch > LONG and mapped:
+        return strips(grid, mapped, BoxCut.of(plane), view)
     # One range of colours cannot suit several fields.
     names = [field or main_field(grid.fields)] if field or view.limits else list(grid.fields)
     return _panels(grid, names, plane, stretch, view)

@@ -21,7 +21,12 @@ from lyamap.io.output import staged_file
 
 AXES = ("x", "y", "z")
 WAVENUMBER = "k [h/Mpc]"
-SYMBOLS = {"delta_flux": r"$\delta_F$", "delta_flux_sigma": r"error of $\delta_F$"}
+SYMBOLS = {
+    "matter_density": r"$\rho / \bar\rho$",
+    "matter_density_smoothed": r"smoothed $\rho / \bar\rho$",
+    "delta_flux": r"$\delta_F$",
+    "delta_flux_sigma": r"error of $\delta_F$",
+}
 
 
 def figure_of(

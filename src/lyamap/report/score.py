@@ -103,9 +103,10 @@ def _flux(score: Score) -> Figure:
     plane = Slice(score.webs[0].box)
     for axes, flux, label in zip(slices, score.flux, LABELS, strict=True):
         style = {"cmap": "magma", "norm": Normalize(edges[0], edges[-1])}
-        plane.show(axes, np.ma.masked_array(flux, ~known), f"Smoothed flux: {label}", style)
+        title = f"Smoothed {score.quantity}: {label}"
+        plane.show(axes, np.ma.masked_array(flux, ~known), title, style)
         distribution.stairs(np.histogram(flux[known], edges, density=True)[0], edges, label=label)
-    distribution.set(xlabel="smoothed flux", ylabel="PDF")
+    distribution.set(xlabel=f"smoothed {score.quantity}", ylabel="PDF")
     distribution.legend()
     true, found = (flux.ravel()[:: flux.size // 2**20 | 1] for flux in values)
     cells = np.histogram2d(found, true, [edges, edges])[0]
@@ -113,7 +114,7 @@ def _flux(score: Score) -> Figure:
     scatter.plot(edges, edges, "k:")
     scatter.plot(edges, found.mean() + score.slope * (edges - true.mean()), "C3")
     scatter.set_title(f"slope {score.slope:.3f}, Pearson r {score.pearson:.3f}")
-    scatter.set(xlabel="true flux", ylabel="map's flux")
+    scatter.set(xlabel=f"true {score.quantity}", ylabel=f"map's {score.quantity}")
     return figure
 
 

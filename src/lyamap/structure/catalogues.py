@@ -50,7 +50,7 @@ def find_voids(
     With neither `thresholds` nor `volume_fraction`, a simulation's flux or density gets the ORCA
     paper's thresholds, scaled to the mean flux. A map's thresholds follow its sightlines from place
     to place, such that voids would fill 20% if the survey saw the real forest. A map that does not
-    describe its survey is calibrated to fill 20%.
+    describe its survey, such as one of the matter, is calibrated to fill 20%.
 
     Parameters
     ----------
@@ -95,7 +95,7 @@ def find_voids(
             # Scaling every optical depth to another mean flux raises the flux to a power.
             power = math.log(grid.normalisation(field)) / math.log(PAPER_MEAN_FLUX)
             thresholds = (1 + FLUX_VOIDS[0]) ** power - 1, (1 + FLUX_VOIDS[1]) ** power - 1
-        elif grid.kind(field) is DENSITY:
+        elif grid.kind(field) is DENSITY and not field.startswith("matter_density"):
             thresholds = DENSITY_VOIDS
     min_radius = smallest_scale(grid.box) if min_radius is None else min_radius
     search = Search.of(grid, field, "voids", smoothing_sigma, min_radius, paper_edges)

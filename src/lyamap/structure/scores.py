@@ -8,12 +8,12 @@ import numpy as np
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import dimensions
 from lyamap.core.errors import InputError
-from lyamap.core.fields import FLUX
+from lyamap.core.fields import DENSITY
 from lyamap.core.grid import Grid, main_field, on_common_volume, require_same_redshift
 from lyamap.core.machine import require_memory
 from lyamap.numerics.separable import resampling
 from lyamap.numerics.threads import serial_blas
-from lyamap.structure.catalogues import find_clusters, find_voids
+from lyamap.structure.catalogues import FRACTIONS, find_clusters, find_voids
 from lyamap.structure.edges import positions
 from lyamap.structure.fields import SMOOTHING, is_flux, smoothed_where_known
 from lyamap.structure.populations import (
@@ -51,7 +51,8 @@ class Population:
 class Score:
     """The outcome of `score`. Each pair holds the truth's first.
 
-    `flux` is smoothed. `slope` is that of the map against the truth, and `rms_error` is in delta.
+    `flux` is smoothed, and holds the density if that is the `quantity`. `slope` is that of the map
+    against the truth, and `rms_error` is in delta.
     `confusion[i, j]` is the share of true class i that the map calls j. `alignment` is the mean
     |cosine| between the true and the found eigenvectors, and `alignment_pdf` is its distribution in
     ten bins.
@@ -69,6 +70,7 @@ class Score:
     alignment: FloatArray = field(repr=False)
     alignment_pdf: FloatArray = field(repr=False)
     populations: dict[str, Population] = field(repr=False)
+    quantity: str = "flux"
 
 
 @serial_blas()
@@ -81,7 +83,7 @@ def score(
     smoothing_sigma: float = SMOOTHING,
     catalogues: tuple["Table", "Table"] | None = None,
 ) -> Score:
-    """Compare a map with the true flux in the same box, by the ORCA paper's measures.
+    """Compare a map with the true flux or matter in the same box, by the ORCA paper's measures.
 
     The map is resampled to the truth's cells, and the truth is given the map's boundaries. Only
     constrained cells count.
@@ -93,9 +95,10 @@ def score(
     truth
         The simulation or mock that was observed.
     field
-        The name of the map's flux or flux contrast, by default its main field.
+        The name of the map's flux, flux contrast or density, by default its main field.
     truth_field
-        The name of the truth's flux or flux contrast, by default its main field.
+        The name of the truth's field. By default it is `dm_density` for a map of a density, and
+        otherwise its main field.
     smoothing_sigma
         The sigma of the Gaussian that smooths both, in Mpc/h. By default it is 2.
     catalogues
@@ -124,7 +127,8 @@ def score(
     (1.0, 0.5)
     """
     field = field or main_field(grid.fields)
-    truth_field = truth_field or main_field(truth.fields)
+    truth_field = truth_field or truth_for(grid, field) or main_field(truth.fields)
+    is_density = grid.kind(field) is DENSITY
     size = BYTES_PER_CELL * truth.box.cells
     require_memory(f"Scoring against {truth.source}", size, "Use a smaller box.")
     true, found = _on_one_mesh(truth, truth_field, grid, field)
@@ -135,7 +139,7 @@ def score(
     true_delta = smoothed_where_known(true.contrast(truth_field), true, smoothing_sigma)
     true_delta = rescaling * (1 + true_delta) - 1
     found_delta = smoothed_where_known(found.contrast(field), found, smoothing_sigma)
-    if grid.kind(field) is FLUX:
+    if grid.kind(field).relative:
         rescaling = found.normalisation(field) / grid.normalisation(field)
         found_delta = rescaling * (1 + found_delta) - 1
     flux = (mean_flux * (1 + true_delta), _mean_flux(grid, field, mean_flux) * (1 + found_delta))
@@ -158,7 +162,11 @@ def score(
     correlations = [_pearson(*pair(f"web_eigenvalue_{rank}")) for rank in "123"]
     alignment_pdf = [np.histogram(cosine, COSINE_EDGES, density=True)[0] for cosine in cosines]
 
-    voids = catalogues[::-1] if catalogues else (find_voids(true), find_voids(found))
+    share = FRACTIONS["voids"] if is_density else None
+    if catalogues:
+        voids = catalogues[::-1]
+    else:
+        voids = (find_voids(true, volume_fraction=share), find_voids(found, volume_fraction=share))
     clusters = (find_clusters(true), find_clusters(found))
     pearson = _pearson(true_delta, found_delta)
     return Score(
@@ -177,7 +185,13 @@ def score(
             "voids": _population(*voids, true, found, PROFILE_RADIUS["voids"]),
             "clusters": _population(*clusters, true, found, PROFILE_RADIUS["clusters"]),
         },
+        quantity="density" if is_density else "flux",
     )
+
+
+def truth_for(grid: Grid, field: str) -> str | None:
+    """The true field that a map stands for, unless that is the truth's main one."""
+    return "dm_density" if grid.kind(field) is DENSITY else None
 
 
 def _class_counts(true_class: FloatArray, found_class: FloatArray) -> IntArray:
@@ -188,10 +202,14 @@ def _class_counts(true_class: FloatArray, found_class: FloatArray) -> IntArray:
 
 def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple[Grid, Grid]:
     """The truth and the map on the truth's cells, constrained only where both are."""
+    is_density = grid.kind(field) is DENSITY
+    kind = "density" if is_density else "flux"
     for one, name in ((grid, field), (truth, truth_field)):
-        if not is_flux(one, name) or np.ptp(one[name]) == 0:
+        is_alike = one.kind(name) is DENSITY if is_density else is_flux(one, name)
+        if not is_alike or np.ptp(one[name]) == 0:
             raise InputError(
-                f"{name} in {one.source} is not a flux that varies. Score a map against true flux."
+                f"{name} in {one.source} is not a {kind} that varies. "
+                f"Score a map against true {kind}."
             )
     if not np.allclose(grid.box.size, truth.box.size, rtol=1e-4):
         raise InputError(
@@ -216,7 +234,7 @@ def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple
 
 
 def _mean_flux(grid: Grid, field: str, otherwise: float = 1.0) -> float:
-    if grid.kind(field) is FLUX:
+    if grid.kind(field).relative:
         return grid.mean(field)
     return float(grid.attributes.get("mean_flux", otherwise))
 

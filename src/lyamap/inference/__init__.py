@@ -1,0 +1,1 @@
+"""The matter itself, from sightlines and galaxies."""
