@@ -1,4 +1,4 @@
-"""Time light cones as whole processes, files included. It takes ten minutes and 7 GB of disk."""
+"""Time light cones as whole processes, files included. It takes five minutes and 7 GB of disk."""
 
 import math
 import resource
@@ -11,7 +11,7 @@ from common import LYAMAP, process, seconds
 from scipy import fft
 
 DESI_AREA = 14_000
-RUNS = ((1, 100), (500, 100), (500, 50), (500, 200), (1000, 100), (2000, 100))  # area and density
+RUNS = ((1, 100), (500, 100), (500, 200), (2000, 100))  # area and density
 
 
 def child_seconds() -> float:

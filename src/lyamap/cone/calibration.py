@@ -34,7 +34,7 @@ from lyamap.simulation.linear_spectrum import Spectrum
 from lyamap.stats.power import PowerSpectrum
 from lyamap.survey.transmissions import PIXEL, silicon_depths
 
-REDSHIFTS = (1.8, 2.0, 2.3, 2.6, 3.0, 3.3, 3.6, 4.0, 4.35)
+REDSHIFTS = (1.8, 2.0, 2.2, 2.4, 2.6, 2.8, 3.0, 3.2, 3.4, 3.6, 3.8, 4.0, 4.35)
 CELLS = 128
 SKEWERS = 1024  # of each box, for the 1D power
 ROUNDS, FIRST_ROUNDS = 6, 14
