@@ -94,7 +94,7 @@ def lightcone(
     forest
         The forest to match, by default the measured one.
     model
-        A `SkewerModel`, its file or a ready one's name. It is first calibrated, which takes under
+        A `SkewerModel`, its file or a ready one's name. It is first calibrated, which takes about
         a minute, unless that has been done for this forest and cosmology.
     cosmology
         By default Planck 2018's.
