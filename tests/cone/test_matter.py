@@ -9,6 +9,7 @@ from scipy.stats import ks_2samp
 
 import lyamap
 from lyamap.cone import noise, universe
+from lyamap.cone.boxes import Columns, centres
 from lyamap.cone.calibration import SkewerFit, Target
 from lyamap.cone.footprint import Cap, PixelSet, pixel_of
 from lyamap.cone.matter import CELL, DENSITY, FIRST, SECOND, Matter
@@ -117,14 +118,14 @@ def test_calibration_reaches_another_bias_and_mean_flux():
     pair = [Matter.of_modes(lattice, sign * modes) for sign in (1, -1)]
     model = lyamap.read("forest-skewers")
     target = Target(lyamap.Forest(-0.14, 1.3, 0.8), PLANCK, spectrum, 2.33)
-    model = model.with_row(SkewerFit(model, pair, target).solve(model.at(2.33), 4)[0], 2.33)
+    row = SkewerFit(model, pair, target).solve(model.at(2.33), 4)[0]
 
-    linear = np.fft.irfftn(drawn_modes(lattice, spectrum, 2, fixed=True), lattice.shape, (0, 1, 2))
-    fluxes = []
+    modes = drawn_modes(lattice, spectrum, 2, fixed=True)
+    linear, fluxes = np.fft.irfftn(modes, lattice.shape, (0, 1, 2)), []
     for sign in (1, -1):
-        grid = lyamap.Grid(lattice, {"linear_overdensity": sign * linear}, 0, PLANCK)
-        painted = lyamap.paint_skewers(model, grid, cells=64, redshift=2.33, seed=3)
-        fluxes.append(painted["flux_redshift"])
+        matter = Matter.of_modes(lattice, sign * modes)
+        columns = Columns.of(matter, centres(lattice), PLANCK, 2.33)
+        fluxes.append(columns.flux(model, row, columns.noise(row, 256, 3)).reshape(64, 64, -1))
     assert np.mean(fluxes, dtype=float) == pytest.approx(0.8, rel=0.005)
     # Across the line of sight, the longest waves follow the matter with the bias alone.
     waves = [np.fft.fft2(one.mean(axis=2))[:3, :3] for one in (fluxes[0] - fluxes[1], linear)]

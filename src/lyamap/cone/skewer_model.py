@@ -5,7 +5,7 @@ depths, and a correlated Gaussian field picks the quantile within it.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -95,10 +95,6 @@ class SkewerModel:
         """The parameters at any redshifts, along a new first axis."""
         time, knots = np.log1p(redshift), np.log1p(self.redshifts)
         return np.array([np.interp(time, knots, column) for column in self.parameters.T])
-
-    def with_row(self, row: FloatArray, redshift: float) -> "SkewerModel":
-        """The model with these parameters alone."""
-        return replace(self, redshifts=np.array([redshift]), parameters=row[None], errors=None)
 
     def log_depth(self, weighted: FloatArray, noise: FloatArray) -> FloatArray:
         """The reference's ln tau for each weighted sum and noise. The noise is overwritten."""
