@@ -138,6 +138,11 @@ class Box:
         """The part of this box that covers another."""
         return self.part(self.spans(other.origin, np.add(other.origin, other.size)))
 
+    def coarsened(self, cell: ArrayLike) -> "Box":
+        """The same volume in cells of about `cell` Mpc/h, along the axes where those are larger."""
+        shape = np.rint(np.divide(self.size, cell)).clip(1, self.shape)
+        return Box(self.size, tuple(shape), self.periodic, self.origin)
+
     def wavenumbers(self, axis: int) -> FloatArray:
         """The non-negative wavenumbers along one axis, in h/Mpc."""
         return np.arange(self.shape[axis] // 2 + 1) * (2 * math.pi / self.size[axis])

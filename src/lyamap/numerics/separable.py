@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
@@ -112,20 +113,21 @@ def window_band(
 
 
 def gaussian_smoothing(
-    box: Box, sigma: float | Sequence[float], xp: Namespace = np, dtype: str = "float32"
+    box: Box, sigma: ArrayLike, xp: Namespace = np, dtype: str = "float32", onto: Box | None = None
 ) -> Separable:
     """Gaussian smoothing between mirrored faces, which is a symmetric operator.
 
-    `sigma` is in Mpc/h, and is one value for all axes or one for each.
+    `sigma` is in Mpc/h, and is one value for all axes or one for each. To save work, the result may
+    be taken only at the centres of a coarser mesh `onto` the same volume.
     """
 
-    def band(cells: int, width: float) -> Band:
-        centres = np.arange(cells, dtype=float)
+    def band(cells: int, kept: int, width: float) -> Band:
+        centres = (np.arange(kept) + 0.5) * (cells / kept) - 0.5
         return window_band(centres, cells, lambda lag: np.exp(-0.5 * (lag / width) ** 2), 4 * width)
 
     # A Gaussian of twice the box's side already leaves the field flat.
     widths = np.clip(np.divide(sigma, box.cell_size), 1e-3, 2 * np.array(box.shape))
-    bands = [band(cells, width) for cells, width in zip(box.shape, widths, strict=True)]
+    bands = [band(*axis) for axis in zip(box.shape, (onto or box).shape, widths, strict=True)]
     return Separable(bands, xp, dtype)
 
 

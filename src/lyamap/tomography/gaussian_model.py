@@ -55,6 +55,7 @@ class ForestModel:
             Layer(sightlines, box, coarse_power, coarse_step, coarse_padding, xp),
         ]
         self.own = SightlineLayer(sightlines, partial(spectrum.unshared_power, self.step), xp)
+        self.line_power = spectrum.along_sightlines(self.step, sightlines.resolution_sigma)
         self.sigma = sightlines.sigma
         self.noise = Noise(sightlines, self.sigma, xp)
 
@@ -81,10 +82,14 @@ class ForestModel:
         noise = self.sigma * rng.standard_normal(len(self.sigma), np.float32)
         return fine + coarse, to_host(fine_seen + coarse_seen + self.own.simulate(rng)) + noise
 
+    def width(self, sigma: float) -> float:
+        """The sigma of the Gaussian that acts like a cell and then a smoothing by `sigma` Mpc/h."""
+        return math.sqrt(sigma**2 + math.prod(self.box.cell_size) ** (2 / 3) / 12)
+
     def unresolved_variance(self, sigma: float) -> float:
         """The variance that the meshes leave out of a cell, after smoothing by `sigma` Mpc/h."""
-        width = math.sqrt(sigma**2 + math.prod(self.box.cell_size) ** (2 / 3) / 12)
-        return self.spectrum.variance_beyond((6 * np.pi**2) ** (1 / 3) / self.step, width)
+        highest = (6 * np.pi**2) ** (1 / 3) / self.step
+        return self.spectrum.variance_beyond(highest, self.width(sigma))
 
 
 class Layer:

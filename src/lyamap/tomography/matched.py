@@ -6,6 +6,8 @@ It allows for the spectrograph's resolution and for errors in the continuum, as 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from lyamap.core.arrays import FloatArray, Namespace
 from lyamap.core.box import Box
 from lyamap.core.grid import Grid
@@ -13,8 +15,10 @@ from lyamap.core.sightlines import Sightlines
 from lyamap.forest.description import Forest
 from lyamap.tomography.gaussian_model import ForestModel
 from lyamap.tomography.method import Estimate, Estimator, Method
+from lyamap.tomography.preconditioner import Preconditioner
 from lyamap.tomography.prior import ForestSpectrum
 from lyamap.tomography.prior_fit import fitted_spectrum
+from lyamap.tomography.sightline_layer import by_line
 from lyamap.tomography.solvers import solve_with_noise
 
 
@@ -37,7 +41,6 @@ class Matched(Method):
 
     TUNED: ClassVar = ("amplitude",)
     MAY_BE_ZERO: ClassVar = ("sightline_power",)
-    IS_POSTERIOR_MEAN: ClassVar = True
 
     def recorded(self) -> dict[str, Any]:
         settings = self.numbers()
@@ -76,11 +79,16 @@ class Matched(Method):
 
     def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
         model = ForestModel(sightlines, box, self.spectrum(sightlines), xp)
+        rough_inverse = None
+        if xp is np:
+            offset = by_line(sightlines, "continuum_sigma") ** 2
+            rough_inverse = Preconditioner(sightlines, model.noise.weight, model.line_power, offset)
 
         def estimate(delta: FloatArray) -> Estimate:
             task = "The matched filter"
+            limits = self.tolerance, self.max_iterations
             weights, iterations = solve_with_noise(
-                model.covariance, model.noise, delta, task, self.tolerance, self.max_iterations
+                model.covariance, model.noise, delta, task, *limits, rough_inverse
             )
             return Estimate(model.on_map(weights), iterations, weights)
 

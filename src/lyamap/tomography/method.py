@@ -38,7 +38,6 @@ class Method(ABC):
     max_iterations: int
 
     TUNED: ClassVar[tuple[str, ...]]
-    IS_POSTERIOR_MEAN: ClassVar[bool] = False  # for a Gaussian field with its `spectrum`
     MAY_BE_ZERO: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:

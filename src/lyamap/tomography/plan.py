@@ -29,11 +29,11 @@ from lyamap.tomography.ordered import Mask
 from lyamap.tomography.prior import mesh_step
 from lyamap.tomography.shuffles import shuffled_peaks
 from lyamap.tomography.tuning import tuned
-from lyamap.tomography.uncertainty import error_maps, simulated_errors
+from lyamap.tomography.uncertainty import default_draws, error_maps, simulated_errors
 from lyamap.tomography.wiener import Wiener
 
 METHODS: dict[str, type[Method]] = {"matched": Matched, "wiener": Wiener, "orca": Orca}
-ERROR_DRAWS = 32
+SHUFFLES = 16
 MOST_DRAWS = 10_000
 FLOOR_SHARE = 0.2  # of the variance that sightlines do not share
 
@@ -65,7 +65,7 @@ class MapPlan:
         tune: bool = False,
         errors: bool = False,
         error_smoothing_sigma: float | None = None,
-        error_draws: int = ERROR_DRAWS,
+        error_draws: int | None = None,
         realisations: int = 0,
         seed: int | None = None,
         device: str = "cpu",
@@ -79,7 +79,8 @@ class MapPlan:
         if sigma is None:
             sigma = max(2.0, 0.8 * sightlines.spacing)
         require_positive("error_smoothing_sigma", sigma)
-        _require_draws("error_draws", error_draws, 1)
+        if error_draws is not None:
+            _require_draws("error_draws", error_draws, 1)
         _require_draws("realisations", realisations, 0)
         device = choose("device", device, DEVICES)
         box = Box.covering(sightlines.box_size, sightlines.spacing / 5 if cell is None else cell)
@@ -101,13 +102,14 @@ class MapPlan:
         attributes: dict[str, Any] = {"mean_flux": sightlines.mean_flux, "settings": used}
         attributes["sightline_ends"] = sightlines.ends.astype(np.float32)
         attributes["expectation"] = expectation(chosen, stationary, box)
+        draws = 0
         if errors:
-            used["error_draws"] = error_draws
+            draws = error_draws or default_draws(box, sigma)
+            used["error_draws"] = draws
             attributes["error_smoothing_sigma"] = sigma
-            attributes["shuffles"] = (error_draws + 1) // 2
+            attributes["shuffles"] = (error_draws + 1) // 2 if error_draws else SHUFFLES
         if tune or errors or realisations:
             attributes["seed"] = seed
-        draws = error_draws if errors else 0
         holes = has_holes(sightlines)
         return cls(chosen, box, floor, draws, sigma, realisations, holes, seed, device, attributes)
 
@@ -207,14 +209,12 @@ class MapPlan:
         error_rng = np.random.default_rng(stream_key(self.seed, f"1 {box.origin}"))
         draws = simulated_errors(model, estimate, self.realisations, realisation_rng, "Drawing")
         maps: dict[str, FloatArray] = {
-            name: delta + error
-            for (error, _), name in zip(draws, self.realisation_names, strict=True)
+            name: delta + error for error, name in zip(draws, self.realisation_names, strict=True)
         }
         if not self.error_draws:
             return maps, None
-        optimal = self.method.IS_POSTERIOR_MEAN
         cells, smooth, falloff = error_maps(
-            model, estimate, self.error_smoothing_sigma, self.error_draws, optimal, error_rng
+            sightlines, model, estimate, self.error_smoothing_sigma, self.error_draws, error_rng
         )
         uncertainty = sightlines.attributes.get("mean_flux_sigma")
         if uncertainty and not sightlines.continuum_modes:  # a continuum fit takes out any constant

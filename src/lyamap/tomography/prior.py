@@ -1,6 +1,7 @@
 """The flux power spectrum that a map takes as its prior."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from lyamap.forest.description import Forest
 from lyamap.forest.fits import PLANCK
 from lyamap.stats.power import PowerSpectrum, power_spectrum
 from lyamap.stats.response import Response, pooled_wedges
+from lyamap.tomography.cross_power import LinePower, cross_power
 
 STIFFNESS = 60.0
 NODES_PER_SPACING = 3.0
@@ -95,6 +97,18 @@ class ForestSpectrum:
         excess = np.maximum(measured - plain._power_1d(np.zeros_like(k_par), k_par), 0)
         finer = self._power_1d(np.where(k_par < np.pi / step, finest_ring(step), 0), k_par)
         return self.sightline_power * (finer / self.amplitude + excess)
+
+    def along_sightlines(self, step: float, resolution: float) -> LinePower:
+        """What a spectrograph of this `resolution` sees, if a mesh of this `step` is shared."""
+
+        def seen(k_perp: FloatArray, k_par: FloatArray) -> FloatArray:
+            on_mesh = k_par < np.pi / step
+            return self(k_perp, k_par) * np.exp(-((k_par * resolution) ** 2)) * on_mesh
+
+        def own(k_par: FloatArray) -> FloatArray:
+            return self.unshared_power(step, k_par) * np.exp(-((k_par * resolution) ** 2))
+
+        return LinePower(partial(cross_power, seen, finest_ring(step)), own)
 
     def _power_1d(self, k_perp: FloatArray, k_par: FloatArray) -> FloatArray:
         """The 1D power from transverse wavenumbers above `k_perp`."""

@@ -11,7 +11,7 @@ from lyamap.core.sky import is_wide
 from lyamap.core.survey_index import SurveyIndex
 from lyamap.tomography.cleaning import Cleaning
 from lyamap.tomography.masks import Columns
-from lyamap.tomography.plan import ERROR_DRAWS, MapPlan
+from lyamap.tomography.plan import MapPlan
 from lyamap.tomography.wide import WidePlan
 
 
@@ -26,7 +26,7 @@ def reconstruct(
     tune: bool = False,
     errors: bool = False,
     error_smoothing_sigma: float | None = None,
-    error_draws: int = ERROR_DRAWS,
+    error_draws: int | None = None,
     realisations: int = 0,
     seed: int | None = None,
     device: str = "cpu",
@@ -65,7 +65,8 @@ def reconstruct(
         The Gaussian smoothing of those last two, in Mpc/h. By default it is 2 Mpc/h or 0.8 of the
         spacing, whichever is larger.
     error_draws
-        The number of simulated surveys from which the errors are found, by default 32.
+        The number of simulated surveys that calibrate the errors; half as many shuffled ones are
+        mapped too. By default there are 6 to 48, the more the smaller the volume, and 16 shuffles.
     realisations
         The number of constrained realisations to add, by default 0. They are named
         `delta_flux_realisation_1` and so on.

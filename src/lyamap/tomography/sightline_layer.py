@@ -32,8 +32,8 @@ class SightlineLayer:
         length = np.linalg.norm(end - start, axis=1)
         stretch = length / np.maximum(abs(end - start)[:, 2], 1e-3 * length + 1e-30)
         along = abs(sightlines.position[:, 2] - start[line, 2]) * stretch[line]
-        offset = _by_line(sightlines, "continuum_sigma")
-        wander = _by_line(sightlines, "continuum_wander")
+        offset = by_line(sightlines, "continuum_sigma")
+        wander = by_line(sightlines, "continuum_wander")
         span = float(along.max()) + (2 * WANDER_LENGTH if wander.any() else PADDING)
         most = NODES_PER_PIXEL * len(line) / count + 64
         step = max(sightlines.pixel_length, FINEST_STEP, span / most)
@@ -69,7 +69,7 @@ class SightlineLayer:
         return self._nodes.spread(self.xp.reshape(mesh, (-1,)))
 
 
-def _by_line(sightlines: Sightlines, name: str) -> FloatArray:
+def by_line(sightlines: Sightlines, name: str) -> FloatArray:
     """A column's value for each sightline that has pixels, or 0 if there is no such column."""
     if name not in sightlines.columns:
         return np.zeros(sightlines.count)

@@ -33,7 +33,10 @@ class Noise:
 
     def whiten(self, values: Array) -> Array:
         """Values over their noise, less the modes that carry no information."""
-        values = self.weight * values
+        return self.project(self.weight * values)
+
+    def project(self, values: Array) -> Array:
+        """Whitened values, less the modes that carry no information."""
         for mode in self._modes:
             values = values - mode * self._lines.totals(mode * values)
         return values
@@ -65,21 +68,29 @@ def solve_with_noise(
     task: str,
     tolerance: float,
     max_iterations: int,
+    rough_inverse: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, int]:
-    """(C + N)^-1 data, and the iterations taken. The system is whitened first."""
+    """(C + N)^-1 data, and the iterations taken.
+
+    The system is whitened first. A `rough_inverse` of that system shortens the work.
+    """
 
     def product(x: Array) -> Array:
         return x + noise.whiten(covariance(noise.weight * x))
 
+    def precondition(residual: Array) -> Array:
+        return noise.project(rough_inverse(residual)) if rough_inverse else residual
+
     target = noise.whiten(noise.xp.asarray(data, dtype=noise.weight.dtype))
     whitened, iterations = conjugate_gradient(
-        product, target, noise.xp, task, tolerance, max_iterations
+        product, precondition, target, noise.xp, task, tolerance, max_iterations
     )
     return noise.weight * whitened, iterations
 
 
 def conjugate_gradient(
     product: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
     target: Array,
     xp: Namespace,
     task: str,
@@ -88,24 +99,28 @@ def conjugate_gradient(
 ) -> tuple[Array, int]:
     """The x for which a positive definite `product(x)` is `target`, and the iterations taken."""
     solution = xp.zeros_like(target)
-    residual = direction = target
-    start = square = dot(target, target, xp)
+    start = dot(target, target, xp)
     if start == 0:
         return solution, 0
+    residual = target
+    direction = precondition(residual)
+    overlap = dot(residual, direction, xp)
     for iteration in range(1, max_iterations + 1):
         image = product(direction)
-        step = square / dot(direction, image, xp)
+        step = overlap / dot(direction, image, xp)
         solution = solution + step * direction
         residual = residual - step * image
-        previous = square
-        square = dot(residual, residual, xp)
-        _report(task, math.sqrt(square / start), tolerance)
-        if square <= tolerance**2 * start:
+        error = math.sqrt(dot(residual, residual, xp) / start)
+        _report(task, error, tolerance)
+        if error <= tolerance:
             return solution, iteration
-        if not math.isfinite(square):
+        if not math.isfinite(error):
             break
-        direction = residual + (square / previous) * direction
-    raise _not_converged(task, math.sqrt(square / start), tolerance, iteration)
+        guess = precondition(residual)
+        previous = overlap
+        overlap = dot(residual, guess, xp)
+        direction = guess + (overlap / previous) * direction
+    raise _not_converged(task, error, tolerance, iteration)
 
 
 def accelerated_descent(

@@ -17,8 +17,10 @@ from lyamap.core.machine import require_memory
 from lyamap.core.sightlines import Sightlines
 from lyamap.forest.fits import power_growth
 from lyamap.numerics.separable import Band, Separable
+from lyamap.tomography.cross_power import LinePower
 from lyamap.tomography.method import Estimate, Estimator, Method
 from lyamap.tomography.pixels import pixel_operator
+from lyamap.tomography.preconditioner import Preconditioner
 from lyamap.tomography.solvers import Noise, solve_with_noise
 
 SPLINE_ORDER = 6
@@ -64,11 +66,17 @@ class Wiener(Method):
         prior = GaussianCovariance(sightlines.position, self._lengths(sightlines), xp)
         # In these units the prior has a height of 1.
         noise = Noise(sightlines, sightlines.sigma.astype(float) / math.sqrt(variance), xp)
+        rough_inverse = None
+        if xp is np:
+            power = _line_power(*self._lengths(sightlines)[1:])
+            offset = np.zeros(sightlines.count)
+            rough_inverse = Preconditioner(sightlines, noise.weight, power, offset)
 
         def estimate(delta: FloatArray) -> Estimate:
             task = "The Wiener filter"
+            limits = self.tolerance, self.max_iterations
             weights, iterations = solve_with_noise(
-                prior.at_pixels, noise, delta, task, self.tolerance, self.max_iterations
+                prior.at_pixels, noise, delta, task, *limits, rough_inverse
             )
             return Estimate(prior.on_map(weights, box), iterations, weights)
 
@@ -82,6 +90,16 @@ def forest_variance(redshift: float, length: float) -> float:
     scales, so the variance falls as 1 / length. It grows with redshift as measured in BOSS.
     """
     return 0.082 * (2 / max(length, 2)) * power_growth(redshift, 2.5)
+
+
+def _line_power(sigma_perp: float, sigma_par: float) -> LinePower:
+    """The transform along the line of sight of a Gaussian covariance of height 1."""
+
+    def shared(k_par: FloatArray, distance: FloatArray) -> FloatArray:
+        along = math.sqrt(2 * np.pi) * sigma_par * np.exp(-0.5 * (k_par * sigma_par) ** 2)
+        return np.outer(along, np.exp(-0.5 * (distance / sigma_perp) ** 2))
+
+    return LinePower(shared, np.zeros_like)
 
 
 class GaussianCovariance:
