@@ -9,7 +9,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("pixels", help="such as CLAMATO's pixel_radecz.bin")
 parser.add_argument("galaxies", help="a table with ra, dec and redshift")
 parser.add_argument("output", type=Path, help="a folder")
-parser.add_argument("--error-draws", type=int, default=32)
+parser.add_argument("--error-draws", type=int)
 options = parser.parse_args()
 
 sightlines = lyamap.ingest(options.pixels, frame="clamato", redshift=(2.05, 2.55))

@@ -100,7 +100,9 @@ def test_it_matches_a_dense_solve_with_resolution_and_continuum_errors():
     expected = covariance(centres(box)[::3, ::3, ::3], np.exp(-(k_par**2) / 2) * cell) @ weights
     model = ForestModel(survey, box, spectrum)
     found = model.on_map(
-        solve_with_noise(model.covariance, model.noise, survey.delta, "", 1e-4, 1000)[0]
+        solve_with_noise(model.covariance, model.noise, survey.delta, "", 1e-4, 1000, lambda x: x)[
+            0
+        ]
     )
     assert np.std(found[::3, ::3, ::3] - expected) < 0.03 * expected.std()
 

@@ -56,7 +56,7 @@ def reconstruct(
         float | None, Errors(help="The second error map's smoothing, in Mpc/h.")
     ] = None,
     error_draws: Annotated[
-        int | None, Errors(help="Simulated surveys behind the errors; 32 by default.")
+        int | None, Errors(help="Simulated surveys behind the errors; 6 to 48 by default.")
     ] = None,
     realisations: Annotated[int, Errors(help="Add this many constrained realisations.")] = 0,
     tune: Annotated[

@@ -1,11 +1,14 @@
 """Which part of a map the sightlines constrain."""
 
+import math
+
 import numpy as np
 
-from lyamap.core.arrays import FloatArray
+from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.box import Box
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.separable import resampling
+from lyamap.numerics.threads import compiled, over_range
 
 # In spacings. Among random sightlines, under 0.1% of the volume is further than this from them all.
 REACH = 1.5
@@ -15,25 +18,64 @@ WIDEST_SPACING = 7.0  # Mpc/h; beyond it, a sparse part's sightlines share too l
 
 
 def sightline_distance(position: FloatArray, box: Box) -> FloatArray:
-    """The distance in Mpc/h from each cell's centre to a pixel in the nearest cell with one."""
-    from scipy.ndimage import distance_transform_edt
-
+    """The distance in Mpc/h from each cell's centre to the nearest pixel, to within a cell."""
     at = box.in_cells(position)
     cells = np.rint(at).clip(0, np.array(box.shape) - 1).astype(int)
     # The last assignment to a cell stands, so the pixel nearest to its centre comes last.
     order = np.argsort(-np.sum((at - cells) ** 2, axis=1))
     pixel = np.full(box.shape, -1, np.int32)
     pixel[tuple(cells[order].T)] = order
-    nearest = distance_transform_edt(
-        pixel < 0, box.cell_size, return_distances=False, return_indices=True
-    )
-    nearest = pixel[tuple(nearest)]
-    centres = np.ix_(*(box.centres(axis).astype(np.float32) for axis in range(3)))
-    offsets = (
-        axis.astype(np.float32)[nearest] - centre
-        for axis, centre in zip(position.T, centres, strict=True)
-    )
-    return np.sqrt(sum(offset**2 for offset in offsets))
+    distance = np.empty(box.shape, np.float32)
+    for axes in ((0, 1, 2), (0, 2, 1), (1, 2, 0)):
+        centres = tuple(box.centres(axis) for axis in axes)
+        views = pixel.transpose(axes), distance.transpose(axes)
+        points = np.ascontiguousarray(position[:, axes], float)
+        over_range(_nearest_in_rows, len(centres[0]), points, *centres, *views)
+    return distance
+
+
+@compiled
+def _nearest_in_rows(
+    start: int,
+    stop: int,
+    points: FloatArray,
+    x: FloatArray,
+    y: FloatArray,
+    z: FloatArray,
+    pixel: IntArray,
+    distance: FloatArray,
+) -> None:
+    """Give each cell the nearest pixel that any cell of its row has, along the last axis.
+
+    Squared distances along the row are parabolas, of which the lowest are kept in a stack
+    (Felzenszwalb & Huttenlocher 2012).
+    """
+    kept = np.empty(len(z), np.int32)
+    centre, height, begins = np.empty(len(z)), np.empty(len(z)), np.empty(len(z))
+    for i in range(start, stop):
+        for j in range(len(y)):
+            top = -1
+            for k in range(len(z)):
+                one = pixel[i, j, k]
+                if one < 0:
+                    continue
+                middle = points[one, 2]
+                lowest = (points[one, 0] - x[i]) ** 2 + (points[one, 1] - y[j]) ** 2
+                crossing = -np.inf
+                while top >= 0:
+                    rise = (lowest - height[top]) / max(middle - centre[top], 1e-12)
+                    crossing = (rise + middle + centre[top]) / 2
+                    if crossing > begins[top]:
+                        break
+                    top -= 1
+                top += 1
+                kept[top], centre[top], height[top], begins[top] = one, middle, lowest, crossing
+            for k in range(len(z) - 1, -1, -1):
+                while top > 0 and begins[top] > z[k]:
+                    top -= 1
+                if top >= 0:
+                    pixel[i, j, k] = kept[top]
+                    distance[i, j, k] = math.sqrt(height[top] + (z[k] - centre[top]) ** 2)
 
 
 def constrained(sightlines: Sightlines, box: Box) -> FloatArray:

@@ -12,7 +12,7 @@ FITTED_CELLS = 30_000
 NEWTON_STEPS = 12
 INDEPENDENT = 3.0  # smoothings between places whose errors are nearly independent
 # The windows in which what remains is looked for: across and along the line of sight, in spacings.
-WINDOWS = ((4.0, 8.0), (1.0, 12.0), (1.0, 1.5))
+WINDOWS = ((4.0, 8.0), (0.5, 16.0), (1.0, 1.5))
 
 
 def calibrated(

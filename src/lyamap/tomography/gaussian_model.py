@@ -11,6 +11,7 @@ from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.devices import to_host
+from lyamap.numerics.random import white_noise
 from lyamap.numerics.separable import Band, Separable
 from lyamap.numerics.threads import thread_count
 from lyamap.tomography.pixels import pixel_operator, spline
@@ -138,27 +139,32 @@ class Layer:
 
     def covariance(self, values: Array) -> Array:
         """The covariance between pixels, times one value per pixel."""
-        modes = self._modes(self.pixels.scatter(values)) * self._pixel_power
+        modes = self._modes(self.pixels.scatter(values))
+        modes *= self._pixel_power
         return self.pixels.gather(self._from_modes(modes))
 
     def on_map(self, values: Array) -> Array:
         """The covariance between the map's cells and the pixels, times one value per pixel."""
-        modes = self._modes(self.pixels.scatter(values)) * (self._pixel_gain * self._cell_gain)
+        modes = self._modes(self.pixels.scatter(values))
+        modes *= self._pixel_gain * self._cell_gain
         mesh = self._from_modes(modes)
         del modes
         return self.to_map(mesh)
 
     def simulate(self, rng: np.random.Generator) -> tuple[Array, Array]:
         """One random field, in the map's cells and at the pixels."""
-        modes = self._modes(self.xp.asarray(rng.standard_normal(self.padded, np.float32)))
+        noise = white_noise(int(rng.integers(2**63)), [np.arange(nodes) for nodes in self.padded])
+        modes = self._modes(self.xp.asarray(noise))
         in_cells = self.to_map(self._from_modes(modes * self._cell_gain))
         at_pixels = self.pixels.gather(self._from_modes(modes * self._pixel_gain))
         return in_cells, at_pixels
 
     def _transform(self, name: str, values: Array, axis: int) -> Array:
+        """One FFT, which may overwrite the values."""
         length = self.padded[axis]
         if self.xp is np:
-            return getattr(scipy.fft, name)(values, n=length, axis=axis, workers=thread_count())
+            transform = getattr(scipy.fft, name)
+            return transform(values, length, axis, overwrite_x=True, workers=thread_count())
         return getattr(self.xp.fft, name)(values, n=length, axis=axis)
 
     def _modes(self, mesh: Array) -> Array:

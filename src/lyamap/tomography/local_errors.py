@@ -59,11 +59,11 @@ def local_variance(
     own[0] += by_line(sightlines, "continuum_sigma") ** 2 * length
     axes = mesh.centres(0), mesh.centres(1)
     sides = [max(1, round(BLOCK * unit / cell)) for cell in mesh.cell_size[:2]]
-    middles = [
+    along = [
         (at[::side] + np.minimum(at[::side] + (side - 1) * cell, at[-1])) / 2
         for at, side, cell in zip(axes, sides, mesh.cell_size, strict=False)
     ]
-    middles = np.stack(np.meshgrid(*middles, indexing="ij"), axis=-1)
+    middles = np.stack(np.meshgrid(*along, indexing="ij"), axis=-1)
     merged = max(sightlines.spacing / 3, 0.75 * width)
 
     def explained_in(plane: int) -> FloatArray:
@@ -76,7 +76,7 @@ def local_variance(
             columns = _columns(x[plane, seen], y[plane, seen], inverse, merged)
             ranks = np.arange(min(NEIGHBOURS, columns.shape[1])) + 1
             nearest = KDTree(columns[:2].T).query(middles, ranks)[1]
-            _krige(bands, columns, nearest, *axes, *sides, explained)
+            _krige(bands, columns, nearest, *axes, sides[0], sides[1], explained)
         return explained
 
     explained = np.stack(in_threads(explained_in, range(count)), axis=-1)
@@ -139,7 +139,7 @@ def _in_planes(
 
     def summed(values: FloatArray) -> FloatArray:
         sums = np.bincount(index, values * inside, bins * sightlines.count)
-        return sums.reshape(bins, -1)
+        return sums.astype(float).reshape(bins, -1)
 
     def averaged(values: FloatArray) -> FloatArray:
         return gaussian_filter1d(values, window / step, axis=0, truncate=3)[parts // 2 :: parts]
@@ -214,7 +214,7 @@ def _krige(
 
 @compiled
 def _add_explained(
-    factor: FloatArray, solved: FloatArray, cells: int, measure: float, total: FloatArray
+    factor: FloatArray, solved: FloatArray, cells: int, measure: np.float32, total: FloatArray
 ) -> None:
     """Solve the lower triangle in place for each cell, and add `measure` times the squares."""
     for n in range(len(factor)):

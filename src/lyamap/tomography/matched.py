@@ -6,8 +6,6 @@ It allows for the spectrograph's resolution and for errors in the continuum, as 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from lyamap.core.arrays import FloatArray, Namespace
 from lyamap.core.box import Box
 from lyamap.core.grid import Grid
@@ -41,6 +39,8 @@ class Matched(Method):
 
     TUNED: ClassVar = ("amplitude",)
     MAY_BE_ZERO: ClassVar = ("sightline_power",)
+    IS_POSTERIOR_MEAN: ClassVar = True
+    ROUGH_TOLERANCE: ClassVar = 0.025
 
     def recorded(self) -> dict[str, Any]:
         settings = self.numbers()
@@ -79,10 +79,8 @@ class Matched(Method):
 
     def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
         model = ForestModel(sightlines, box, self.spectrum(sightlines), xp)
-        rough_inverse = None
-        if xp is np:
-            offset = by_line(sightlines, "continuum_sigma") ** 2
-            rough_inverse = Preconditioner(sightlines, model.noise.weight, model.line_power, offset)
+        offset = by_line(sightlines, "continuum_sigma") ** 2
+        rough_inverse = Preconditioner(sightlines, 1 / sightlines.sigma, model.line_power, offset)
 
         def estimate(delta: FloatArray) -> Estimate:
             task = "The matched filter"

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -39,6 +39,8 @@ class Method(ABC):
 
     TUNED: ClassVar[tuple[str, ...]]
     MAY_BE_ZERO: ClassVar[tuple[str, ...]] = ()
+    IS_POSTERIOR_MEAN: ClassVar[bool] = False  # for a Gaussian field with its `spectrum`
+    ROUGH_TOLERANCE: ClassVar[float] = 1e-3
 
     def __post_init__(self) -> None:
         for name, value in self.numbers().items():
@@ -69,6 +71,11 @@ class Method(ABC):
         The published methods leave their maps as they are.
         """
         return delta
+
+    def rough(self) -> Self:
+        """These settings for random draws, which are noisy anyway, so solves can stop sooner."""
+        loosest = max(self.tolerance, self.ROUGH_TOLERANCE)
+        return replace(self, tolerance=min(25 * self.tolerance, loosest))
 
     def settled(self, sightlines: Sightlines) -> Self:
         """These settings, with the survey's defaults for those not given."""

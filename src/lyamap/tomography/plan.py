@@ -1,7 +1,7 @@
 """A plan decides everything about a map once, so that any tile or patch can then be made."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -104,7 +104,7 @@ class MapPlan:
         attributes["expectation"] = expectation(chosen, stationary, box)
         draws = 0
         if errors:
-            draws = error_draws or default_draws(box, sigma)
+            draws = error_draws or default_draws(box, sigma, chosen.IS_POSTERIOR_MEAN)
             used["error_draws"] = draws
             attributes["error_smoothing_sigma"] = sigma
             attributes["shuffles"] = (error_draws + 1) // 2 if error_draws else SHUFFLES
@@ -169,24 +169,21 @@ class MapPlan:
             maps["constrained"] = constrained(sightlines, box)
         maps["sightline_weight"] = sightline_weight(stationary, box)
         if self.error_draws:
-            estimate = self._estimator(self._rough, stationary, box)
-            attributes["shuffled_peaks"] = shuffled_peaks(
-                stationary,
-                box,
-                lambda shuffled: self.method.bounded(gain * estimate(shuffled)[0], ceiling),
-                maps,
-                self.error_smoothing_sigma,
-                self.attributes["shuffles"],
-                np.random.default_rng(stream_key(self.seed, f"2 {box.origin}")),
-            )
+            attributes["shuffled_peaks"] = self._shuffled_peaks(stationary, box, maps)
         kinds = dict.fromkeys(self.realisation_names, "flux_contrast")
         return Grid.made_from(sightlines, box, maps, attributes, "The map", kinds)
 
-    @property
-    def _rough(self) -> Method:
-        """Random draws are noisy anyway, so their solves can stop sooner."""
-        tolerance = self.method.tolerance
-        return replace(self.method, tolerance=min(10 * tolerance, max(tolerance, 0.01)))
+    def _shuffled_peaks(
+        self, sightlines: Sightlines, box: Box, maps: Mapping[str, FloatArray]
+    ) -> FloatArray:
+        def mapper(mesh: Box) -> Callable[[FloatArray], FloatArray]:
+            gain, ceiling = evolution(sightlines, mesh)
+            estimate = self._estimator(self.method.rough(), sightlines, mesh)
+            return lambda delta: self.method.bounded(gain * estimate(delta).map, ceiling)
+
+        rng = np.random.default_rng(stream_key(self.seed, f"2 {box.origin}"))
+        sigma, shuffles = self.error_smoothing_sigma, self.attributes["shuffles"]
+        return shuffled_peaks(sightlines, box, mapper, maps, sigma, shuffles, rng)
 
     def _estimator(self, method: Method, sightlines: Sightlines, box: Box) -> Estimator:
         estimate = method.estimator(sightlines, box, array_library(self.device))
@@ -204,7 +201,7 @@ class MapPlan:
     ) -> tuple[dict[str, FloatArray], FloatArray | None]:
         """The realisations and the error maps, and how the errors fall with smoothing."""
         model = ForestModel(sightlines, box, self.method.spectrum(sightlines))
-        estimate = self._estimator(self._rough, sightlines, box)
+        estimate = self._estimator(self.method.rough(), sightlines, box)
         realisation_rng = np.random.default_rng(stream_key(self.seed, f"0 {box.origin}"))
         error_rng = np.random.default_rng(stream_key(self.seed, f"1 {box.origin}"))
         draws = simulated_errors(model, estimate, self.realisations, realisation_rng, "Drawing")

@@ -62,7 +62,8 @@ class Preconditioner:
         nodes = int(node.max()) + 1
         self._node = sightlines.line * nodes + node
         self._weight = weight
-        total = np.bincount(self._node, weight**2, sightlines.count * nodes).reshape(-1, nodes)
+        total = np.bincount(self._node, weight**2, sightlines.count * nodes).astype(float)
+        total = total.reshape(-1, nodes)
         self._inverse = np.divide(1, total, np.zeros_like(total), where=total > 0)
         self._inverse = self._inverse.astype(weight.dtype)
         depth = min(SLAB * sightlines.spacing, DEEPEST_SLAB)
@@ -78,8 +79,8 @@ class Preconditioner:
         ]
 
     def __call__(self, residual: FloatArray) -> FloatArray:
-        sums = np.bincount(self._node, self._weight * residual, self._inverse.size)
-        sums = sums.astype(self._inverse.dtype).reshape(self._inverse.shape)
+        flat = np.bincount(self._node, self._weight * residual, self._inverse.size)
+        sums = flat.astype(self._inverse.dtype).reshape(self._inverse.shape)
         mean = sums * self._inverse
 
         def solve(slab: Slab) -> FloatArray:
@@ -100,7 +101,7 @@ def _nodes(sightlines: Sightlines) -> tuple[IntArray, float]:
     gaps = np.diff(depth[sightlines.order])
     gaps = gaps[gaps > 0]
     step = float(np.quantile(gaps, 0.95)) if len(gaps) else sightlines.pixel_length
-    step = max(step, np.ptp(depth) * sightlines.count / (NODES_PER_PIXEL * len(depth)))
+    step = max(step, float(np.ptp(depth)) * sightlines.count / (NODES_PER_PIXEL * len(depth)))
     return np.rint((depth - depth.min()) / step).astype(np.int64), step
 
 

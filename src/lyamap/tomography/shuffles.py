@@ -1,5 +1,6 @@
 """The peaks that a survey's map shows by chance, from shuffles of its own sightlines."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -8,6 +9,7 @@ from lyamap.core import progress
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
 from lyamap.core.sightlines import Sightlines
+from lyamap.numerics.separable import resampling
 from lyamap.stats.detection import detection_field, detection_smoothing
 from lyamap.tomography.expectation import pixel_variance
 
@@ -38,7 +40,7 @@ def shuffled_deltas(sightlines: Sightlines, rng: np.random.Generator) -> Iterato
 def shuffled_peaks(
     sightlines: Sightlines,
     box: Box,
-    map_of: Callable[[FloatArray], FloatArray],
+    mapper: Callable[[Box], Callable[[FloatArray], FloatArray]],
     maps: Mapping[str, FloatArray],
     error_smoothing_sigma: float,
     shuffles: int,
@@ -46,23 +48,29 @@ def shuffled_peaks(
 ) -> FloatArray:
     """The highest peaks and deepest troughs of the detection field in the shuffled surveys' maps.
 
-    `map_of` maps deltas as the real ones were mapped, and `maps` holds the real map's fields. Each
-    row is a position in Mpc/h and a height.
+    `mapper(mesh)` maps deltas as the real ones were mapped, and `maps` holds the real map's fields
+    in the `box`. Each row is a position in Mpc/h and a height.
     """
     from scipy.ndimage import maximum_filter
 
     sigma = detection_smoothing(error_smoothing_sigma)
-    window = [2 * max(1, round(sigma / cell)) + 1 for cell in box.cell_size]
-    known = maps["constrained"] > 0.5 if "constrained" in maps else None
-    error = maps["delta_flux_smoothed_sigma"]
+    mesh = box.coarsened(min(sigma / 4, sightlines.spacing / 2.5))
+    # A larger cell blurs a peak, and so does missing its centre. Less smoothing makes up for both.
+    blur = np.mean(np.square(mesh.cell_size) - np.square(box.cell_size)) / 6
+    narrowed = math.sqrt(sigma**2 - blur)
+    window = [2 * max(1, round(sigma / cell)) + 1 for cell in mesh.cell_size]
+    average = resampling(box, mesh)
+    known = average(maps["constrained"]) > 0.5 if "constrained" in maps else None
+    error = average(maps["delta_flux_smoothed_sigma"])
+    map_of = mapper(mesh)
     found = []
     for done, delta in zip(range(shuffles), shuffled_deltas(sightlines, rng), strict=False):
         progress.report("Shuffling sightlines", done / shuffles)
         with progress.silenced():
-            height = detection_field(map_of(delta), error, known, box, sigma)
+            height = detection_field(map_of(delta), error, known, mesh, narrowed)
         size = abs(height)
         cells = np.argwhere((size == maximum_filter(size, window)) & (size > 0))
-        position = box.origin + (cells + 0.5) * box.cell_size
+        position = mesh.origin + (cells + 0.5) * mesh.cell_size
         found.append(np.column_stack([position, height[tuple(cells.T)]]))
     progress.report("Shuffling sightlines", 1)
     peaks = np.concatenate(found)

@@ -10,6 +10,7 @@ from lyamap.core import progress
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.errors import ConvergenceError
 from lyamap.core.sightlines import Sightlines
+from lyamap.numerics.devices import to_host
 from lyamap.numerics.threads import by_planes
 from lyamap.tomography.pixels import LineOperator
 
@@ -68,18 +69,19 @@ def solve_with_noise(
     task: str,
     tolerance: float,
     max_iterations: int,
-    rough_inverse: Callable[[Array], Array] | None = None,
+    rough_inverse: Callable[[FloatArray], FloatArray],
 ) -> tuple[Array, int]:
     """(C + N)^-1 data, and the iterations taken.
 
-    The system is whitened first. A `rough_inverse` of that system shortens the work.
+    The system is whitened first. A `rough_inverse` of that system, which runs on the CPU, shortens
+    the work.
     """
 
     def product(x: Array) -> Array:
         return x + noise.whiten(covariance(noise.weight * x))
 
     def precondition(residual: Array) -> Array:
-        return noise.project(rough_inverse(residual)) if rough_inverse else residual
+        return noise.project(noise.xp.asarray(rough_inverse(to_host(residual))))
 
     target = noise.whiten(noise.xp.asarray(data, dtype=noise.weight.dtype))
     whitened, iterations = conjugate_gradient(

@@ -17,14 +17,17 @@ from lyamap.tomography.method import Estimator
 
 FALLOFF_WIDTHS = np.array([0.25, 0.5, 1, 1.5, 2.25, 3.5])  # times the smoothing
 FALLOFF_DRAWS = 2
-FEWEST_DRAWS, MOST_DRAWS = 6, 48  # by default
+FEWEST_DRAWS, SUBOPTIMAL_DRAWS, MOST_DRAWS = 6, 32, 48  # by default
 CUBES_DRAWN = 700_000  # by default the draws hold this many cubes with the smoothing as their side
 
 
-def default_draws(box: Box, sigma: float) -> int:
-    """A large volume needs few draws, since all its parts calibrate the same few numbers."""
+def default_draws(box: Box, sigma: float, optimal: bool) -> int:
+    """A large volume needs few draws, since all its parts calibrate the same few numbers.
+
+    A method that is not `optimal` departs from the closed form in ways that only draws can show.
+    """
     pairs = math.ceil(CUBES_DRAWN * sigma**3 / box.volume / 2)
-    return min(max(2 * pairs, FEWEST_DRAWS), MOST_DRAWS)
+    return min(max(2 * pairs, FEWEST_DRAWS if optimal else SUBOPTIMAL_DRAWS), MOST_DRAWS)
 
 
 def simulated_errors(

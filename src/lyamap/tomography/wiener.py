@@ -65,12 +65,10 @@ class Wiener(Method):
         variance = self.settled(sightlines).numbers()["variance"]
         prior = GaussianCovariance(sightlines.position, self._lengths(sightlines), xp)
         # In these units the prior has a height of 1.
-        noise = Noise(sightlines, sightlines.sigma.astype(float) / math.sqrt(variance), xp)
-        rough_inverse = None
-        if xp is np:
-            power = _line_power(*self._lengths(sightlines)[1:])
-            offset = np.zeros(sightlines.count)
-            rough_inverse = Preconditioner(sightlines, noise.weight, power, offset)
+        sigma = sightlines.sigma.astype(float) / math.sqrt(variance)
+        noise = Noise(sightlines, sigma, xp)
+        power = _line_power(*self._lengths(sightlines)[1:])
+        rough_inverse = Preconditioner(sightlines, 1 / sigma, power, np.zeros(sightlines.count))
 
         def estimate(delta: FloatArray) -> Estimate:
             task = "The Wiener filter"
