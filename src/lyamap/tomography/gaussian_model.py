@@ -15,11 +15,12 @@ from lyamap.numerics.random import white_noise
 from lyamap.numerics.separable import Band, Separable
 from lyamap.numerics.threads import thread_count
 from lyamap.tomography.pixels import pixel_operator, spline
-from lyamap.tomography.prior import ForestSpectrum, mesh_step
+from lyamap.tomography.prior import ForestSpectrum, finest_ring, mesh_step
 from lyamap.tomography.sightline_layer import SightlineLayer
 from lyamap.tomography.solvers import Noise
 
 ORDER = 4
+SPLINE_REACH = 0.96  # of the Nyquist wavenumber; a cut there keeps as much variance as splines do
 COARSENING = 3  # the coarse mesh's step over the fine one's
 SPLIT = 0.55  # the wavenumber at which the meshes hand over, in coarse Nyquist wavenumbers
 FINE_PADDING = 20  # nodes between the box and its periodic image
@@ -89,7 +90,8 @@ class ForestModel:
 
     def unresolved_variance(self, sigma: float) -> float:
         """The variance that the meshes leave out of a cell, after smoothing by `sigma` Mpc/h."""
-        highest = (6 * np.pi**2) ** (1 / 3) / self.step
+        # The forest's finest structure lies across the line of sight, where the ring is the limit.
+        highest = SPLINE_REACH * finest_ring(self.step)
         return self.spectrum.variance_beyond(highest, self.width(sigma))
 
 
