@@ -1,3 +1,4 @@
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/.ready
 
@@ -19,7 +20,7 @@ docs: $(READY)
 
 install: $(READY)
 
-$(READY): pyproject.toml
-	python3 -m venv .venv
+$(READY): pyproject.toml .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable ".[dev,docs]"
 	touch $@

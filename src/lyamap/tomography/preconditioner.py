@@ -62,8 +62,8 @@ class Preconditioner:
         nodes = int(node.max()) + 1
         self._node = sightlines.line * nodes + node
         self._weight = weight
-        total = np.bincount(self._node, weight**2, sightlines.count * nodes).astype(float)
-        total = total.reshape(-1, nodes)
+        flat = np.bincount(self._node, weight**2, sightlines.count * nodes)
+        total = flat.astype(float).reshape(-1, nodes)
         self._inverse = np.divide(1, total, np.zeros_like(total), where=total > 0)
         self._inverse = self._inverse.astype(weight.dtype)
         depth = min(SLAB * sightlines.spacing, DEEPEST_SLAB)
