@@ -72,6 +72,7 @@ from .workflows.correlate import correlate as correlate
 from .workflows.dachshund import dachshund as dachshund
 from .workflows.demo import demo as demo
 from .workflows.ensemble import ensemble as ensemble
+from .workflows.evolve_tiles import evolve_file as evolve_file
 from .workflows.export import export as export
 from .workflows.export import export_quickquasars as export_quickquasars
 from .workflows.ingest import ingest as ingest

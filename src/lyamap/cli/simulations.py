@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from lyamap.cli.options import Output, Overwrite, Seed, given, grouped
+from lyamap.cli.options import (
+    Memory,
+    Output,
+    Overwrite,
+    Scheduler,
+    Seed,
+    Workers,
+    given,
+    grouped,
+    numbers,
+)
 from lyamap.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -155,13 +165,16 @@ def _summary(grid: "Grid") -> str:
 
 def evolve(
     output: Output,
-    cells: Annotated[int, Option(help="Cells along the longest side of the output.")],
+    cells: Annotated[
+        str, Option(metavar="N", help="Cells along the longest side, or along three as X,Y,Z.")
+    ],
     redshift: Annotated[float, Option(help="The redshift to stop at.")],
     linear: Annotated[
         Path | None, Option(metavar="GRID", help="A grid with linear_overdensity at z = 0.")
     ] = None,
     box: Annotated[
-        float | None, Option(help="Draw the linear field instead, in a cube of this side in Mpc/h.")
+        str | None,
+        Option(metavar="L", help="Draw the field instead: the side in Mpc/h, or three as X,Y,Z."),
     ] = None,
     seed: Seed = None,
     solver: Annotated[
@@ -192,30 +205,35 @@ def evolve(
     velocities: Annotated[
         str, Option(help="The velocity components to write. `paint` needs only z.")
     ] = "xyz",
+    memory: Memory = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Make dark matter from a linear field, or from a seed."""
     from lyamap.core.cosmology import FIDUCIAL
-    from lyamap.io.grid import read_grid, write_grid
     from lyamap.io.output import require_writable
     from lyamap.io.power_table import read_spectrum
-    from lyamap.simulation import evolve
     from lyamap.simulation.linear_spectrum import SOURCES
+    from lyamap.workflows.evolve_tiles import evolve_file
 
     table = Path(spectrum) if spectrum is not None and spectrum.lower() not in SOURCES else None
     require_writable(output, overwrite, [path for path in (linear, table) if path])
     densities = given(omega_m=omega_m, omega_b=omega_b, hubble=hubble)
-    settings = given(box=box, seed=seed, sigma_8=sigma_8, tilt=tilt, fixed=fixed, paired=paired)
+    settings = given(seed=seed, sigma_8=sigma_8, tilt=tilt, fixed=fixed, paired=paired)
     settings |= given(solver=solver, steps=steps, particles=particles, velocities=velocities)
-    grid = evolve.evolve(
-        read_grid(linear, [evolve.LINEAR]) if linear else None,
-        cells=cells,
+    settings |= given(memory=memory, workers=workers, scheduler=scheduler, overwrite=overwrite)
+    counts = numbers("--cells", cells) or []
+    evolve_file(
+        output,
+        linear=linear,
+        box=numbers("--box", box),
+        cells=[int(count) if count.is_integer() else count for count in counts],
         redshift=redshift,
         cosmology=replace(FIDUCIAL, **densities) if densities else None,
         spectrum=read_spectrum(table) if table else spectrum,
         **settings,
     )
-    write_grid(grid, output, overwrite)
 
 
 COMMANDS = (prepare, evolve)

@@ -192,6 +192,12 @@ def read_columns(
         }
 
 
+def read_planes(path: str | Path, field: str, span: slice) -> FloatArray:
+    """A field's planes of x."""
+    with hdf5.opened(Path(path), "grid") as file:
+        return checked(field, file[field][span], standard_kind(field))
+
+
 def _columns(array: h5py.Dataset, x: IntArray, y: IntArray) -> FloatArray:
     rows, row_of = np.unique(x, return_inverse=True)
     columns, column_of = np.unique(y, return_inverse=True)

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from lyamap.core import progress
-from lyamap.core.arrays import ComplexArray, FloatArray
+from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box, dimensions, side_lengths
 from lyamap.core.cosmology import FIDUCIAL, Cosmology
 from lyamap.core.errors import InputError, choose
@@ -17,7 +17,8 @@ from lyamap.core.grid import Grid
 from lyamap.core.machine import require_memory
 from lyamap.numerics.assignment import deposit, mass_weighted
 from lyamap.numerics.random import AXIS_BITS, settle_seed
-from lyamap.simulation.lagrangian import Flow, drawn_modes, resampled_modes, second_order
+from lyamap.simulation.lagrangian import Flow, second_order
+from lyamap.simulation.linear_field import DrawnField, GivenField, LinearField
 from lyamap.simulation.linear_spectrum import Spectrum, linear_spectrum
 from lyamap.simulation.particle_mesh import particle_mesh
 
@@ -26,14 +27,11 @@ STEPS, MOST_STEPS = 5, 1000
 PARTICLES, MOST_PARTICLES = 2, 16
 BYTES_PER_PARTICLE = {"pm": 34, "2lpt": 38}
 BYTES_PER_OUTPUT_CELL = 24
-LINEAR = "linear_overdensity"
+LINEAR, DENSITY = "linear_overdensity", "dm_density"
 FEWEST_CELLS, MOST_CELLS = 2, 2**AXIS_BITS // MOST_PARTICLES  # along each axis
 HIGHEST_REDSHIFT = 1000
 # Of a linear overdensity. Cold dark matter has 4 in cells of 0.4 Mpc/h, and 10 in cells of 0.01.
 LARGEST_RMS = 30.0
-
-# The linear modes are made on demand, so that only the solver holds them and it can free them.
-Modes = Callable[[], ComplexArray]
 
 
 @dataclass(frozen=True)
@@ -62,20 +60,7 @@ class Solver:
         """The mesh that has one particle for each of its cells."""
         return Box(box.size, tuple(self.particles * cells for cells in box.shape))
 
-    def fields(self, box: Box, flow: Flow, speed: float, axes: str) -> dict[str, FloatArray]:
-        """The density, and the mass-weighted velocity along `axes`.
-
-        `speed` is the velocity in km/s for each Mpc/h of the flow's motion.
-        """
-        density = self._assigned(box, flow.position, None)
-        fields = {"dm_density": density}
-        for axis in sorted(set(axes)):
-            momentum = self._assigned(box, flow.position, flow.motion[:, "xyz".index(axis)])
-            momentum *= speed
-            fields[f"dm_velocity_{axis}"] = mass_weighted(momentum, density)
-        return fields
-
-    def _assigned(self, box: Box, position: FloatArray, weights: FloatArray | None) -> FloatArray:
+    def assigned(self, box: Box, position: FloatArray, weights: FloatArray | None) -> FloatArray:
         """Cloud-in-cell on the lattice, averaged over each cell of the box as in a simulation."""
         lattice = self.lattice(box)
         fine = self.particles
@@ -86,6 +71,73 @@ class Solver:
             mean += mesh[i::fine, j::fine, k::fine]
         mean /= fine**3
         return mean
+
+
+@dataclass(frozen=True, eq=False)
+class Evolution:
+    """Everything that settles the result of `evolve`. `axes` are those of its velocities."""
+
+    box: Box
+    method: Solver
+    linear: LinearField
+    cosmology: Cosmology
+    redshift: float
+    axes: str
+    attributes: Mapping[str, Any]
+
+    @property
+    def lattice(self) -> Box:
+        """The mesh at whose corners the particles start."""
+        return self.method.lattice(self.box)
+
+    @property
+    def job(self) -> str:
+        """What messages call the run."""
+        return f"Evolving {dimensions(self.box.shape)} cells"
+
+    @property
+    def names(self) -> list[str]:
+        """The fields of the result."""
+        return [DENSITY, *(f"dm_velocity_{axis}" for axis in self.axes)]
+
+    @property
+    def bytes(self) -> int:
+        """The most memory that the box needs if it is evolved whole."""
+        return self.method.bytes_per_cell * self.box.cells + self.linear.bytes
+
+    def whole(self) -> Grid:
+        """Evolve the box in memory."""
+        lattice, steps = self.lattice, self.method.steps
+        cosmology, redshift = self.cosmology, self.redshift
+        progress.report("Evolving", 0)
+        # Only the solver holds the modes, so that it can free them.
+        if steps is None:
+            flow = second_order(lattice, self.linear.modes(lattice), cosmology, redshift)
+        else:
+            flow = particle_mesh(lattice, self.linear.modes(lattice), cosmology, redshift, steps)
+        sums = self.sums(self.box, flow)
+        del flow
+        progress.report("Evolving", 1)
+        return self.grid(self.box, self.fields(sums))
+
+    def sums(self, box: Box, flow: Flow) -> list[FloatArray]:
+        """The density of some particles, and then their momentum along each of the `axes`."""
+        motions = [flow.motion[:, "xyz".index(axis)] for axis in self.axes]
+        return [self.method.assigned(box, flow.position, weights) for weights in (None, *motions)]
+
+    def fields(self, sums: Sequence[FloatArray]) -> dict[str, FloatArray]:
+        """The density and the mass-weighted velocities in km/s, from all particles' `sums`."""
+        cosmology, redshift = self.cosmology, self.redshift
+        growth_per_log_a = cosmology.growth_factor(redshift) * cosmology.growth_rate(redshift)
+        speed = np.float32(growth_per_log_a / cosmology.length_per_velocity(redshift))
+        density, *momenta = sums
+        velocities = [mass_weighted(momentum * speed, density) for momentum in momenta]
+        return dict(zip(self.names, (density, *velocities), strict=True))
+
+    def grid(self, box: Box, fields: Mapping[str, FloatArray]) -> Grid:
+        """The result in the box, or in a part of it."""
+        source = "The evolved dark matter"
+        return Grid(box, fields, self.redshift, self.cosmology, self.attributes, source)
 
 
 def require_count(name: str, value: int, most: int, fewest: int = 1) -> int:
@@ -116,7 +168,8 @@ def evolve(
     """Evolve dark matter in a periodic box, from a linear field or from a seed.
 
     Give either `linear`, or `box` to draw a field. The arguments `seed`, `cosmology`, `spectrum`,
-    `sigma_8`, `tilt` and `fixed` are only for a drawn field.
+    `sigma_8`, `tilt` and `fixed` are only for a drawn field. For a box that does not fit in memory,
+    use `evolve_file`.
 
     Parameters
     ----------
@@ -166,6 +219,48 @@ def evolve(
     >>> round(dark.mean("dm_density"), 3)
     1.0
     """
+    evolution = plan_evolution(
+        linear,
+        cells=cells,
+        redshift=redshift,
+        box=box,
+        seed=seed,
+        solver=solver,
+        steps=steps,
+        particles=particles,
+        cosmology=cosmology,
+        spectrum=spectrum,
+        sigma_8=sigma_8,
+        tilt=tilt,
+        fixed=fixed,
+        paired=paired,
+        velocities=velocities,
+    )
+    remedy = "Use fewer cells, or evolve_file, which works in tiles."
+    require_memory(evolution.job, evolution.bytes, remedy)
+    return evolution.whole()
+
+
+def plan_evolution(
+    linear: Grid | None,
+    stored: GivenField | None = None,
+    *,
+    cells: int | Sequence[int],
+    redshift: float,
+    box: float | Sequence[float] | None = None,
+    seed: int | None = None,
+    solver: str = SOLVERS[0],
+    steps: int | None = None,
+    particles: int = PARTICLES,
+    cosmology: Cosmology | None = None,
+    spectrum: Spectrum | str | None = None,
+    sigma_8: float | None = None,
+    tilt: float | None = None,
+    fixed: bool = False,
+    paired: bool = False,
+    velocities: str = "xyz",
+) -> Evolution:
+    """Check the arguments of `evolve`. If the field is `stored`, `linear` is only a part of it."""
     method = Solver(solver, steps, particles)
     if not 0 <= redshift <= HIGHEST_REDSHIFT:
         raise InputError(f"redshift is {redshift:g}. Give a value from 0 to {HIGHEST_REDSHIFT}.")
@@ -173,17 +268,20 @@ def evolve(
         raise InputError(
             f"velocities is {velocities!r}. Name the components with the letters x, y and z."
         )
+    field: LinearField
     if linear is None:
         if box is None:
             raise InputError(
                 "There is nothing to evolve. Give `linear`, or `box` for a field from a seed."
             )
-        mesh = _mesh(side_lengths(box), cells, method, 0)
+        mesh = _mesh(side_lengths(box), cells)
         cosmology = cosmology or FIDUCIAL
         seed = settle_seed(seed)
         spectrum = "built-in" if spectrum is None else spectrum
         power = linear_spectrum(spectrum, cosmology, sigma_8, tilt)
-        modes, origin = _drawn(method.lattice(mesh), power, seed, fixed)
+        power.require_range(2 * math.pi / max(mesh.size), method.lattice(mesh).nyquist)
+        field = DrawnField(power, seed, fixed)
+        origin = {"spectrum": power.source, "sigma_8": round(power.sigma_8, 9), "fixed": fixed}
         origin["tilt"] = tilt
     else:
         require_linear(
@@ -196,53 +294,25 @@ def evolve(
             tilt=tilt,
             fixed=fixed or None,
         )
-        mesh = _mesh(linear.box.size, cells, method, 8 * linear.box.cells)
+        field = stored or GivenField(linear.box, linear[LINEAR].__getitem__)
+        mesh = _mesh(field.box.size, cells)
         cosmology = linear.cosmology
-        modes, origin = _given(method.lattice(mesh), linear)
-
-    def signed() -> ComplexArray:
-        values = modes()
-        return np.negative(values, out=values) if paired else values
-
-    progress.report("Evolving", 0)
-    if method.steps is None:
-        flow = second_order(method.lattice(mesh), signed(), cosmology, redshift)
-    else:
-        flow = particle_mesh(method.lattice(mesh), signed(), cosmology, redshift, method.steps)
-    growth_per_log_a = cosmology.growth_factor(redshift) * cosmology.growth_rate(redshift)
-    speed = growth_per_log_a / cosmology.length_per_velocity(redshift)
-    fields = method.fields(mesh, flow, speed, velocities.lower())
-    progress.report("Evolving", 1)
+        origin = {"linear": linear.source, "linear_cells": list(field.box.shape)}
+    axes = "".join(sorted(set(velocities.lower())))
     attributes = {"seed": seed, "settings": {**asdict(method), **origin, "paired": paired}}
-    return Grid(mesh, fields, redshift, cosmology, attributes, "The evolved dark matter")
+    field = replace(field, paired=paired)
+    return Evolution(mesh, method, field, cosmology, redshift, axes, attributes)
 
 
-def _mesh(
-    size: tuple[float, ...], cells: int | Sequence[int], method: Solver, other_bytes: int
-) -> Box:
-    """The output's box, if a run on it fits in memory."""
-    given = np.ravel(cells).tolist()
+def _mesh(size: tuple[float, ...], cells: int | Sequence[int]) -> Box:
+    """The output's box."""
+    given = np.ravel(np.array(cells, object)).tolist()
+    if len(given) not in (1, 3):
+        raise InputError(f"cells is {given}. Give one number of cells, or three.")
     counts = [require_count("cells", count, MOST_CELLS, FEWEST_CELLS) for count in given]
     if len(counts) == 1:
         counts = [max(FEWEST_CELLS, round(counts[0] * side / max(size))) for side in size]
-    mesh = Box(size, tuple(counts))
-    require_memory(
-        f"Evolving {dimensions(mesh.shape)} cells",
-        method.bytes_per_cell * mesh.cells + other_bytes,
-        "Use fewer cells, or a machine with more memory.",
-    )
-    return mesh
-
-
-def _drawn(lattice: Box, power: Spectrum, seed: int, fixed: bool) -> tuple[Modes, dict[str, Any]]:
-    power.require_range(2 * math.pi / max(lattice.size), lattice.nyquist)
-    origin = {"spectrum": power.source, "sigma_8": round(power.sigma_8, 9), "fixed": fixed}
-    return lambda: drawn_modes(lattice, power, seed, fixed), origin
-
-
-def _given(lattice: Box, linear: Grid) -> tuple[Modes, dict[str, Any]]:
-    origin = {"linear": linear.source, "linear_cells": list(linear.box.shape)}
-    return lambda: resampled_modes(lattice, linear[LINEAR]), origin
+    return Box(size, tuple(counts))
 
 
 def require_linear(linear: Grid, **drawing: Any) -> None:

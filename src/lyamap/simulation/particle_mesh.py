@@ -5,6 +5,7 @@ and second-order growth exact for a step of any size (the BullFrog scheme). So t
 the lattice itself, at D = 0.
 """
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -20,6 +21,9 @@ from lyamap.simulation.lagrangian import Flow, displaced, gradient, potential_mo
 
 BLOCK = 512  # particles
 
+# From a step's number and the particles' positions, to the field whose gradient is their force.
+Potential = Callable[[int, FloatArray], FloatArray]
+
 
 def particle_mesh(
     lattice: Box, modes: ComplexArray, cosmology: Cosmology, redshift: float, steps: int
@@ -30,14 +34,29 @@ def particle_mesh(
     """
     motion = gradient(lattice, potential_modes(lattice, modes))
     del modes
+    potential = periodic_potential(lattice)
+    return leapfrog(lattice, motion, potential, cosmology, redshift, steps)
+
+
+def leapfrog(
+    lattice: Box,
+    motion: FloatArray,
+    potential: Potential,
+    cosmology: Cosmology,
+    redshift: float,
+    steps: int,
+) -> Flow:
+    """Move a lattice's particles, which start with this `motion`; it is overwritten.
+
+    The `potential` is on a mesh that has the lattice's spacing and starts at the position 0.
+    """
     middles, kept = schedule(cosmology, redshift, steps)
     position = displaced(lattice, motion, middles[0], np.empty_like(motion))
-    green = _green_function(lattice)
     drifts = np.diff([*middles, cosmology.growth_factor(redshift)])
     for step, (middle, keep, drift) in enumerate(zip(middles, kept, drifts, strict=True)):
         progress.report("Evolving", step / steps)
         factors = tuple(np.float32(value) for value in (keep, (1 - keep) / middle, drift))
-        arrays = (position.reshape(-1), motion.reshape(-1), _potential(lattice, position, green))
+        arrays = (position.reshape(-1), motion.reshape(-1), potential(step, position))
         over_range(_kick_and_drift, -(-len(position) // BLOCK), *arrays, lattice.cell_size, factors)
         del arrays
     return Flow(position, motion)
@@ -58,7 +77,7 @@ def schedule(cosmology: Cosmology, redshift: float, steps: int) -> tuple[list[fl
     return middles, kept
 
 
-def _green_function(lattice: Box) -> FloatArray:
+def green_function(lattice: Box) -> FloatArray:
     """The inverse of the mesh's Laplacian, sharpened to undo the two cloud-in-cell windows.
 
     The sharpening is exact to order (k x cell)^2.
@@ -71,13 +90,29 @@ def _green_function(lattice: Box) -> FloatArray:
     return (1 + sum(along) / 4) / laplacian
 
 
-def _potential(lattice: Box, position: FloatArray, green: FloatArray) -> FloatArray:
-    """The field whose gradient is the force, scaled to equal the displacement in linear theory."""
-    density = np.full(lattice.shape, -1, np.float32)
-    deposit(density, lattice, position)
+def periodic_potential(lattice: Box) -> Potential:
+    """The potential of all of a lattice's particles, on its own mesh."""
+    green = green_function(lattice)
+    return lambda _, position: mesh_potential(
+        lattice, green, np.full(lattice.shape, -1, np.float32), position
+    )
+
+
+def mesh_potential(
+    mesh: Box,
+    green: FloatArray,
+    density: FloatArray,
+    position: FloatArray,
+    mass: FloatArray | None = None,
+) -> FloatArray:
+    """The potential of particles that are added to a `density`, which is minus their mean.
+
+    Its gradient is the force, scaled to equal the displacement in linear theory.
+    """
+    deposit(density, mesh, position, mass)
     modes = fourier.forward(density)
     del density
-    return fourier.inverse(fourier.multiply(modes, green, modes), lattice.shape)
+    return fourier.inverse(fourier.multiply(modes, green, modes), mesh.shape)
 
 
 @compiled
