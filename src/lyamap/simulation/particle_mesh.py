@@ -15,11 +15,10 @@ from lyamap.core.arrays import ComplexArray, FloatArray, IntArray
 from lyamap.core.box import Box
 from lyamap.core.cosmology import Cosmology
 from lyamap.numerics import fourier
-from lyamap.numerics.assignment import deposit, locate
+from lyamap.numerics.assignment import deposit
 from lyamap.numerics.threads import compiled, over_range
+from lyamap.numerics.windows import BLOCK, locate
 from lyamap.simulation.lagrangian import Flow, displaced, gradient, potential_modes
-
-BLOCK = 512  # particles
 
 # From a step's number and the particles' positions, to the field whose gradient is their force.
 Potential = Callable[[int, FloatArray], FloatArray]
@@ -140,7 +139,8 @@ def _kick_and_drift(
         count = len(x) // 3
         for axis in range(3):
             cells = potential.shape[axis]
-            locate(x[axis:], count, 1 / spacing[axis], cells, 2, first[axis], offset[axis])
+            per_cell = np.float32(1 / spacing[axis])
+            locate(x[axis:], count, per_cell, cells, 2, first[axis], offset[axis])
         _forces(potential, first, offset, count, per_length, force)
         for n in range(len(x)):
             v[n] = keep * v[n] + pull * force[n]
