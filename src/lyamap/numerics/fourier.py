@@ -7,7 +7,7 @@ kx, ky, kz >= 0.
 import numpy as np
 from scipy import fft
 
-from lyamap.core.arrays import ComplexArray, FloatArray, IntArray
+from lyamap.core.arrays import ComplexArray, FloatArray
 from lyamap.numerics.threads import compiled, over_range, thread_count
 
 
@@ -73,20 +73,3 @@ def _fold(
                     for k in range(len(out)):
                         real = (first[2 * k] * factor) * (second[2 * k] * factor)
                         out[k] += real + (first[2 * k + 1] * factor) * (second[2 * k + 1] * factor)
-
-
-def folded(cells: int) -> IntArray:
-    """The place on the octant of each of an axis's modes."""
-    index = np.arange(cells)
-    return np.minimum(index, cells - index)
-
-
-def forward_across(planes: FloatArray) -> ComplexArray:
-    """`forward` along y and z alone."""
-    return fft.rfft2(planes, workers=thread_count())
-
-
-def inverse_across(modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
-    """`inverse` along y and z alone, for planes of a field of this shape."""
-    columns = fft.ifft(modes, axis=1, overwrite_x=True, workers=thread_count())
-    return fft.irfft(columns, shape[2], workers=thread_count())

@@ -11,7 +11,7 @@ import numpy as np
 
 from lyamap.core.arrays import ComplexArray, FloatArray
 from lyamap.core.box import Box
-from lyamap.numerics import fourier
+from lyamap.numerics.planes import folded, forward_across
 from lyamap.simulation.lagrangian import (
     EVERY,
     Power,
@@ -46,13 +46,13 @@ class DrawnField:
 
     def planes(self, lattice: Box, span: slice) -> ComplexArray:
         """The first pass."""
-        return fourier.forward_across(linear_noise(lattice, self.seed, span))
+        return forward_across(linear_noise(lattice, self.seed, span))
 
     def rows(self, lattice: Box, modes: ComplexArray, span: slice) -> ComplexArray:
         """The second pass, which overwrites the `modes`."""
         if self.fixed:
             fix_amplitudes(lattice, modes)
-        x, y = (fourier.folded(cells) for cells in lattice.shape[:2])
+        x, y = (folded(cells) for cells in lattice.shape[:2])
         modes *= noise_gain(lattice, self.power, y[span])[x]
         return _signed(modes, self.paired)
 
@@ -80,7 +80,7 @@ class GivenField:
 
     def planes(self, lattice: Box, span: slice) -> ComplexArray:
         """The first pass."""
-        return resampled_across(lattice, fourier.forward_across(self.read(span)), self.box.shape)
+        return resampled_across(lattice, forward_across(self.read(span)), self.box.shape)
 
     def rows(self, lattice: Box, modes: ComplexArray, span: slice) -> ComplexArray:
         """The second pass."""

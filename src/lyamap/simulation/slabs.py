@@ -16,8 +16,8 @@ from scipy import fft
 from lyamap.core import progress
 from lyamap.core.arrays import ComplexArray, FloatArray
 from lyamap.core.box import Box
-from lyamap.numerics import fourier
 from lyamap.numerics.disk import DiskArray
+from lyamap.numerics.planes import folded, forward_across, inverse_across
 from lyamap.numerics.threads import thread_count
 from lyamap.numerics.tiles import Spans, lengths
 from lyamap.simulation.lagrangian import (
@@ -84,7 +84,7 @@ class Slabs:
         first = self._potential("first", self._linear(), partial(self.linear.rows, self.lattice), 2)
 
         def planes(span: slice) -> ComplexArray:
-            return fourier.forward_across(tidal_source(partial(self._derivative, first, span)))
+            return forward_across(tidal_source(partial(self._derivative, first, span)))
 
         source = self._planes(self.lattice.shape[0], planes)
         second = self._potential("second", source, lambda modes, _: modes, 1)
@@ -124,7 +124,7 @@ class Slabs:
         `rows` turns the modes of the `source`, which is then removed, into the overdensity's.
         """
         lattice = self.lattice
-        x, y = (fourier.folded(cells) for cells in lattice.shape[:2])
+        x, y = (folded(cells) for cells in lattice.shape[:2])
         along_x, _ = derivative_factors(lattice, 0)
         files = [self._file(f"{name}-{number}", len(x)) for number in range(order + 1)]
         for span in self._spans(len(y)):
@@ -141,7 +141,7 @@ class Slabs:
         """The potential's derivative along each of `axes` in turn, in some planes."""
         modes = potential[axes.count(0)].read(span)
         modes *= derivative_factors(self.lattice, *axes)[1]
-        return fourier.inverse_across(modes, self.lattice.shape)
+        return inverse_across(modes, self.lattice.shape)
 
     def _gradient(self, potential: Sequence[DiskArray]) -> Displacement:
         """The gradient, which is written over the potential."""
