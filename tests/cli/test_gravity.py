@@ -53,3 +53,21 @@ def test_mocks_are_held_against_the_real_forest_and_calibrated_to_another(comman
     command("calibrate forest --redshifts 2.33 --cells 32 --mean-flux 0.75 --seed 1 -o own.h5")
     command("ensemble own.h5 --count 2 --box 50 --cell 1.56 --seed 1 -o mocks")
     assert lyamap.read("mocks/ensemble.h5").mean_flux == pytest.approx(0.75, abs=0.01)
+
+
+def test_a_box_need_not_be_a_cube(command):
+    start = "evolve --redshift 2 --seed 1 --solver 2lpt --overwrite -o dark.h5"
+    command(f"{start} --box 20,10,40 --cells 16")
+    assert lyamap.read("dark.h5").box == lyamap.Box((20, 10, 40), (8, 4, 16))
+    command(f"{start} --box 20,10,40 --cells 24,20,48 --memory 305MB")
+    dark = lyamap.read("dark.h5")
+    assert dark.box.shape == (24, 20, 48) and dark.attributes["tiles"].prod() > 1
+    for options, words in {
+        "--box 20x10x40 --cells 16": "commas",
+        "--box 20,10 --cells 16": "three lengths",
+        "--box 20 --cells 16,8": "or three",
+        "--box 20 --cells 16.5": "whole number",
+        "--box 20 --cells nan": "whole number",
+        "--box 20 --cells 16 --memory 1MB": "Raise --memory",
+    }.items():
+        assert words in command(f"{start} {options}", status=2)

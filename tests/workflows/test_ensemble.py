@@ -123,6 +123,15 @@ def test_tiles_do_not_depend_on_the_workers(cluster, tmp_path, monkeypatch):
     assert Path("here.h5").read_bytes() == Path("there.h5").read_bytes()
 
 
+def test_evolved_tiles_do_not_depend_on_the_workers(cluster, tmp_path):
+    settings = {"box": (100, 15, 15), "cells": 80, "redshift": 2, "seed": 1, "memory": "303MB"}
+    here, there = tmp_path / "here.h5", tmp_path / "there.h5"
+    lyamap.evolve_file(here, **settings)
+    lyamap.evolve_file(there, scheduler=cluster.scheduler_address, **settings)
+    assert lyamap.read(here).attributes["tiles"].prod() > 1
+    assert here.read_bytes() == there.read_bytes()
+
+
 def test_losing_a_worker_does_not_change_the_result(cluster, tmp_path, expected):
     with distributed.Client(cluster, set_as_default=False) as client:
         victim, finished = next(iter(client.run(os.getpid).values())), []

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product
+from io import BufferedIOBase
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ class DiskArray:
     """A field on a periodic mesh, whose planes of x start `stride` bytes apart in a file.
 
     The `shape` may have a fourth axis, for a vector's components. Spans may run past the faces.
-    Only one plane is mapped at a time, so the file does not count towards the process's memory.
+    The file is never mapped, so it does not count towards the process's memory.
     """
 
     path: Path
@@ -49,31 +49,47 @@ class DiskArray:
         spans = (*spans, *(slice(0, cells) for cells in self.shape[len(spans) : 3]))
         if out is None:
             out = np.empty((*lengths(spans), *self.shape[3:]), self.dtype)
-        pieces = list(product(_runs(spans[1], self.shape[1]), _runs(spans[2], self.shape[2])))
+        pieces = list(_runs(spans[2], self.shape[2]))
         with self.path.open("rb") as file:
-            for x, target in zip(range(spans[0].start, spans[0].stop), out, strict=True):
-                offset = x % self.shape[0] * self.stride
-                plane: Array = np.memmap(file, self.dtype, "r", offset, self.shape[1:])
-                for (y, own_y), (z, own_z) in pieces:
-                    target[own_y, own_z] = plane[y, z]
+            for _, rows, own in self._rows(file, spans):
+                for z, own_z in pieces:
+                    out[own][:, own_z] = rows[:, z]
         return out
 
     def write(self, values: Array, x: int = 0, y: int = 0) -> None:
         """Replace whole rows, from these indices on. They may wrap round along x alone."""
         with self.path.open("r+b") as file:
             for number, rows in enumerate(values, x):
-                rows = np.ascontiguousarray(rows, self.dtype)
-                file.seek(number % self.shape[0] * self.stride + y * rows[0].nbytes)
-                file.write(rows.data)
+                file.seek(self._offset(number, y))
+                file.write(np.ascontiguousarray(rows, self.dtype).data)
 
     def add(self, spans: Spans, values: Array) -> None:
         """Add to a block of cells, which may overlap itself."""
-        for x, plane in enumerate(values, spans[0].start):
-            for y, own_y in _runs(spans[1], self.shape[1]):
-                rows = self.read(slice(x, x + 1), y)
-                for z, own_z in _runs(spans[2], self.shape[2]):
-                    rows[0, :, z] += plane[own_y, own_z]
-                self.write(rows, x, y.start)
+        pieces = list(_runs(spans[2], self.shape[2]))
+        with self.path.open("r+b") as file:
+            for offset, rows, own in self._rows(file, spans):
+                for z, own_z in pieces:
+                    rows[:, z] += values[own][:, own_z]
+                file.seek(offset)
+                file.write(rows.data)
+
+    def _offset(self, x: int, y: int) -> int:
+        """Where a row starts in the file."""
+        row = math.prod(self.shape[2:]) * np.dtype(self.dtype).itemsize
+        return x % self.shape[0] * self.stride + y * row
+
+    def _rows(
+        self, file: BufferedIOBase, spans: Spans
+    ) -> Iterator[tuple[int, Array, tuple[int, slice]]]:
+        """Each run of whole rows through a block: its offset, its values and its place there."""
+        pieces = list(_runs(spans[1], self.shape[1]))
+        for own_x, x in enumerate(range(spans[0].start, spans[0].stop)):
+            for y, own_y in pieces:
+                rows: Array = np.empty((y.stop - y.start, *self.shape[2:]), self.dtype)
+                offset = file.seek(self._offset(x, y.start))
+                if file.readinto(rows.data) != rows.nbytes:
+                    raise OSError(f"the scratch file {self.path} has been cut short")
+                yield offset, rows, (own_x, own_y)
 
 
 def _runs(span: slice, cells: int) -> Iterator[tuple[slice, slice]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lyamap.core.grid import Grid
+from lyamap.core.machine import require_memory
 from lyamap.io.grid import read_corner, read_planes, write_tiles
 from lyamap.io.output import require_space, require_writable, scratch_in
 from lyamap.numerics.disk import DiskArray
@@ -15,12 +16,20 @@ from lyamap.numerics.tiles import Tiling, inside
 from lyamap.simulation.evolve import LINEAR, Evolution, plan_evolution
 from lyamap.simulation.linear_field import GivenField
 from lyamap.simulation.slabs import BYTES_PER_SLAB_CELL, Slabs
-from lyamap.simulation.tiles import Tiles, coarse_lattice, coarse_ratio, halo_cells, tile_bytes
+from lyamap.simulation.tiles import (
+    BYTES_PER_COARSE_CELL,
+    Tiles,
+    coarse_lattice,
+    coarse_ratio,
+    halo_cells,
+    tile_bytes,
+)
 from lyamap.workflows.resources import PROCESS_BYTES, Resources
 
 SAMPLE_CELLS = 2**21
 FILL_HALO = 8  # cells: how far away an empty cell may find its velocity
 BYTES_PER_WRITTEN_CELL = 64
+WRITING_BYTES = 2e9  # more are no faster
 
 
 def evolve_file(
@@ -111,9 +120,8 @@ def _require_room(evolution: Evolution, spare: float, output: Path) -> Tiling:
     lattice, steps = evolution.lattice, evolution.method.steps
     ratio = coarse_ratio(lattice, spare) if steps else 1
     slab = BYTES_PER_SLAB_CELL * Slabs(lattice, evolution.linear, output, spare).thinnest
-    scratch = 24 * lattice.cells
-    if steps:
-        scratch = 12 * lattice.cells + 16 * (steps + 1) * coarse_lattice(lattice, ratio).cells
+    coarse = coarse_lattice(lattice, ratio).cells if steps else 0
+    scratch = 12 * lattice.cells + 16 * (steps + 1) * coarse if steps else 24 * lattice.cells
     require_space(output, scratch + 8 * len(evolution.names) * evolution.box.cells)
 
     def least(tiling: Tiling) -> float:
@@ -123,7 +131,11 @@ def _require_room(evolution: Evolution, spare: float, output: Path) -> Tiling:
         return BYTES_PER_WRITTEN_CELL * math.prod(tiling.largest)
 
     _tiling(evolution, halo_cells(evolution, ratio, 0), least, spare, 3)
-    return _tiling(evolution, FILL_HALO, written, spare, 2)
+    columns = _tiling(evolution, FILL_HALO, written, min(spare, WRITING_BYTES), 2)
+    # With a scheduler the budget is a worker's, which this machine may not have.
+    here = PROCESS_BYTES + max(slab, BYTES_PER_COARSE_CELL * coarse, written(columns))
+    require_memory("The part of the run that stays in this process", here, "Lower `memory`.")
+    return columns
 
 
 def _summed(tiles: Tiles, tiling: Tiling, resources: Resources, folder: Path) -> list[DiskArray]:
