@@ -1,12 +1,19 @@
-"""Score `evolve` and a model of its dark matter on box B, which neither was tuned on."""
+"""Score `evolve` and a model of its dark matter on box B, which neither was tuned on.
 
+If pmwd is installed, it is first timed and scored on the same field.
+"""
+
+import importlib.util
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from common import seconds
 from reference import Reference
 
 import lyamap
-from lyamap.simulation.evolve import evolve
+from lyamap.simulation.evolve import STEPS, Solver, evolve
+from lyamap.simulation.lagrangian import resampled_modes
 from lyamap.stats.power import PowerSpectrum
 
 CELLS, REDSHIFT, SEEDS = 64, 2.0, range(1, 9)
@@ -21,6 +28,53 @@ def agreement(box: lyamap.Box, found: np.ndarray, true: np.ndarray) -> str:
     )
     correlation = np.round(cross / np.sqrt(own * other), 4)
     return f"r {correlation}, amplitude {np.round(np.sqrt(own / other), 3)}"
+
+
+def pmwd_run(linear: lyamap.Grid, lattice: lyamap.Box) -> Callable[[], np.ndarray]:
+    """pmwd with our particles, mesh and number of steps. It assigns four fields, as we do.
+
+    The run gives the particles' positions.
+    """
+    import jax
+    import pmwd
+
+    jax.config.update("jax_enable_x64", True)  # for its growth factors; the particles are float32
+    spacing, stop, own = lattice.cell_size[0], 1 / (1 + REDSHIFT), linear.cosmology
+    settings = pmwd.Configuration(spacing, lattice.shape, a_stop=stop, a_nbody_maxstep=stop / STEPS)
+    assert settings.a_nbody_num == STEPS
+    # The spectrum's amplitude and tilt are not used, since the modes are given.
+    cosmology = pmwd.Cosmology(settings, 2.0, 0.965, own.omega_m, own.omega_b, own.hubble)
+    cosmology = pmwd.boltzmann(cosmology, settings)
+    # pmwd's growth factor starts as a, where ours ends as 1.
+    scale = spacing**3 * float(own.growth_factor(REDSHIFT) / pmwd.growth(stop, cosmology, settings))
+    modes = jax.numpy.asarray(resampled_modes(lattice, linear["linear_overdensity"]) * scale)
+
+    def run() -> np.ndarray:
+        start = pmwd.lpt(modes, cosmology, settings)
+        particles, _ = pmwd.nbody(*start, cosmology, settings)
+        density = pmwd.scatter(particles, settings)
+        momentum = pmwd.scatter(particles, settings, val=particles.vel)
+        jax.block_until_ready((density, momentum))
+        return np.asarray(particles.pos(np.float32))
+
+    return run
+
+
+def show_pmwd(linear: lyamap.Grid, truth: lyamap.Grid) -> None:
+    """Print both solvers' times once compiled, and pmwd's density against the simulation's."""
+    if not importlib.util.find_spec("pmwd"):
+        print("pmwd is not installed")
+        return
+    method, box = Solver(), truth.box
+    run = pmwd_run(linear, method.lattice(box))
+    density = method.assigned(box, run(), None)
+    print(f"pmwd, dm_density: {agreement(box, density, truth['dm_density'])}", flush=True)
+    ours, theirs = seconds(lambda: evolve(linear, cells=CELLS, redshift=REDSHIFT)), seconds(run)
+    print(
+        f"{method.particles * CELLS}^3 particles, {STEPS} steps: {ours:.2f} s; "
+        f"pmwd {theirs:.2f} s = {theirs / ours:.1f} x ours",
+        flush=True,
+    )
 
 
 def show_solvers(linear: lyamap.Grid, truth: lyamap.Grid) -> None:
@@ -108,6 +162,7 @@ def show_routes(reference: Reference, model: lyamap.Model) -> None:
 if __name__ == "__main__":
     data = Reference(__doc__)
     print(f"between k = {EDGES}")
+    show_pmwd(data.read("linear_b"), data.read("grid_b_z2.0"))
     show_solvers(data.read("linear_b"), data.read("grid_b_z2.0"))
     show_linear(data.read("linear_b"))
     solved = evolve(data.read("linear_a"), cells=CELLS, redshift=REDSHIFT)

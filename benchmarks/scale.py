@@ -1,4 +1,4 @@
-"""Time tiled painting and mapping in a memory budget, beside smaller jobs. Needs 25 GB of disk."""
+"""Time tiled jobs in a memory budget, beside smaller ones. Needs 25 GB of disk."""
 
 import argparse
 import tempfile
@@ -12,6 +12,10 @@ from common import LYAMAP, forest, process, repeated
 import lyamap
 from lyamap.io.grid import write_tiles
 from lyamap.numerics.tiles import Tiling
+
+JOBS = ("reconstruct", "paint", "evolve")
+CELL = 100 / 128  # Mpc/h
+EDGES = (0.03, 0.15, 0.35, 0.6, 1.0, 1.5, 2.0, 3.0, 4.0)
 
 
 def run(words: list[object], folder: Path, count: int, unit: str, repeats: int) -> float:
@@ -75,16 +79,51 @@ def reconstruct(folder: Path) -> None:
     )
 
 
+def evolve(folder: Path, largest: int) -> None:
+    """A box in tiles, and one of half its side, which by default fits whole."""
+    rates = []
+    for cells in (largest // 2, largest):
+        words = ["evolve", "--box", CELL * cells, "--cells", cells, "--redshift", 2.33, "--seed", 1]
+        rates.append(run(words, folder, cells**3, "cell", 1))
+    print(f"  ratio {rates[1] / rates[0]:.2f}", flush=True)
+
+
+def evolved_power(folder: Path) -> None:
+    """The flux power of mocks of one seed's box, evolved in tiles and whole."""
+    settings = {"box": 192 * CELL, "cells": 192, "redshift": 2.33, "seed": 12, "velocities": "z"}
+    lyamap.evolve_file(folder / "dark.h5", memory="950MB", overwrite=True, **settings)
+    tiled, model = lyamap.read(folder / "dark.h5"), lyamap.read("forest")
+    found, true = (
+        lyamap.power_spectrum(model.paint(dark, seed=1)).multipoles(EDGES)
+        for dark in (tiled, lyamap.evolve(**settings))
+    )
+    print(f"192^3 cells in {tiled.attributes['tiles'].prod()} tiles, between k = {EDGES}")
+    for name in ("monopole", "quadrupole"):
+        change = (getattr(found, name) - getattr(true, name)) / true.monopole
+        print(
+            f"  flux {name} less the whole box's, in % of its monopole", np.round(100 * change, 2)
+        )
+
+
 def main() -> None:
-    """Run both."""
+    """Run the chosen jobs."""
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=JOBS, help="by default all of them run")
     parser.add_argument(
         "--cells", type=int, default=1024, help="of the large mock; a multiple of 256"
     )
+    parser.add_argument("--evolved-cells", type=int, default=512, help="of the large evolved box")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        reconstruct(Path(folder))
-        paint(Path(folder), options.cells)
+    jobs = [options.only] if options.only else JOBS
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if "reconstruct" in jobs:
+            reconstruct(folder)
+        if "paint" in jobs:
+            paint(folder, options.cells)
+        if "evolve" in jobs:
+            evolved_power(folder)
+            evolve(folder, options.evolved_cells)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def evolve_file(
     """`evolve` to a file, in tiles if the box does not fit in memory.
 
     A seed or a linear field gives the same universe whole and in any tiles. Tiles need scratch
-    space beside the output, of about 120 bytes for each cell.
+    space beside the output, of 124 bytes for each cell by default.
 
     Parameters
     ----------
