@@ -1,3 +1,4 @@
+import shutil
 import tracemalloc
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import pytest
 from helpers import grid_of
 
 import lyamap
-from lyamap import InputError
+from lyamap import InputError, LyamapError
 from lyamap.core import machine
 from lyamap.numerics.threads import limited_to
 from lyamap.numerics.tiles import Tiling
@@ -124,6 +125,18 @@ def test_a_small_machine_refuses_the_coarse_run_of_a_large_clusters_box(tmp_path
     monkeypatch.setattr("lyamap.workflows.evolve_tiles.require_space", lambda *_: None)
     with pytest.raises(InputError, match="stays in this process"):
         lyamap.evolve_file(tmp_path / "dark.h5", box=800, cells=1024, redshift=2)
+
+
+def test_workers_that_cannot_see_the_scratch_files_get_a_clear_error(tiled, tmp_path, monkeypatch):
+    run = Resources.run
+
+    def elsewhere(*arguments):
+        shutil.rmtree(next(path for path in tmp_path.iterdir() if path.is_dir()))
+        return run(*arguments)
+
+    monkeypatch.setattr(Resources, "run", elsewhere)
+    with pytest.raises(LyamapError, match="every worker sees"):
+        tiled((2, 1, 1), **SLAB)
 
 
 def test_a_stored_field_is_checked_beyond_its_first_corner(tiled, tmp_path, monkeypatch):

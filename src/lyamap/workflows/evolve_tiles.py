@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lyamap.core.errors import LyamapError
 from lyamap.core.grid import Grid
 from lyamap.core.machine import require_memory
 from lyamap.io.grid import read_corner, read_planes, write_tiles
@@ -29,7 +30,7 @@ from lyamap.workflows.resources import PROCESS_BYTES, Resources
 SAMPLE_CELLS = 2**21
 FILL_HALO = 8  # cells: how far away an empty cell may find its velocity
 BYTES_PER_WRITTEN_CELL = 64
-WRITING_BYTES = 2e9  # more are no faster
+WRITING_BYTES = 5e9  # enough for the thinnest columns of the deepest box
 
 
 def evolve_file(
@@ -144,9 +145,15 @@ def _summed(tiles: Tiles, tiling: Tiling, resources: Resources, folder: Path) ->
     totals = [DiskArray.zeros(folder / name, evolution.box.shape) for name in evolution.names]
     jobs = ((tiles, tiling, core) for core in cores)
     size = PROCESS_BYTES + tiles.cost(tiling)
-    for cells, sums in resources.run(Tiles.sums, jobs, len(cores), "Evolving tiles", size):
-        for total in totals:
-            total.add(cells, sums.pop(0))
+    try:
+        for cells, sums in resources.run(Tiles.sums, jobs, len(cores), "Evolving tiles", size):
+            for total in totals:
+                total.add(cells, sums.pop(0))
+    except FileNotFoundError as error:
+        raise LyamapError(
+            f"A tile could not find the scratch file {error.filename}.\n"
+            "Put the output in a folder that every worker sees, and leave its hidden files there."
+        ) from error
     return totals
 
 
