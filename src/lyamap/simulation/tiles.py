@@ -86,7 +86,7 @@ class Tiles:
         evolution = self.evolution
         assert self.coarse and evolution.method.steps
         block = evolution.box.part(tiling.wrapped(core))
-        widths = np.multiply(tiling.halos, evolution.box.cell_size) * FADING
+        widths = (np.multiply(tiling.halos, evolution.box.cell_size) * FADING).tolist()
         cells = self._mesh_cells(tiling, self.coarse.reach(block))
         patch = Patch.fading(evolution.lattice, block, widths, self._points(cells))
         potential = self.coarse.nested(patch, block, widths)
