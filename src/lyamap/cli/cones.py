@@ -22,6 +22,7 @@ from lyamap.cli.options import (
     forest_of,
     given,
     grouped,
+    survey_of,
 )
 from lyamap.core.errors import InputError
 
@@ -157,7 +158,7 @@ def observe(
     """Observe a flux grid or a light cone with a mock survey."""
     from lyamap.io.grid import field_names, read_grid
     from lyamap.io.output import require_writable
-    from lyamap.io.sightlines import read_sightlines, write_sightlines
+    from lyamap.io.sightlines import write_sightlines
     from lyamap.survey.observe import flux_field, observe
 
     require_writable(output, overwrite, [source, like or source])
@@ -166,7 +167,7 @@ def observe(
     changes |= given(continuum_scale=continuum_scale, continuum_floor=continuum_floor)
     changes |= given(continuum_modes=continuum_modes)
     for_cones = given(absorbers=absorbers, metals=metals, workers=workers, scheduler=scheduler)
-    plan = read_sightlines(like) if like else survey
+    plan = survey_of(survey, like)
     sample = given(galaxy_density=galaxy_density, galaxy_bias=galaxy_bias)
     sample |= given(velocity_error=velocity_error)
     if not galaxies and (stray := [*sample, *given(dark_matter=dark_matter)]):

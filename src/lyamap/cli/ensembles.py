@@ -20,6 +20,7 @@ from lyamap.cli.options import (
     given,
     grouped,
     numbers,
+    survey_of,
 )
 from lyamap.core.errors import InputError
 
@@ -101,14 +102,10 @@ def ensemble(
         _require_none(cones | forests, "light cones, not for --box")
         result = ensemble(model, output, **boxes, **shared)
     elif cones.keys() & {"centre", "radius", "footprint"}:
-        from lyamap.io.sightlines import read_sightlines
         from lyamap.workflows.cone_ensemble import cone_ensemble
 
         _require_none(boxes, "boxes, not for light cones")
-        if like:
-            if survey:
-                raise InputError("Give either --survey or --like.")
-            cones["survey"] = read_sightlines(cones.pop("like"))
+        cones |= given(survey=survey_of(survey, cones.pop("like", None)))
         cones |= given(forest=forest_of(forest, bias, beta, mean_flux))
         cones |= {} if str(model).lower() == "forest" and not model.is_file() else {"model": model}
         result = cone_ensemble(output, **cones, **shared)

@@ -60,6 +60,8 @@ def matter(
     from lyamap.report.matter_summary import matter_summary
     from lyamap.workflows.matter import matter_file
 
+    if error_smoothing_sigma is not None and not errors:
+        raise InputError("--error-smoothing-sigma is for the errors. Give --errors too.")
     settings = given(cell=cell, errors=errors, error_smoothing_sigma=error_smoothing_sigma)
     settings |= given(galaxies=galaxies, bias=bias, velocity_error=velocity_error, randoms=randoms)
     settings |= given(sample_column=sample_column, clean=clean, masks=masks, absorbers=absorbers)
@@ -96,6 +98,8 @@ def masses(
     table = matter_masses(read_field(grid, DENSITY, [ERROR]), where, radius=radius)
     write_catalogue(table, output, overwrite)
     print(f"{len(table)} masses.")
+    if outside := sum(table["volume"] == 0):
+        print(f"{outside} of them are NaN, since they hold no cell of {grid}.")
     if "mass_error" not in table.colnames:
         print(f"They have no errors, since {grid} was made without --errors.")
 

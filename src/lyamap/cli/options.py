@@ -12,6 +12,7 @@ from typer.core import TyperCommand
 from lyamap.core.errors import InputError
 
 if TYPE_CHECKING:
+    from lyamap.core.sightlines import Sightlines
     from lyamap.forest.description import Forest
 
 LARGE_JOBS = "Large jobs"
@@ -75,6 +76,17 @@ def forest_of(
     from lyamap.forest.description import Forest
 
     return None if (bias, beta, mean_flux) == (None,) * 3 else Forest(bias, beta, mean_flux)
+
+
+def survey_of(preset: str | None, like: Path | None) -> "str | Sightlines | None":
+    """A preset's name, or the survey that is to be copied."""
+    if not like:
+        return preset
+    if preset:
+        raise InputError("Give either --survey or --like.")
+    from lyamap.io.sightlines import read_sightlines
+
+    return read_sightlines(like)
 
 
 def numbers(option: str, text: str | None) -> list[float] | None:

@@ -7,6 +7,8 @@ spectrum sets the 1D power. They are improved in turn.
 
 import hashlib
 import math
+import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -17,11 +19,12 @@ from scipy.optimize import least_squares
 from lyamap.cone import boxes, noise
 from lyamap.cone import skewer_model as step
 from lyamap.cone.matter import CELL, FIRST, STEP, Matter, growth_terms
-from lyamap.cone.skewer_model import DEPTH_POWER, GAINS, LOG_DEPTH, NOISE, SkewerModel
+from lyamap.cone.skewer_model import DEPTH_POWER, ERRORS, GAINS, LOG_DEPTH, NOISE, SkewerModel
 from lyamap.core import progress
 from lyamap.core.arrays import ComplexArray, FloatArray
 from lyamap.core.box import Box
 from lyamap.core.cosmology import LIGHT_SPEED, LYMAN_ALPHA, Cosmology
+from lyamap.core.errors import InputError, LyamapWarning
 from lyamap.forest import fits
 from lyamap.forest.description import Forest
 from lyamap.forest.tracers import SILICON_BETA
@@ -47,6 +50,8 @@ BIAS_WEIGHT = 6.0
 WIGGLE_K, WIGGLE_WEIGHT = 0.26, 7.0  # up to this k in h/Mpc, the cross power sets the BAO damping
 FINEST = 0.05  # s/km, to which the 1D power is matched
 BANDS = (0.001, 0.002, 0.004, 0.008, 0.014, 0.025)  # s/km, in which its errors are recorded
+WORRYING = (0.01, 0.1, 0.25, 0.25, 0.15)  # the `ERRORS` of which users are warned
+HOPELESS = (0.1, 0.5, math.inf, math.inf, math.inf)  # and those that stop the work at its start
 BYTES = 1.0e9
 
 
@@ -76,7 +81,14 @@ def calibrate_skewers(
         fit = SkewerFit(model, pair, Target(forest, cosmology, spectrum, redshift))
         rounds = ROUNDS if rows and model.errors is not None else FIRST_ROUNDS
         rows[redshift], errors[redshift] = fit.solve(start, rounds)
+        if len(rows) == 1 and (missed := misses(ERRORS, errors[redshift], HOPELESS)):
+            raise InputError(
+                f"{model.source} cannot be calibrated at z = {redshift:g}, where it misses: "
+                f"{missed}.\nGive a forest and a cosmology nearer to the measured ones."
+            )
     progress.report("Calibrating the skewers", 1)
+    for redshift in REDSHIFTS:
+        warn_of_misses(redshift, ERRORS, errors[redshift], WORRYING)
     settings = {**model.settings, "calibration": target_of(forest, cosmology, spectrum)}
     return replace(
         model,
@@ -87,6 +99,21 @@ def calibrate_skewers(
         cosmology=cosmology,
         attributes={**model.attributes, "settings": settings},
     )
+
+
+def misses(names: Iterable[str], errors: Iterable[float], limits: Iterable[float]) -> str:
+    """A list, in words, of the fractional errors that are beyond their limits or are NaN."""
+    rows = zip(names, errors, limits, strict=True)
+    return ", ".join(f"{name} {error:+.0%}" for name, error, most in rows if not abs(error) <= most)
+
+
+def warn_of_misses(
+    redshift: float, names: Iterable[str], errors: Iterable[float], limits: Iterable[float]
+) -> None:
+    """Warn if a calibration at this redshift has any `misses`."""
+    if missed := misses(names, errors, limits):
+        message = f"At z = {redshift:g} the target was missed: {missed}."
+        warnings.warn(message, LyamapWarning, stacklevel=5)
 
 
 def pixel_length(cosmology: Cosmology, redshift: float) -> float:

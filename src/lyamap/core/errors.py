@@ -72,6 +72,13 @@ def require_positive(name: str, value: float, *, or_zero: bool = False) -> None:
         raise InputError(f"{name} is {value:g}. Give a finite value {allowed}.")
 
 
+def require_within(name: str, value: float, lowest: float, highest: float, units: str = "") -> None:
+    """Refuse a value that is outside a range, or is NaN."""
+    if not lowest <= value <= highest:
+        allowed = f"{lowest:g} to {highest:g} {units}".strip()
+        raise InputError(f"{name} is {value:g}. Give {allowed}.")
+
+
 def choose(name: str, value: str, choices: Collection[str]) -> str:
     """The one of `choices` that `value` names, in any letter case."""
     choice = value.strip().lower()

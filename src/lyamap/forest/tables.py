@@ -30,6 +30,7 @@ AXES = {  # the columns on which each quantity depends
     "power_1d": ("redshift", "k"),
 }
 FARTHEST_RATIO = 30.0  # a power further than this from the measured one is in other units
+FARTHEST_DEPTH = 10.0  # likewise, for the mean optical depth
 
 
 def as_array(name: str, values: ArrayLike) -> FloatArray:
@@ -55,6 +56,11 @@ class Ratio:
             raise InputError(
                 f"A table's {name} is {typical:.2g} times the measured forest's.\n"
                 "Give power in (Mpc/h)^3 at k in h/Mpc, and power_1d in km/s at k in s/km."
+            )
+        if name == "mean_flux" and not 1 / FARTHEST_DEPTH < typical < FARTHEST_DEPTH:
+            raise InputError(
+                f"The mean_flux means {typical:.2g} times the measured forest's optical depth.\n"
+                "Give the mean transmission, such as 0.8."
             )
         self._rows = np.column_stack([*_coordinates(*where), ratio])
         if len(np.unique(self._rows[:, :-1], axis=0)) < len(self._rows):

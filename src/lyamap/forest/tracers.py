@@ -11,6 +11,7 @@ from lyamap.forest.fits import HIGHEST_REDSHIFT, LOWEST_REDSHIFT, PIVOT, PLANCK
 
 # ln dN/dz in a square degree against z - 3, fitted to DESI's quasars (Chaussidon et al. 2023).
 QUASAR_COUNTS = (3.1523, -2.1583, -0.6192, 0.1571, 0.0858)
+LARGEST_VELOCITY_ERROR = 1e5  # km/s, of a galaxy's redshift
 
 # log f(N, X) at z = 2.4 against log N - 20.3, fitted to Prochaska et al. (2014).
 COLUMN_DISTRIBUTION = (-21.6738, -1.37148, -0.32541, -0.07288, -0.02016)

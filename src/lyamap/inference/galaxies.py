@@ -1,6 +1,7 @@
 """Samples of galaxies: their positions, errors and selection in a map, and their bias."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,9 +10,10 @@ import numpy as np
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
 from lyamap.core.cosmology import LIGHT_SPEED
-from lyamap.core.errors import InputError, require_positive
+from lyamap.core.errors import InputError, LyamapWarning, require_within
 from lyamap.core.fields import FieldKind, checked
 from lyamap.core.grid import Grid
+from lyamap.forest.tracers import LARGEST_VELOCITY_ERROR
 from lyamap.inference.inputs import SMOOTHING, Tracers, counted, number_density
 from lyamap.inference.selection import selection
 from lyamap.numerics.separable import gaussian_smoothing
@@ -24,9 +26,12 @@ if TYPE_CHECKING:
 VELOCITY_ERROR = 150.0  # km/s
 HIGHEST_BIAS = 8.0
 ERROR_COLUMNS = {
-    "velocity_error": FieldKind("km/s", 0, 1e5, "Give each galaxy's error in km/s."),
+    "velocity_error": FieldKind(
+        "km/s", 0, LARGEST_VELOCITY_ERROR, "Give each galaxy's error in km/s."
+    ),
     "redshift_error": FieldKind("1", 0, 1, "Give each galaxy's error in redshift."),
 }
+MOST_UNCOVERED = 0.2  # the share of a sample that may lie outside its randoms' footprint
 USUAL_BIAS, BIAS_SCATTER = 3.0, 1.5  # among samples at these redshifts, before any data
 DETECTION = 3.0  # errors; a sample that follows the sightlines less surely than this is not used
 LEAST_BIAS = 1.2  # likewise; their velocities alone make galaxies at random show about half this
@@ -68,7 +73,7 @@ class Galaxies:
     name: str = "The catalogue"
 
     def __post_init__(self) -> None:
-        require_positive("velocity_error", self.velocity_error, or_zero=True)
+        require_within("velocity_error", self.velocity_error, 0, LARGEST_VELOCITY_ERROR, "km/s")
         if self.bias is not None and not 0 <= self.bias <= HIGHEST_BIAS:
             raise InputError(
                 f"The bias of {self.name} is {self.bias:g}. "
@@ -90,18 +95,16 @@ class Placed:
         """The sample in a grid's box. Only the grid's size, frame and redshift matter."""
         try:
             position, inside = _in_box(sample.catalogue, grid)
-            randoms = None if sample.randoms is None else _in_box(sample.randoms, grid)[0]
             redshift = np.full(len(position), grid.redshift)
             if grid.frame:
                 redshift = grid.frame.redshift(*position.T)
             velocity = _velocity_errors(sample, inside, redshift)
         except InputError as problem:
             raise InputError(f"{sample.name}: {problem}") from None
-        if randoms is not None and len(randoms) < len(position):
-            raise InputError(
-                f"{sample.name} has {len(position)} galaxies in the box, but only {len(randoms)} "
-                "`randoms`. Give many more randoms than galaxies, over the same volume."
-            )
+        randoms = _randoms(sample, grid, len(position))
+        if repeats := len(position) - len(np.unique(position, axis=0)):
+            message = f"{sample.name} has {repeats} repeated position(s). List each galaxy once."
+            warnings.warn(message, LyamapWarning, stacklevel=2)
         error = velocity * grid.cosmology.length_per_velocity(redshift)
         return cls(sample, position, error, randoms)
 
@@ -115,6 +118,8 @@ class Placed:
         points = self.position if self.randoms is None else self.randoms
         expected = selection(box, grid.frame, points, clustered=is_own)
         expected *= np.float32(len(self.position) / math.prod(box.cell_size))
+        if not is_own:
+            self._require_covered(box, expected)
         error = float(np.median(self.error))
         bias, bias_error = self.sample.bias, 0.0
         if bias is None:
@@ -124,6 +129,31 @@ class Placed:
             )
         counts = counted(box, self.position, self.error, grid.frame)
         return Tracers(counts, expected, error, bias), bias_error
+
+    def _require_covered(self, box: Box, expected: FloatArray) -> None:
+        cells = np.minimum(self.position // box.cell_size, np.subtract(box.shape, 1)).astype(int)
+        outside = np.mean(expected[tuple(cells.T)] == 0)
+        if outside > MOST_UNCOVERED:
+            raise InputError(
+                f"{outside:.0%} of the galaxies of {self.sample.name} lie where there are no "
+                "`randoms`. Give randoms that cover the same volume."
+            )
+
+
+def _randoms(sample: Galaxies, grid: Grid, galaxies: int) -> FloatArray | None:
+    """The positions of any randoms in the box, which has so many `galaxies`."""
+    if sample.randoms is None:
+        return None
+    try:
+        randoms = _in_box(sample.randoms, grid)[0]
+    except InputError as problem:
+        raise InputError(f"The `randoms` of {sample.name}: {problem}") from None
+    if galaxies and len(randoms) <= galaxies:
+        raise InputError(
+            f"{sample.name} has {galaxies} galaxies in the box, but only {len(randoms)} "
+            "`randoms`. Give many more randoms than galaxies, over the same volume."
+        )
+    return randoms
 
 
 def _in_box(table: "Table", grid: Grid) -> tuple[FloatArray, Mask]:

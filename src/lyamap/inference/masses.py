@@ -7,7 +7,7 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import dimensions
-from lyamap.core.errors import InputError, require_positive
+from lyamap.core.errors import InputError, require_within
 from lyamap.core.fields import FieldKind, checked
 from lyamap.core.grid import Grid, require_fields
 from lyamap.numerics.threads import serial_blas
@@ -94,7 +94,7 @@ def _in_spheres(
     radii = _radii(spheres, radius)
     step = math.prod(box.cell_size) ** (1 / 3)
     sums = np.zeros((len(fields), len(radii)))
-    for row, (centre, reach) in enumerate(zip(position, radii, strict=True)):
+    for row, (centre, size) in enumerate(zip(position, radii, strict=True)):
         if not np.all(np.isfinite(centre)):
             continue
         offsets = [box.centres(axis) - centre[axis] for axis in range(3)]
@@ -103,20 +103,22 @@ def _in_spheres(
                 (one + side / 2) % side - side / 2
                 for one, side in zip(offsets, box.size, strict=True)
             ]
+        # A sphere that is smaller than the cells takes the mean of those about it.
+        reach = max(size, step)
         near = [abs(offset) < reach + step for offset in offsets]
         spans = np.ix_(*near)
         offsets = list(np.ix_(*(offset[kept] for offset, kept in zip(offsets, near, strict=True))))
         distance = np.sqrt(sum(offset**2 for offset in offsets))
         # A cell on the surface counts in part. That adds volume, which is taken off again.
         share = np.clip(0.5 + (reach - distance) / step, 0, 1) / (1 + (step / reach) ** 2 / 4)
-        sums[:, row] = [np.sum(share * field[spans]) for field in fields]
+        sums[:, row] = [np.sum(share * field[spans]) * (size / reach) ** 3 for field in fields]
     columns = {"id": np.asarray(spheres["id"])} if "id" in spheres.colnames else {}
     return columns | place_columns(grid, position, radii), sums
 
 
 def _radii(spheres: "Table", radius: float | None) -> FloatArray:
     if radius is not None:
-        require_positive("`radius`", radius)
+        require_within("`radius`", radius, RADIUS.lowest, RADIUS.highest, "Mpc/h")
         return np.full(len(spheres), float(radius))
     if "radius" not in spheres.colnames:
         raise InputError("The catalogue has no column of radii. Give `radius` in Mpc/h.")

@@ -5,6 +5,7 @@ lists the pixels that are done. It also lists the pixels that the catalogues hav
 """
 
 import json
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 
 from lyamap.cone.footprint import pixel_of
 from lyamap.core.cosmology import Cosmology
-from lyamap.core.errors import InputError
+from lyamap.core.errors import InputError, LyamapWarning
 from lyamap.forest.fits import PLANCK
 from lyamap.io import quickquasars as files
 from lyamap.io.output import Output, locked
@@ -22,6 +23,8 @@ from lyamap.survey.transmissions import Absorbers, Quasars
 
 RECORD = "lightcone.json"
 FORMAT = "lyamap-lightcone"
+KEYS = {"settings": dict, "patches": dict, "pixels": list, "uncatalogued": list}
+SETTINGS = {"seed", "nside", "density", "quasars", "forest", "omega_m", "hubble", "omega_b"}
 WAIT = 600  # seconds, for another run to move its files in
 
 Catalogues = tuple[Quasars, Absorbers]
@@ -29,14 +32,47 @@ Catalogues = tuple[Quasars, Absorbers]
 
 def read_record(folder: Path) -> dict[str, Any]:
     """A light cone's record. It is empty if the file is absent, or is somebody else's."""
+    record = None
     with suppress(OSError, ValueError):
         record = json.loads((folder / RECORD).read_text())
-        keys = {"format", "format_version", "settings", "patches", "pixels", "uncatalogued"}
-        if isinstance(record, dict) and record.keys() >= keys and record["format"] == FORMAT:
-            if record["format_version"] != 1:
-                raise InputError(f"{folder} is from a later release. Upgrade lyamap.")
-            return record
-    return {}
+    if not (isinstance(record, dict) and record.get("format") == FORMAT):
+        return {}
+    if record.get("format_version") != 1:
+        raise InputError(f"{folder} is from a later release. Upgrade lyamap.")
+    is_whole = all(isinstance(record.get(key), kind) for key, kind in KEYS.items())
+    if not (is_whole and record["settings"].keys() >= SETTINGS):
+        raise _damaged(folder)
+    return record
+
+
+def transmissions(folder: Path) -> dict[int, Path]:
+    """The files of a light cone that is to be read, once they have been held against its record."""
+    present, record = files.required_files(folder), read_record(folder)
+    if not record:
+        if (folder / RECORD).exists():
+            raise _damaged(folder)
+        return present
+    nside = record["settings"]["nside"]
+    own = {folder / files.transmission_name(pixel, nside) for pixel in record["pixels"]}
+    own |= {path.with_suffix("") for path in own}  # as they are once unpacked
+    if stray := [path for path in present.values() if path not in own]:
+        raise InputError(f"{stray[0]} is not part of the light cone in {folder}. Move it away.")
+    lost = len(set(record["pixels"]) - present.keys())
+    if lost or any(state != "finished" for state in record["patches"].values()):
+        problem = f"lacks {lost} of its {lost + len(present)} files" if lost else "is unfinished"
+        message = (
+            f"{folder} {problem}, so it covers less sky than was asked for. "
+            "Run the same `lyamap lightcone` again to complete it."
+        )
+        warnings.warn(message, LyamapWarning, stacklevel=2)
+    return present
+
+
+def _damaged(folder: Path) -> InputError:
+    return InputError(
+        f"{folder / RECORD} is damaged, so the light cone's cosmology and forest are unknown.\n"
+        "Copy the file again, or make the light cone in another folder."
+    )
 
 
 def read_cosmology(folder: Path) -> Cosmology:

@@ -38,6 +38,11 @@ def read_footprint(path: Path, nside: int) -> PixelSet:
         ):
             raise InputError("It is not in equatorial coordinates. Rotate the map to those.")
         if listed := find_columns(table, PIXELS["pixel"]):
+            if len(table.columns) > 1 and table.meta.get("is_headerless"):
+                raise InputError(
+                    f"It has {len(table.columns)} columns and no header. "
+                    "List one pixel on each line, or name their column pixel."
+                )
             values = one_meaning("the pixel", listed, numbers)
             if _is_map(values):
                 pixels, nside = _mapped(values, ordering)

@@ -8,9 +8,10 @@ from typing import Any
 from astropy.table import Table
 from numpy.typing import NDArray
 
+from lyamap.core.errors import InputError
 from lyamap.io.columns import identities, in_unit, one_meaning
 from lyamap.io.reading import reading
-from lyamap.io.table import find_columns, read_table
+from lyamap.io.table import find_columns, name_of, read_table
 
 IDS = ("id", "los_id", "targetid", "thing_id", "mockid", "name")
 UNITS = {"wavelength": "Angstrom", "rest_wavelength": "Angstrom", "redshift": "1", "depth": "Mpc/h"}
@@ -23,6 +24,13 @@ def read_masks(path: Path) -> dict[str, NDArray[Any]]:
     """The columns of a table of masks, under the names that `reconstruct` takes."""
     with reading(path):
         table = read_table(path, {"any": (*IDS, "sightline", *RANGES)})
+        # Were such a range passed over, its whole sightline would be masked.
+        for label in table.colnames:
+            is_end = name_of(label).endswith(("min", "max"))
+            if is_end and name_of(label) not in map(name_of, RANGES):
+                raise InputError(
+                    f"The column {label} is no known range. Use one of: {', '.join(RANGES)}."
+                )
         return _columns(table, {name: ([name], unit) for name, unit in RANGES.items()})
 
 

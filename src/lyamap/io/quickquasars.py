@@ -1,19 +1,19 @@
 """LyaCoLoRe's files, which desisim's quickquasars and picca read: transmissions and catalogues."""
 
 import io
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from astropy.io import fits
-from isal import igzip, igzip_threaded
+from isal import igzip_threaded
 
 from lyamap.cone.footprint import pixel_of
 from lyamap.core.arrays import FloatArray
 from lyamap.core.cosmology import LYMAN_ALPHA, Cosmology
 from lyamap.core.errors import InputError
+from lyamap.io.fits_stream import extensions, name_of
 from lyamap.io.reading import reading
 from lyamap.numerics.threads import thread_count
 from lyamap.survey.transmissions import Absorbers, Quasars, Rows, Skewers
@@ -77,10 +77,11 @@ def write_skewers(
 
 def read_metadata(path: Path) -> tuple[fits.Header, np.ndarray]:
     """The header and the rows of a file's METADATA, which are empty if it has none."""
-    with _opened(path) as file:
-        if "METADATA" not in file:
-            return fits.Header(), np.zeros(0)
-        return file["METADATA"].header, np.array(file["METADATA"].data)
+    with reading(path):
+        for header, rows in extensions(path):
+            if name_of(header) == "METADATA":
+                return header, np.array(rows)
+    return fits.Header(), np.zeros(0)
 
 
 def read_quasars(path: Path) -> Quasars:
@@ -92,12 +93,14 @@ def read_quasars(path: Path) -> Quasars:
         return Quasars(*_values(rows, QUASAR_COLUMNS))
 
 
-def read_skewers(path: str | Path) -> Skewers:
-    """Read a transmission file. Lines and absorbers that it lacks let all the light through."""
-    with _opened(Path(path)) as file:
-        hdus = {}
-        for hdu in file:  # in order, so that a gzipped file is read once
-            hdus[hdu.name] = hdu.data
+def read_skewers(path: str | Path, beta: bool = True) -> Skewers:
+    """Read a transmission file. Lines and absorbers that it lacks let all the light through.
+
+    So does Lyman-beta if `beta` is not wanted, which saves a third of the memory.
+    """
+    with reading(Path(path)):
+        found = extensions(Path(path), skipped=() if beta else ("F_LYB",))
+        hdus = {name_of(header): content for header, content in found}
         alpha = hdus.get("F_LYA", hdus.get("TRANSMISSION"))
         if alpha is None or not {"METADATA", "WAVELENGTH"} <= hdus.keys():
             raise InputError("It lacks METADATA, WAVELENGTH or F_LYA. Give a transmission file.")
@@ -107,11 +110,11 @@ def read_skewers(path: str | Path) -> Skewers:
         def flux(values: FloatArray | None) -> FloatArray:
             shape = len(quasars), len(wavelength)
             if values is None:
-                return np.ones(shape, np.float32)
+                return np.broadcast_to(np.float32(1), shape)
             if values.shape not in (shape, shape[::-1]):
                 raise InputError("Its fluxes do not match its quasars. Make the file again.")
-            if values.dtype == ">f4" and values.flags.writeable:
-                values = values.byteswap(inplace=True).view("<f4")
+            if not np.isfinite(values.max(initial=0) + values.min(initial=0)):
+                raise InputError("Its fluxes hold NaN or infinite values. Make the file again.")
             return np.asarray(values if values.shape == shape else values.T, np.float32)
 
         absorbers = Absorbers.joined([])
@@ -149,12 +152,12 @@ def write_masters(
 
 def read_masters(folder: Path) -> tuple[Quasars, Absorbers]:
     """The quasars and any absorbers in a folder's catalogues."""
-    with _opened(folder / MASTER) as file:
-        quasars = Quasars(*_values(file[1].data, MASTER_COLUMNS))
+    with reading(folder / MASTER):
+        quasars = Quasars(*_values(_first_table(folder / MASTER), MASTER_COLUMNS))
     if not (folder / MASTER_DLA).exists():
         return quasars, Absorbers.joined([])
-    with _opened(folder / MASTER_DLA) as file:
-        return quasars, Absorbers(*_values(file[1].data, ABSORBER_COLUMNS))
+    with reading(folder / MASTER_DLA):
+        return quasars, Absorbers(*_values(_first_table(folder / MASTER_DLA), ABSORBER_COLUMNS))
 
 
 def own_masters(folder: Path) -> list[str]:
@@ -162,17 +165,16 @@ def own_masters(folder: Path) -> list[str]:
     own = []
     for name in (MASTER, MASTER_DLA):
         if (folder / name).is_file():
-            with _opened(folder / name) as file:
+            with reading(folder / name), fits.open(folder / name) as file:
                 own += [name for hdu in file[1:2] if hdu.header.get("CREATOR") == "lyamap"]
     return own
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[fits.HDUList]:
-    """A FITS file. The standard library's gzip, which astropy would use, takes twice as long."""
-    opener = igzip.open if path.suffix == ".gz" else open
-    with reading(path), opener(path, "rb") as stream, fits.open(stream, memmap=False) as file:
-        yield file
+def _first_table(path: Path) -> Any:
+    for header, rows in extensions(path):
+        if "TFIELDS" in header:
+            return rows
+    raise InputError("It holds no table. Give a file in LyaCoLoRe's format.")
 
 
 def _columns(rows: Rows, names: tuple[str, ...]) -> dict[str, Any]:

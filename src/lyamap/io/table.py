@@ -6,16 +6,18 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from astropy.io import ascii as astropy_ascii
 from astropy.table import Column, Table
 
 from lyamap.core.errors import InputError
-from lyamap.io.columns import is_number, repair_numbers
+from lyamap.io.columns import SEXAGESIMAL, is_number, repair_numbers
 
 LARGEST_FILE = 1e9  # bytes, once unpacked
 FITS = (".fits", ".fit")
+HDF5 = b"\x89HDF"  # how such a file starts
 DELIMITERS = (",", ";", "\t", "|", " ")
 TITLE_LINES = 1000
 # A spreadsheet's #N/A or #DIV/0! does not start a comment.
@@ -78,6 +80,8 @@ def _read_lines(path: Path, largest: float) -> list[str]:
             pieces.append(piece)
             if file.tell() > largest:
                 raise InputError(f"It unpacks to more than {largest / 1e6:g} MB. Split it.")
+    if pieces and pieces[0].startswith(HDF5):
+        raise InputError("It is an HDF5 file. Give a FITS, ECSV or text table.")
     return b"".join(pieces).decode("utf-8-sig").splitlines()
 
 
@@ -98,15 +102,25 @@ def _read_text(lines: list[str], required: Names, headerless: bool) -> Table:
     first = _cells(next(iter(rows.values()), ""), delimiter)
     if not labels:
         labels = [*required, *[""] * (len(first) - len(required))]
-    elif rows and not any(re.search(r"\d(?<!\^\d)(?<!-\d)|nan", cell) for cell in first):
-        units = [cell.strip(" []") for cell in first]  # a second line of the header
+    elif _starts_with_units([_cells(row, delimiter) for row in islice(rows.values(), 2)]):
+        units = [cell.strip(" []") for cell in first]
         if len(units) == len(labels):
             labels = [f"{a} [{b}]" if b else a for a, b in zip(labels, units, strict=True)]
             del rows[next(iter(rows))]
     labels = _unique([label or f"column {number}" for number, label in enumerate(labels, 1)])
     table = _parse(_even_rows(rows, delimiter, len(labels)), delimiter, labels)
     table.meta["comments"] = lines[:start]
+    if header is None:
+        table.meta["is_headerless"] = True
     return table
+
+
+def _starts_with_units(rows: list[list[str]]) -> bool:
+    """Whether a row without numbers comes before one with them, as a header's second line does."""
+    number = re.compile(r"\d(?<!\^\d)(?<!-\d)|nan")
+    if len(rows) < 2 or any(map(number.search, rows[0])):
+        return False
+    return any(is_number(cell) or SEXAGESIMAL.search(cell) for cell in rows[1])
 
 
 def _find_header(lines: list[str], required: Names, headerless: bool) -> tuple[int, str, list[str]]:

@@ -38,10 +38,10 @@ def describe_skewer_model(model: SkewerModel) -> str:
 
 def describe_cone(folder: Path) -> str:
     """A light cone's settings, patches and counts."""
-    from lyamap.io.cone_folder import read_record
-    from lyamap.io.quickquasars import MASTER, read_masters, required_files
+    from lyamap.io.cone_folder import read_record, transmissions
+    from lyamap.io.quickquasars import MASTER, read_masters
 
-    files, record = required_files(folder), read_record(folder)
+    files, record = transmissions(folder), read_record(folder)
     lines = [f"{name}: {value!s:.200}" for name, value in record.get("settings", {}).items()]
     for patch, state in record.get("patches", {}).items():
         lines.append(f"patch: {patch}" + ("" if state == "finished" else ", unfinished"))
@@ -60,10 +60,10 @@ def cone_figure(folder: Path) -> "Figure":
     """The footprint, a wedge along a line of constant declination, and three skewers."""
     from matplotlib.figure import Figure
 
-    from lyamap.io.cone_folder import read_cosmology
-    from lyamap.io.quickquasars import MASTER, read_masters, required_files
+    from lyamap.io.cone_folder import read_cosmology, transmissions
+    from lyamap.io.quickquasars import MASTER, read_masters
 
-    files = required_files(folder)
+    files = transmissions(folder)
     if not (folder / MASTER).exists():
         raise InputError(f"{folder} has no {MASTER}. Finish the run that makes it.")
     quasars = read_masters(folder)[0]

@@ -1,7 +1,7 @@
 """Sums over the pairs between one forest and its partners, in bins of r_par and r_perp.
 
 With theta the angle between two sightlines, r_par is (r1 - r2) cos(theta / 2) and r_perp is
-(r1 + r2) sin(theta / 2). `sines` has each partner's sin(theta / 2). Both kernels put every pair
+(r1 + r2) sin(theta / 2). `sines` has each partner's sin(theta / 2). Each kernel puts every pair
 in its own bin, with no approximation. Indices are unsigned where that spares a check of the sign.
 """
 
@@ -53,6 +53,62 @@ def add_points(
             sums[along, across, R_PERP] += both * r_perp
             sums[along, across, REDSHIFT] += both * (redshift + values[pixel, 2]) / 2
             sums[along, across, COUNT] += 1
+
+
+@compiled
+def add_runs(
+    distance: FloatArray,
+    values: FloatArray,
+    sines: FloatArray,
+    spans: IntArray,
+    radii: FloatArray,
+    points: FloatArray,
+    width: float,
+    sums: FloatArray,
+) -> None:
+    """Add the products and weights of a forest's pairs with partners' `points` at any `radii`.
+
+    Each partner's points are a row of `spans`. A point is multiplied once by each run of the
+    forest's pixels that shares a bin. `sums` is (r_perp, signed r_par, 2), with a spare bin at the
+    far end of r_perp and at both ends of r_par.
+    """
+    bins = len(sums) - 1
+    finder, per_length = _finder(distance)
+    before = _running_totals(values)
+    nearest, furthest = distance[0], distance[-1]
+
+    def first_from(place: float) -> uint64:
+        """The first pixel at or beyond a place that is within the forest."""
+        pixel = finder[uint64((place - nearest) * per_length)]
+        pixel += uint64(distance[pixel] < place)  # nearly always enough, and without a branch
+        while distance[pixel] < place:
+            pixel += ONE
+        return pixel
+
+    def count_before(place: float) -> uint64:
+        return uint64(len(distance)) if place > furthest else first_from(max(place, nearest))
+
+    for partner in range(len(sines)):
+        step = width / np.sqrt(1 - sines[partner] ** 2)  # of distance, between bins of r_par
+        ring = width / max(sines[partner], 1e-30)  # of r1 + r2, between bins of r_perp
+        for point in range(uint64(spans[partner, 0]), uint64(spans[partner, 1])):
+            radius, delta, weight = radii[point], points[point, 0], points[point, 1]
+            pixel = count_before(radius - bins * step)
+            last = count_before(min(radius + bins * step, bins * ring - radius))
+            while pixel < last:
+                across = int((distance[pixel] + radius) / ring)
+                stop = min(max(count_before((across + 1) * ring - radius), pixel + ONE), last)
+                row, end = sums[across], distance[stop - ONE]
+                origin = radius - (bins + 1) * step  # where the first bin of r_par starts
+                lowest, highest = (distance[pixel] - origin) / step, (end - origin) / step
+                for along in range(uint64(lowest), uint64(highest)):
+                    edge = first_from(min(max(origin + (along + 1.0) * step, nearest), end))
+                    row[along, 0] += delta * (before[edge, 0] - before[pixel, 0])
+                    row[along, 1] += weight * (before[edge, 1] - before[pixel, 1])
+                    pixel = edge
+                row[uint64(highest), 0] += delta * (before[stop, 0] - before[pixel, 0])
+                row[uint64(highest), 1] += weight * (before[stop, 1] - before[pixel, 1])
+                pixel = stop
 
 
 @compiled

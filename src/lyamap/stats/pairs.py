@@ -8,15 +8,16 @@ from itertools import pairwise
 import numpy as np
 
 from lyamap.core.arrays import FloatArray, IntArray
-from lyamap.core.errors import InputError, require_positive
+from lyamap.core.errors import InputError, require_positive, require_within
 from lyamap.numerics.threads import in_threads
 from lyamap.stats.forest_pixels import ForestPixels
-from lyamap.stats.pair_kernels import add_forest, add_points, sort_into_shells
+from lyamap.stats.pair_kernels import add_forest, add_points, add_runs, sort_into_shells
 
 MOST_BINS = 200
+FURTHEST = 5000.0  # Mpc/h
 SAME_DISTANCE = 2.0**-20  # Mpc/h
 SAME_PLACE = 0.004  # Mpc/h across the line of sight, or 0.2 arcseconds
-FEWEST_IN_SHELL = 4  # pixels, on average, for shells to be quicker than single pairs
+FEWEST_IN_SHELL = 4  # pixels, on average, for shells to be quicker than runs
 SHELL_BYTES = 64e6  # for each thread
 FORESTS_IN_PIECE = 32
 LANES = 8  # a row of discs is a whole number of the processor's vectors
@@ -31,7 +32,7 @@ class Bins:
 
     def __post_init__(self) -> None:
         require_positive("bin_size", self.width)
-        require_positive("r_max", self.reach)
+        require_within("r_max", self.reach, 0, FURTHEST, "Mpc/h")
         steps = self.reach / self.width
         if not (1.5 < steps < MOST_BINS + 0.5 and abs(steps - round(steps)) < 1e-6):
             raise InputError(
@@ -68,6 +69,17 @@ class Partners:
             points = self._distance[partners], self._values[partners]
             add_points(distance, values, sines, *points, self.bins.width, sums)
         return sums
+
+    def by_runs(self, forests: ForestPixels) -> FloatArray:
+        """The same sums as `by_shells`, for partners whose pixels lie at any distances."""
+        bins, starts = self.bins.count, self.members.starts
+        sums = np.zeros((bins + 1, 2 * bins + 2, 2))
+        for distance, values, partners, sines in self._pairs(forests):
+            spans = np.column_stack([starts[partners], starts[partners + 1]])
+            points = self._distance, self._values
+            add_runs(distance, values, sines, spans, *points, self.bins.width, sums)
+        behind, in_front = sums[:bins, bins + 1 : -1], sums[:bins, bins:0:-1]
+        return (behind + in_front).transpose(1, 0, 2)
 
     def by_shells(self, forests: ForestPixels) -> FloatArray:
         """The sums of products and of weights for some forests, as (|r_par|, r_perp, 2)."""
@@ -168,15 +180,12 @@ def auto_sums(
 ) -> PairSums:
     """The pairs that belong to the forests with a `sample` of 0 or more, among all `forests`."""
     partners = Partners(forests, bins)
-    has_shells = partners.has_shells
-    chosen = np.arange(0, len(forests.pixels), geometry_stride if has_shells else 1)
+    exact = partners.by_shells if partners.has_shells else partners.by_runs
+    chosen = np.arange(0, len(forests.pixels), geometry_stride)
     points = Partners(forests.points(chosen), bins)
 
     def count(own: ForestPixels) -> tuple[FloatArray, FloatArray]:
-        all_six = points.one_by_one(own)
-        if has_shells:
-            return partners.by_shells(own), all_six * geometry_stride
-        return all_six[..., :2], all_six
+        return exact(own), points.one_by_one(own) * geometry_stride
 
     return _by_sample(count, forests, sample)
 

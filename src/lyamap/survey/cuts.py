@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lyamap.core.cosmology import LYMAN_ALPHA
-from lyamap.core.errors import InputError, require_positive
+from lyamap.core.errors import InputError, require_positive, require_within
 from lyamap.core.forests import FROM_WEIGHT, Forests, has_data, is_possible
 from lyamap.forest.fits import observed_mean_flux
 from lyamap.survey.noise import noise_from_weights
@@ -47,6 +47,8 @@ class Cuts:
                     )
             elif value is not None:
                 require_positive(name, value, or_zero=name != "rebin")
+        if self.rebin:
+            require_within("rebin", self.rebin, 0.01, 1000, "Angstrom")
 
     def apply(self, forests: Forests, pixels: Counter[str], lines: Counter[str]) -> Forests:
         """What is left of the forests.

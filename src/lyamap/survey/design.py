@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.errors import InputError, choose, require_positive
+from lyamap.core.errors import InputError, choose, require_positive, require_within
+
+COARSEST_RESOLUTION = 50.0  # Mpc/h
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,12 @@ class Survey:
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
             require_positive(name, value, or_zero=name.startswith(("resolution", "continuum")))
-        if self.snr_min < 1e-6:
-            raise InputError(f"snr_min is {self.snr_min:g}. Give at least 1e-6.")
+        for name in ("spacing", "snr_min"):
+            if getattr(self, name) < 1e-6:
+                raise InputError(f"{name} is {getattr(self, name):g}. Give at least 1e-6.")
+        for name in ("continuum_scale", "continuum_floor"):
+            require_within(name, getattr(self, name), 0, 10)
+        require_within("resolution_sigma", self.resolution_sigma, 0, COARSEST_RESOLUTION, "Mpc/h")
         if self.snr_min > self.snr_max:
             raise InputError(
                 f"snr_min is {self.snr_min:g}, above snr_max of {self.snr_max:g}. "
@@ -71,8 +77,7 @@ class Survey:
             )
         if self.continuum_modes not in (0, 1, 2):
             raise InputError(f"continuum_modes is {self.continuum_modes}. Give 0, 1 or 2.")
-        if not 0.2 <= self.pixel <= 20:
-            raise InputError(f"pixel is {self.pixel:g}. Give 0.2 to 20 Angstrom.")
+        require_within("pixel", self.pixel, 0.2, 20, "Angstrom")
 
     def snr(self, rank: FloatArray) -> FloatArray:
         """The S/N of sightlines at uniform random ranks."""

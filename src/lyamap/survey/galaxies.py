@@ -6,9 +6,10 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import Box
-from lyamap.core.errors import InputError, require_positive
+from lyamap.core.errors import InputError, require_positive, require_within
 from lyamap.core.grid import Grid, require_fields
 from lyamap.core.machine import require_memory
+from lyamap.forest.tracers import LARGEST_VELOCITY_ERROR
 from lyamap.numerics.random import settle_seed, stream_key
 from lyamap.numerics.separable import gaussian_smoothing
 
@@ -62,8 +63,10 @@ def observe_galaxies(
     require_fields(grid.source, grid.fields, NEEDS)
     require_positive("`galaxy_density`", galaxy_density)
     require_positive("`galaxy_bias`", galaxy_bias, or_zero=True)
-    require_positive("`velocity_error`", velocity_error, or_zero=True)
+    require_within("`velocity_error`", velocity_error, 0, LARGEST_VELOCITY_ERROR, "km/s")
     box = grid.box
+    if galaxy_density * box.volume < 1:
+        raise InputError(f"{grid.source} would hold less than one galaxy. Raise `galaxy_density`.")
     size = 100 * galaxy_density * box.volume + 32 * box.cells
     require_memory(f"Drawing galaxies in {grid.source}", size, "Lower `galaxy_density`.")
     seed = settle_seed(seed)

@@ -96,7 +96,9 @@ class CopiedTargets(Targets):
         self, like: Sightlines, catalogue: Quasars, density: float, cosmology: Cosmology
     ) -> None:
         if not like.frame:
-            raise InputError(f"{like.source} is not on the sky. Give a survey from `ingest`.")
+            raise InputError(
+                f"{like.source} is not on the sky. Give a survey from `lyamap ingest`."
+            )
         ra, dec, redshift = like.frame.to_sky(like.position)
         order = np.lexsort([redshift, like.line])
         self._redshift, self._sigma = redshift[order], like.sigma[order]
@@ -181,7 +183,7 @@ def _share(spacing: float, redshift: float, density: float, cosmology: Cosmology
             f"A spacing of {spacing:.3g} Mpc/h needs a density of {wanted:.0f}."
         )
         warnings.warn(message, LyamapWarning, stacklevel=2)
-    return wanted / max(density, wanted)
+    return wanted / max(density, wanted) if wanted else 0.0
 
 
 def _ranges(first: IntArray, last: IntArray) -> tuple[IntArray, IntArray]:

@@ -50,7 +50,8 @@ def expectation(method: Method, sightlines: Sightlines, box: Box) -> FloatArray:
     smoothing in Mpc/h, the rms and the error. A forest or a prior that the user gave the matched
     filter takes the real forest's place.
     """
-    k = np.geomspace(0.005, min(box.nyquist, 10.0), 80)[:, None]
+    highest = min(box.nyquist, 10.0)
+    k = np.geomspace(min(0.005, highest / 4), highest, 80)[:, None]
     mu = (np.arange(8) + 0.5) / 8
     k_perp, k_par = k * np.sqrt(1 - mu**2), k * mu
     signal, prior = _powers(method, sightlines, k_perp, k_par)

@@ -10,7 +10,7 @@ from lyamap.core.sightlines import Sightlines
 from lyamap.core.sky import is_wide
 from lyamap.core.survey_index import SurveyIndex
 from lyamap.tomography.cleaning import Cleaning
-from lyamap.tomography.masks import Columns
+from lyamap.tomography.masks import Columns, warn_if_unused
 from lyamap.tomography.plan import ERROR_DRAWS, MapPlan
 from lyamap.tomography.wide import WidePlan
 
@@ -99,6 +99,7 @@ def reconstruct(
     (25, 25, 25)
     """
     cleaning = Cleaning.of(method, clean, masks, absorbers)
+    warn_if_unused(sightlines, masks, absorbers)
     settings |= {"cell": cell, "tune": tune, "seed": seed, "device": device}
     settings |= {"errors": errors, "error_smoothing_sigma": error_smoothing_sigma}
     settings |= {"error_draws": error_draws, "realisations": realisations}

@@ -1,7 +1,6 @@
 """Calibrate a model to a forest, on boxes that it paints."""
 
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -9,11 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lyamap.cone.calibration import calibrate_skewers
+from lyamap.cone.calibration import calibrate_skewers, warn_of_misses
 from lyamap.cone.skewer_model import SkewerModel
 from lyamap.cone.universe import planck_spectrum
 from lyamap.core import progress
-from lyamap.core.errors import InputError, LyamapWarning, require_positive
+from lyamap.core.errors import InputError, require_positive
 from lyamap.core.grid import REDSHIFT_TOLERANCE, Grid, by_redshift
 from lyamap.core.machine import require_memory
 from lyamap.forest.description import Forest
@@ -115,7 +114,8 @@ def calibrate(
         with progress.silenced():
             steps.append(_fitted(plain, next(sets), forest, seed, is_given=dark_matter is not None))
     progress.report("Calibrating", 1)
-    _warn_of_errors(steps)
+    for step in steps:
+        warn_of_misses(step.redshift, ERRORS, step.errors, WORRYING)
     settings = {**model.settings, "calibration": {"forest": forest.recorded(), "seed": seed}}
     attributes = {**model.attributes, "settings": settings}
     if model.calibrations:  # they describe the earlier calibration
@@ -223,12 +223,3 @@ def _covered(model: Model) -> Model:
     cells = {step.cell for step in model.calibrations}
     kept = model.with_fits([one for one in model.fits if max(one.cell_size) in cells])
     return replace(kept, calibrations=model.calibrations)
-
-
-def _warn_of_errors(steps: Sequence[Calibration]) -> None:
-    for step in steps:
-        errors = zip(ERRORS, step.errors, WORRYING, strict=True)
-        large = [f"{name} {error:+.0%}" for name, error, limit in errors if abs(error) > limit]
-        if large:
-            message = f"At z = {step.redshift:g} the target was missed: {', '.join(large)}."
-            warnings.warn(message, LyamapWarning, stacklevel=4)

@@ -18,7 +18,7 @@ from lyamap.cone.skewer_model import SkewerModel
 from lyamap.cone.sweep import Cone
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.cosmology import Cosmology
-from lyamap.core.errors import InputError, require_positive
+from lyamap.core.errors import InputError, require_positive, require_within
 from lyamap.core.version import __version__
 from lyamap.forest.description import Forest
 from lyamap.forest.fits import PLANCK
@@ -35,6 +35,7 @@ SMALLEST_REGION = 150.0  # square degrees; smaller ones would mostly repeat each
 SAMPLE_BYTES = 12e3  # of memory, for each skewer of a region
 LARGEST_ERROR = 3000.0  # km/s
 CATALOGUE_NSIDE = 256
+MOST_FILES = 250_000
 
 
 def footprint_of(
@@ -93,13 +94,8 @@ def planned_cone(
     """
     density = round(quasar_density(), 6) if density is None else density
     require_positive("density", density)
-    require_positive("redshift_error", redshift_error, or_zero=True)
-    if density > MOST_DENSITY:
-        raise InputError(f"density is {density:g}. Give at most {MOST_DENSITY:g} a square degree.")
-    if redshift_error > LARGEST_ERROR:
-        raise InputError(
-            f"redshift_error is {redshift_error:g}. Give at most {LARGEST_ERROR:g} km/s."
-        )
+    require_within("density", density, 0, MOST_DENSITY, "in a square degree")
+    require_within("redshift_error", redshift_error, 0, LARGEST_ERROR, "km/s")
     model = model if isinstance(model, SkewerModel) else read_skewer_model(model)
     forest = forest or Forest(**model.settings.get("calibration", {}).get("forest", {}))
     return Cone(universe, model, forest, footprint, float(density), float(redshift_error), nside)
@@ -135,8 +131,17 @@ def expected_counts(cone: Cone, catalogue: Quasars | None) -> tuple[IntArray, Fl
         pixel = pixel_of(catalogue.ra, catalogue.dec, cone.nside)
         pixels, counts = np.unique(pixel, return_counts=True)
         return pixels, counts.astype(float)
+    area = cone.footprint.area
+    if cone.density * area < 1:
+        raise InputError(
+            f"{area:.2g} square degrees would hold less than one quasar. "
+            "Cover more sky, or raise `density`."
+        )
+    if area > MOST_FILES * pixel_area(cone.nside):
+        count = area / pixel_area(cone.nside)
+        raise InputError(f"The light cone would have {count:,.0f} files. Lower `nside`.")
     pixels = cone.footprint.pixels(cone.nside)
-    return pixels, np.full(len(pixels), cone.density * cone.footprint.area / len(pixels))
+    return pixels, np.full(len(pixels), cone.density * area / len(pixels))
 
 
 def regions_of(

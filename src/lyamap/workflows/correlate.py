@@ -1,24 +1,25 @@
 """A survey's correlation functions and 1D power, from its files."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lyamap.cone.footprint import require_nside
-from lyamap.core.errors import InputError, require_positive
+from lyamap.core.errors import InputError, require_within
 from lyamap.io.pixel_store import PixelStore
-from lyamap.numerics.threads import in_threads, serial_blas, thread_count
 from lyamap.stats.forest_pixels import TRACER_EVOLUTION, ForestPixels, evolution_weight
 from lyamap.stats.pairs import Bins
 from lyamap.stats.survey import Correlations
 from lyamap.survey.cuts import Cuts
-from lyamap.workflows.forest_parts import FAR_AWAY, Part, Preparation, box_places, sky_places
+from lyamap.survey.design import COARSEST_RESOLUTION
+from lyamap.workflows.forest_parts import FAR_AWAY, Preparation, box_places, sky_places
 from lyamap.workflows.forest_sources import Source, Survey, source_of
 from lyamap.workflows.pair_tiles import Gathered
-from lyamap.workflows.resources import PROCESS_BYTES, Resources
+from lyamap.workflows.reading_jobs import results_of
+from lyamap.workflows.resources import Resources
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 PART_BYTES = 0.5e9  # to read one part: a transmission file of DESI's
 STORED_SHARE = 0.2  # of the memory, for the pixels between their reading and their pairing
+OWN_TRACERS = ("none", "quasars", "absorbers")
 NO_ID = np.iinfo(np.int64).min
 
 
@@ -119,18 +121,16 @@ def correlate(
     preparation = Preparation(source.cosmology, cuts, rebin, continuum_modes, resolution_sigma)
     if tracers is None:
         tracers = "quasars" if source.needs_mean else "none"
+    if isinstance(tracers, str) and tracers.lower() in OWN_TRACERS:
+        tracers = tracers.lower()
     catalogue = _catalogue(source, tracers)
 
     with PixelStore(STORED_SHARE * resources.budget) as store:
         gathered = Gathered(source, store)
-        fitting = int((1 - STORED_SHARE) * resources.budget / PART_BYTES)
-        step = 1 if workers or scheduler else max(1, min(thread_count(), fitting))
-        jobs = [
-            (source.parts[n : n + step], preparation) for n in range(0, len(source.parts), step)
-        ]
-        for parts in resources.run(_parts, jobs, len(jobs), "Reading", PROCESS_BYTES + PART_BYTES):
-            for part in parts:
-                gathered.add(part)
+        jobs = [partial(make, preparation) for make in source.parts]
+        budget = (1 - STORED_SHARE) * resources.budget
+        for part in results_of(jobs, PART_BYTES, budget, resources, "Reading"):
+            gathered.add(part)
         if not store.pixels:
             raise InputError(
                 f"{source.name} has no pixels to use.\n"
@@ -163,14 +163,9 @@ def tracer_points(tracers: "Tracers", source: Source, evolution: float) -> Fores
     return ForestPixels.of(places, np.arange(len(places)), weight=weight, **values)
 
 
-@serial_blas()
-def _parts(makers: Sequence[Callable[[Preparation], Part]], how: Preparation) -> list[Part]:
-    return in_threads(lambda make: make(how), makers)
-
-
 def _catalogue(source: Source, tracers: Any) -> "Tracers | None":
     """The tracers that can be read before the survey is."""
-    if isinstance(tracers, str) and tracers in ("none", "quasars", "absorbers"):
+    if isinstance(tracers, str) and tracers in OWN_TRACERS:
         if tracers == "absorbers" and tracers not in source.catalogues:
             raise InputError(f"{source.name} lists no absorbers. Give `tracers` their catalogue.")
         if tracers not in source.catalogues:
@@ -200,7 +195,7 @@ def _require_settings(
     if modes not in (None, 0, 1, 2):
         raise InputError(f"continuum_modes is {modes}. Give 0, 1 for the mean, or 2 for the slope.")
     if resolution is not None:
-        require_positive("resolution_sigma", resolution, or_zero=True)
+        require_within("resolution_sigma", resolution, 0, COARSEST_RESOLUTION, "Mpc/h")
     if not abs(evolution) <= 10:
         raise InputError(f"tracer_evolution is {evolution:g}. Give an exponent, such as 1.44.")
     if nside is not None:

@@ -154,7 +154,7 @@ def box_places(
     places["direction"] = np.column_stack([x / FAR_AWAY, y / FAR_AWAY, np.ones(len(x))])
     places["ra"], places["id"] = x, ids
     for axis, values in enumerate((x, y)):
-        cell = (values / size[axis] * 2**LEVELS).astype(int).clip(0, 2**LEVELS - 1)
+        cell = (values / size[axis] * 2**LEVELS).clip(0, 2**LEVELS - 1).astype(int)
         for level in range(LEVELS):
             places["region"] |= (cell >> level & 1) << 2 * level + axis
     return places

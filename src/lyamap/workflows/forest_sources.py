@@ -61,7 +61,9 @@ def source_of(survey: Survey) -> Source:
         raise InputError("There is no survey. Give sightlines, a light cone or delta files.")
     if len(paths) == 1 and paths[0].is_dir() and any(paths[0].glob("*/*/transmission-*")):
         return _light_cone(paths[0])
-    if len(paths) == 1 and paths[0].is_file() and h5py.is_hdf5(paths[0]):
+    if paths[0].is_file() and h5py.is_hdf5(paths[0]):
+        if len(paths) > 1:
+            raise InputError(f"{paths[0]} is a whole survey. Give it alone, without {paths[1]}.")
         return _sightlines_file(paths[0])
     return _delta_files(paths)
 
@@ -109,9 +111,9 @@ def _delta_part(path: Path, number: int, order: int | None, preparation: Prepara
 
 def _light_cone(folder: Path) -> Source:
     from lyamap.io import quickquasars
-    from lyamap.io.cone_folder import read_cosmology
+    from lyamap.io.cone_folder import read_cosmology, transmissions
 
-    files = quickquasars.required_files(folder.absolute()).values()
+    files = [path.absolute() for path in transmissions(folder).values()]
     parts = [partial(_transmission_part, path) for path in files]
     names = {"quasars": quickquasars.MASTER, "absorbers": quickquasars.MASTER_DLA}
     catalogues = {kind: folder / name for kind, name in names.items() if (folder / name).is_file()}
@@ -121,7 +123,7 @@ def _light_cone(folder: Path) -> Source:
 def _transmission_part(path: Path, preparation: Preparation) -> Part:
     from lyamap.io.quickquasars import read_skewers
 
-    return skewers_part(read_skewers(path), preparation)
+    return skewers_part(read_skewers(path, beta=False), preparation)
 
 
 def skewers_part(skewers: "Skewers", preparation: Preparation) -> Part:

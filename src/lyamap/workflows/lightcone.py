@@ -10,7 +10,7 @@ from lyamap.cone.footprint import pixel_of, require_nside
 from lyamap.cone.skewer_model import SkewerModel
 from lyamap.cone.sweep import Cone
 from lyamap.core.arrays import IntArray
-from lyamap.core.cosmology import Cosmology
+from lyamap.core.cosmology import LYMAN_ALPHA, Cosmology
 from lyamap.core.errors import InputError
 from lyamap.forest.description import Forest
 from lyamap.io import quickquasars
@@ -20,7 +20,7 @@ from lyamap.numerics.random import settle_seed
 from lyamap.numerics.threads import serial_blas
 from lyamap.simulation.linear_spectrum import Spectrum
 from lyamap.survey.quasars import ids_by_position
-from lyamap.survey.transmissions import Quasars
+from lyamap.survey.transmissions import WAVELENGTH, Quasars
 from lyamap.workflows.cone_plan import (
     READY_MODEL,
     calibrated,
@@ -148,6 +148,11 @@ def lightcone(
         catalogue = catalogue[sky.contains(catalogue.ra, catalogue.dec)]
         if not len(catalogue):
             raise InputError(f"{quasars} has no quasar in the footprint. Change one of them.")
+        if catalogue.redshift.max() < WAVELENGTH[0] / LYMAN_ALPHA - 1:
+            raise InputError(
+                f"The quasars of {quasars} reach only z = {catalogue.redshift.max():.3g}, so they "
+                "have no forest in a light cone. Give some above z = 1.9."
+            )
     pixels, counts = expected_counts(cone, catalogue)
     is_missing = np.isin(pixels, store.missing(pixels.tolist()))
     pixels, counts = pixels[is_missing], counts[is_missing]

@@ -20,7 +20,7 @@ from lyamap.io.output import require_space, require_writable
 from lyamap.io.sightlines import indexed_sightlines, read_geometry, read_sightlines
 from lyamap.numerics.tiles import Spans, Tiling
 from lyamap.tomography.cleaning import Cleaning
-from lyamap.tomography.masks import Columns
+from lyamap.tomography.masks import Columns, warn_if_unused
 from lyamap.tomography.ordered import Mask
 from lyamap.tomography.patch_map import PatchMap, map_patch
 from lyamap.tomography.plan import MapPlan, closing_attributes
@@ -98,6 +98,7 @@ def reconstruct_file(
     cleaning = Cleaning.of(method, clean, masks, absorbers)
     if is_wide(*read_geometry(path)):
         with indexed_sightlines(path) as index:
+            warn_if_unused(index.outline, masks, absorbers)
             wide = WidePlan.of(index, method, cleaning, **settings)
             _write_patches(wide, resources, output, overwrite)
         return dict(wide.plan.attributes["settings"])
@@ -108,6 +109,7 @@ def reconstruct_file(
             f"Cleaning {sightlines.source} needs {needed / 1e9:.3g} GB, but the budget is "
             f"{resources.budget / 1e9:.3g} GB.\nRaise `memory`, or give `clean=False`."
         )
+    warn_if_unused(sightlines, masks, absorbers)
     sightlines, findings = cleaning(sightlines)
     plan = MapPlan.of(sightlines, method, cleaning, **settings)
     plan = replace(plan, attributes={**plan.attributes, **findings.attributes(sightlines)})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,17 @@ from lyamap.core.sightlines import Sightlines
 from lyamap.core.sky import ComovingFrame, directions
 from lyamap.forest.description import Forest
 from lyamap.io import quickquasars
-from lyamap.io.cone_folder import read_cosmology, read_record
+from lyamap.io.cone_folder import RECORD, read_cosmology, read_record, transmissions
 from lyamap.io.output import require_space, require_writable
 from lyamap.io.sightline_parts import write_parts
 from lyamap.numerics.random import settle_seed
-from lyamap.numerics.threads import serial_blas
 from lyamap.survey.design import Survey, design_of, require_unchanged
 from lyamap.survey.geometry import place
 from lyamap.survey.observer import Observer
 from lyamap.survey.targets import FOREST, CopiedTargets, DesignedTargets, Targets, density_of
 from lyamap.survey.transmissions import Quasars
-from lyamap.workflows.resources import PROCESS_BYTES, Resources
+from lyamap.workflows.reading_jobs import results_of
+from lyamap.workflows.resources import Resources
 
 FILE_BYTES, MEMORY_BYTES = 40, 110  # for each pixel
 FILE_MEMORY = 12  # times the size of a gzipped transmission file
@@ -115,9 +116,9 @@ def observe_file(
     >>> import lyamap
     >>> lyamap.observe_file("sky", "desi.h5", "desi", seed=1)  # doctest: +SKIP
     """
-    output = Path(output)
-    inputs = [*quickquasars.required_files(Path(folder)).values(), *Path(folder).glob("master*")]
-    require_writable(output, overwrite, inputs)
+    folder, output = Path(folder), Path(output)
+    inputs = [*quickquasars.required_files(folder).values(), *folder.glob("master*")]
+    require_writable(output, overwrite, [*inputs, folder / RECORD])
     plan = _Plan(folder, survey, **settings)
     require_space(output, FILE_BYTES * plan.pixels)
     observer = plan.observer
@@ -143,7 +144,7 @@ class _Plan:
         **changes: float,
     ) -> None:
         self.folder, self.resources = Path(folder), Resources(None, workers, scheduler)
-        self.files = list(quickquasars.required_files(self.folder).values())
+        self.files = list(transmissions(self.folder).values())
         quasars = Quasars.joined([quickquasars.read_quasars(path) for path in self.files])
         cosmology = read_cosmology(self.folder)
         made = read_record(self.folder).get("settings", {})
@@ -171,10 +172,10 @@ class _Plan:
 
     def parts(self) -> Iterator[list[Forests]]:
         """The forests of each file."""
-        size = PROCESS_BYTES + FILE_MEMORY * max(path.stat().st_size for path in self.files)
-        jobs = ((self.observer, path.absolute()) for path in self.files)
+        size = FILE_MEMORY * max(path.stat().st_size for path in self.files)
+        jobs = [partial(_observed, self.observer, path.absolute()) for path in self.files]
         count = 0
-        for parts in self.resources.run(_observed, jobs, len(self.files), "Observing", size):
+        for parts in results_of(jobs, size, self.resources.budget, self.resources, "Observing"):
             count += len(parts)
             yield parts
         if not count:
@@ -186,9 +187,8 @@ class _Plan:
         )
 
 
-@serial_blas()
 def _observed(observer: Observer, path: Path) -> list[Forests]:
-    skewers = quickquasars.read_skewers(path)
+    skewers = quickquasars.read_skewers(path, beta=False)
     has_metals = observer.metals and skewers.metals.min(initial=1) < 1
     return replace(observer, metals=has_metals).forests(skewers)
 
@@ -197,7 +197,7 @@ def _measured_forest(files: list[Path]) -> Forest:
     """The real forest, with the mean flux that another program's files have."""
     sums = np.zeros((3, len(REDSHIFT_EDGES) - 1))
     for path in files[:: len(files) // MEASURED_FILES + 1]:
-        skewers = quickquasars.read_skewers(path)
+        skewers = quickquasars.read_skewers(path, beta=False)
         redshift = skewers.wavelength / LYMAN_ALPHA - 1
         is_forest = skewers.wavelength < FOREST[1] * (1 + skewers.quasars.redshift[:, None])
         count = is_forest.sum(axis=0)
