@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import warnings
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -81,8 +82,11 @@ def _stop(number: int, _: object) -> None:
     sys.exit(128 + number)
 
 
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(message, file=sys.stderr)
+def _show_warning(shown: set[str], message: Warning | str, *_: object, **__: object) -> None:
+    """Print each warning once, although a job may pass its cause several times."""
+    if str(message) not in shown:
+        shown.add(str(message))
+        print(as_options(str(message)), file=sys.stderr)
 
 
 def run(arguments: list[str]) -> None:
@@ -90,7 +94,7 @@ def run(arguments: list[str]) -> None:
     try:
         with progress_bars(), warnings.catch_warnings():
             warnings.simplefilter("always", LyamapWarning)
-            warnings.showwarning = _show_warning
+            warnings.showwarning = partial(_show_warning, set())
             app(arguments, prog_name="lyamap")
     except LyamapError as error:
         print(as_options(str(error)), file=sys.stderr)

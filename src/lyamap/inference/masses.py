@@ -95,7 +95,8 @@ def _in_spheres(
     step = math.prod(box.cell_size) ** (1 / 3)
     sums = np.zeros((len(fields), len(radii)))
     for row, (centre, size) in enumerate(zip(position, radii, strict=True)):
-        if not np.all(np.isfinite(centre)):
+        # Even a periodic box has no part in a sphere that is wholly outside it.
+        if not np.all((centre > -size) & (centre < np.add(box.size, size))):
             continue
         offsets = [box.centres(axis) - centre[axis] for axis in range(3)]
         if box.periodic:

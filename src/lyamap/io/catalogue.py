@@ -24,6 +24,7 @@ ANGLES = {"ra": ("ra", "target_ra", "raj2000"), "dec": ("dec", "target_dec", "de
 REDSHIFTS = ("redshift", "z", "z_qso", "z_qso_rsd", "z_spec")
 QUASAR_REDSHIFT = FieldKind("1", 0, 7, "Give quasar redshifts from 0 to 7.")
 QUASAR_IDS = ("mockid", "targetid", "los_id", "thing_id", "id")
+ERROR_UNITS = {"velocity_error": "km/s", "redshift_error": "1"}
 
 
 def catalogue_format(path: Path) -> str:
@@ -91,7 +92,7 @@ def read_objects(path: str | Path) -> Table:
     -------
     astropy.table.Table
         The table, with `ra` and `dec` in degrees and `redshift`, or `x`, `y`, `z` and any `radius`
-        in Mpc/h. Other columns are as they were.
+        in Mpc/h. Any `velocity_error` is in km/s. Other columns are as they were.
 
     Examples
     --------
@@ -118,6 +119,7 @@ def read_objects(path: str | Path) -> Table:
                 _replace_columns(table, find_columns(table, ANGLES[name]), name, values)
         if in_box:
             _convert_lengths(table, [name for name in SPHERE if find_columns(table, [name])])
+        _convert_errors(table)
         table.meta.pop("comments", None)
     return table
 
@@ -129,6 +131,14 @@ def _convert_lengths(table: Table, names: Iterable[str]) -> None:
         values = one_meaning(name, columns, partial(in_unit, unit="Mpc/h"))
         values = checked(name, values, SPHERE[name], np.float64) if len(table) else values
         _replace_columns(table, columns, name, values)
+
+
+def _convert_errors(table: Table) -> None:
+    """Give any columns of errors their plain names and units. Blank cells stay masked."""
+    for name, unit in ERROR_UNITS.items():
+        if columns := find_columns(table, [name]):
+            values = one_meaning(name, columns, partial(in_unit, unit=unit, gaps=True))
+            _replace_columns(table, columns, name, np.ma.array(values, mask=np.isnan(values)))
 
 
 def _replace_columns(table: Table, columns: list[Column], name: str, values: FloatArray) -> None:

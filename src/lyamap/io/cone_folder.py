@@ -24,7 +24,9 @@ from lyamap.survey.transmissions import Absorbers, Quasars
 RECORD = "lightcone.json"
 FORMAT = "lyamap-lightcone"
 KEYS = {"settings": dict, "patches": dict, "pixels": list, "uncatalogued": list}
-SETTINGS = {"seed", "nside", "density", "quasars", "forest", "omega_m", "hubble", "omega_b"}
+SETTINGS: dict[str, Any] = {"seed": int, "nside": int, "forest": dict, "quasars": str | None}
+SETTINGS |= dict.fromkeys(["density", "omega_m", "hubble"], float | int)
+SETTINGS |= {"omega_b": float | None}
 WAIT = 600  # seconds, for another run to move its files in
 
 Catalogues = tuple[Quasars, Absorbers]
@@ -39,10 +41,13 @@ def read_record(folder: Path) -> dict[str, Any]:
         return {}
     if record.get("format_version") != 1:
         raise InputError(f"{folder} is from a later release. Upgrade lyamap.")
-    is_whole = all(isinstance(record.get(key), kind) for key, kind in KEYS.items())
-    if not (is_whole and record["settings"].keys() >= SETTINGS):
+    if not (_has(record, KEYS) and _has(record["settings"], SETTINGS)):
         raise _damaged(folder)
     return record
+
+
+def _has(values: Mapping[str, Any], kinds: Mapping[str, Any]) -> bool:
+    return all(key in values and isinstance(values[key], kind) for key, kind in kinds.items())
 
 
 def transmissions(folder: Path) -> dict[int, Path]:

@@ -24,6 +24,7 @@ MASTER_COLUMNS = ("RA", "DEC", "Z_QSO_RSD", "Z_QSO_NO_RSD", "MOCKID")
 ABSORBER_COLUMNS = ("Z_DLA_NO_RSD", "Z_DLA_RSD", "N_HI_DLA", "MOCKID", "DLAID")
 BLOCK = 2880  # bytes, in FITS
 ROWS_AT_ONCE = 16
+ROUNDING = 1e-3  # by which a flux may lie outside 0 to 1
 
 
 def transmission_name(pixel: int, nside: int) -> str:
@@ -113,8 +114,12 @@ def read_skewers(path: str | Path, beta: bool = True) -> Skewers:
                 return np.broadcast_to(np.float32(1), shape)
             if values.shape not in (shape, shape[::-1]):
                 raise InputError("Its fluxes do not match its quasars. Make the file again.")
-            if not np.isfinite(values.max(initial=0) + values.min(initial=0)):
-                raise InputError("Its fluxes hold NaN or infinite values. Make the file again.")
+            lowest, highest = values.min(initial=1), values.max(initial=0)
+            if not (lowest >= -ROUNDING and highest <= 1 + ROUNDING):
+                raise InputError(
+                    f"Its fluxes run from {lowest:g} to {highest:g}. "
+                    "Give the transmission, from 0 to 1."
+                )
             return np.asarray(values if values.shape == shape else values.T, np.float32)
 
         absorbers = Absorbers.joined([])

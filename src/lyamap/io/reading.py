@@ -8,7 +8,7 @@ from pathlib import Path
 from lyamap.core.errors import InputError
 
 PARSERS = ("h5py", "astropy.io", "fitsio", "isal", "gzip", "numpy.lib", "numpy._core.memmap")
-DAMAGE = (LookupError, RuntimeError, TypeError, ValueError, OverflowError)
+DAMAGE = (LookupError, RuntimeError, TypeError, ValueError, OverflowError, UserWarning)
 
 
 def require_file(path: Path) -> None:

@@ -13,7 +13,7 @@ from astropy.io import ascii as astropy_ascii
 from astropy.table import Column, Table
 
 from lyamap.core.errors import InputError
-from lyamap.io.columns import SEXAGESIMAL, is_number, repair_numbers
+from lyamap.io.columns import GAPS, SEXAGESIMAL, is_number, repair_numbers
 
 LARGEST_FILE = 1e9  # bytes, once unpacked
 FITS = (".fits", ".fit")
@@ -55,6 +55,7 @@ def read_table(
     if extension(path) in FITS:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*did not parse as fits unit")
+            warnings.filterwarnings("error", "File may have been truncated")
             table = Table.read(path, format="fits", hdu=1)
         table.meta = {key.lower(): value for key, value in table.meta.items()}
         return table
@@ -119,6 +120,8 @@ def _starts_with_units(rows: list[list[str]]) -> bool:
     """Whether a row without numbers comes before one with them, as a header's second line does."""
     number = re.compile(r"\d(?<!\^\d)(?<!-\d)|nan")
     if len(rows) < 2 or any(map(number.search, rows[0])):
+        return False
+    if all(is_number(cell) or cell.strip().lower() in GAPS for cell in rows[0]):
         return False
     return any(is_number(cell) or SEXAGESIMAL.search(cell) for cell in rows[1])
 
