@@ -29,7 +29,7 @@ from lyamap.survey.transmissions import Quasars, Skewers
 
 SIDEWAYS = 15.0  # Mpc/h: the furthest that a quasar moves across the line of sight
 PROBES = 4000  # directions, at most, along which a region's tiles are looked for
-PROBE_STEP = 20.0  # Mpc/h
+PROBE_STEP = 6.0  # Mpc/h between the places at which they are, if there are directions enough
 TILE_SHARE = 0.6  # of a region's time
 
 
@@ -100,7 +100,7 @@ class Cone:
     def _tiles(self, pixels: IntArray, near: float, far: float) -> IntArray:
         """The tiles that the footprint in these pixels may need, in an order from far to near."""
         nside, probes = self.nside, pixels
-        while len(probes) < PROBES and PIXEL_REACH * far / nside > SIDEWAYS:
+        while len(probes) < PROBES and PIXEL_REACH * far / nside > PROBE_STEP / 2:
             probes, nside = self.footprint.pixels(2 * nside, probes, nside), 2 * nside
         distance = np.linspace(near, far, math.ceil(abs(far - near) / PROBE_STEP) + 1)
         centres = pixel_centres(probes, nside)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +45,7 @@ class Observer:
     seed: int
     absorbers: str = "none"
     metals: bool = True
+    _responses: dict[tuple[float, ...], Any] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "absorbers", choose("absorbers", self.absorbers, ABSORBERS))
@@ -53,10 +54,12 @@ class Observer:
         """The deltas of those skewers that the survey targets, in batches."""
         rows = np.flatnonzero(self.targets.chosen(skewers.quasars, self.seed))
         rows = rows[np.lexsort([skewers.quasars.id[rows], skewers.quasars.redshift[rows]])]
-        response = self._response(skewers.wavelength)
+        grid = skewers.wavelength[0], skewers.wavelength[-1], len(skewers.wavelength)
+        if grid not in self._responses:
+            self._responses[grid] = self._response(skewers.wavelength)
 
         def observe(first: int) -> Forests:
-            return self._batch(skewers, rows[first : first + BATCH], response)
+            return self._batch(skewers, rows[first : first + BATCH], self._responses[grid])
 
         return [part for part in in_threads(observe, range(0, len(rows), BATCH)) if part.count]
 
@@ -70,11 +73,19 @@ class Observer:
     def _mean_of_metals(self, at: IntArray, source_redshift: FloatArray) -> FloatArray:
         """The flux that silicon is expected to leave in pixels. Only gas before a quasar counts."""
         depth = np.zeros(len(at))
-        for line in SILICON_VELOCITY_BIAS if self.metals else ():
-            gas = self.targets.wavelength / LINES[line] - 1
-            mean = silicon_depths(self.forest, gas)[line] * (1 - self.forest.mean_flux_at(gas))
+        for gas, mean in self._silicon if self.metals else ():
             depth += mean[at] * (gas[at] < source_redshift)
         return np.exp(-depth)
+
+    @cached_property
+    def _silicon(self) -> list[tuple[FloatArray, FloatArray]]:
+        """For each line, its gas's redshift and its mean depth at the targets' wavelengths."""
+        lines = []
+        for line in SILICON_VELOCITY_BIAS:
+            gas = self.targets.wavelength / LINES[line] - 1
+            mean = silicon_depths(self.forest, gas)[line] * (1 - self.forest.mean_flux_at(gas))
+            lines.append((gas, mean))
+        return lines
 
     def _batch(self, skewers: Skewers, rows: IntArray, response: Any) -> Forests:
         quasars = skewers.quasars[rows]

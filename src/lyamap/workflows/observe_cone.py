@@ -189,8 +189,9 @@ class _Plan:
 
 def _observed(observer: Observer, path: Path) -> list[Forests]:
     skewers = quickquasars.read_skewers(path, beta=False)
-    has_metals = observer.metals and skewers.metals.min(initial=1) < 1
-    return replace(observer, metals=has_metals).forests(skewers)
+    if observer.metals and skewers.metals.min(initial=1) >= 1:
+        observer = replace(observer, metals=False)
+    return observer.forests(skewers)
 
 
 def _measured_forest(files: list[Path]) -> Forest:
