@@ -15,6 +15,7 @@ from lyamap import Box, Cosmology, Grid, Sightlines
 COSMOLOGY = Cosmology(0.3, 0.685)
 FIXTURES = Path(__file__).parent / "fixtures"
 CASES = FIXTURES / "cases"
+FROZEN = FIXTURES / "release_0_2"
 SHARED = Path(__file__).parents[2] / "shared"
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="the reference data in ../shared is absent"

@@ -10,6 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from helpers import FROZEN
 
 import lyamap
 from lyamap.io.model import PARTS
@@ -30,11 +31,13 @@ def content(path):
 
 
 @pytest.mark.parametrize(
-    "name", ["dark_matter", "mock", "sightlines", "map", "neural-bam", "hydro-bam", "nonlocal-fgpa"]
+    "path",
+    sorted({*FIXTURES.glob("*.h5"), *FROZEN.glob("*.h5")} - {FIXTURES / "pm-z2.h5"}),
+    ids=lambda path: f"{path.parent.name}/{path.name}",
 )
-def test_nothing_is_lost_in_reading_and_writing(tmp_path, name):
-    lyamap.write(lyamap.read(FIXTURES / f"{name}.h5"), tmp_path / "again.h5")
-    old, new = content(FIXTURES / f"{name}.h5"), content(tmp_path / "again.h5")
+def test_nothing_is_lost_in_reading_and_writing(tmp_path, path):
+    lyamap.write(lyamap.read(path), tmp_path / "again.h5")
+    old, new = content(path), content(tmp_path / "again.h5")
     assert [
         key
         for key in old

@@ -123,7 +123,7 @@ def test_the_cross_correlation_is_too_once_each_wavelengths_mean_is_out(deltas, 
     assert_matches(measured.cross, every_pair(couples, False))
 
 
-def test_shells_hold_exactly_the_pairs_that_are_counted_one_by_one(tmp_path, monkeypatch):
+def test_shells_hold_exactly_the_pairs_that_runs_do(tmp_path, monkeypatch):
     write_deltas(path := tmp_path / "delta-1.fits", count=40, pixels=180)
     monkeypatch.setattr(pairs, "SHELL_BYTES", 10e3)
     monkeypatch.setattr(pairs, "SAME_DISTANCE", 2.0**-40)
@@ -133,6 +133,22 @@ def test_shells_hold_exactly_the_pairs_that_are_counted_one_by_one(tmp_path, mon
     assert not np.array_equal(quick.products, slow.products)  # they are rounded differently
     assert np.allclose(quick.weights, slow.weights, 1e-9, 1e-7)
     assert np.allclose(quick.products, slow.products, 1e-6, 1e-5)
+
+
+def test_forests_on_no_shared_grid_give_the_sum_over_every_pair(ingested, monkeypatch):
+    rng = np.random.default_rng(5)
+    rows = sky_rows(lines=16, width=1.2, pixels=150, redshift=(2.2, 2.5))
+    rows["redshift"] += rng.uniform(0, 0.2, 16).repeat(150) + rng.uniform(0, 1e-3, len(rows))
+    rows = rows[rng.random(len(rows)) > 0.2]
+    monkeypatch.delattr(pairs.Partners, "by_shells")
+    found = correlate(ingested(rows, ".fits"), omega_m=0.315, bin_size=6, r_max=120)
+    forests = []
+    for one in rows.group_by("id").groups:
+        z, growth = np.array(one["redshift"]), np.array(1 + one["redshift"]) / 3.25
+        weight = growth**1.9 / (np.array(one["sigma"]) ** 2 + 0.065 * growth**3.8)
+        forests.append((*np.radians([one["ra"][0], one["dec"][0]]), z, one["delta"], weight))
+    couples = [(one, other) for n, one in enumerate(forests) for other in forests[:n]]
+    assert_matches(found.auto, every_pair(couples, True, 6, 120))
 
 
 def test_a_sub_sample_is_the_healpix_pixel_of_the_forest_at_the_greater_ra(deltas, tmp_path):

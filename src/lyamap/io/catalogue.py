@@ -71,11 +71,26 @@ def read_catalogue(path: str | Path) -> Table:
     """
     path = Path(path)
     with reading(path):
-        table = read_table(path, {name: [name] for name in SPHERE})
-        _convert_lengths(table, SPHERE)
+        return _spheres(read_table(path, {name: [name] for name in SPHERE}))
+
+
+def read_any_catalogue(path: Path) -> Table:
+    """Read spheres, objects that have no radius, or the masses of regions, which have no place."""
+    with reading(path):
+        table = read_table(path, {"first": ("x", *ANGLES["ra"], "mass")})
+        if all(find_columns(table, [name]) for name in SPHERE):
+            return _spheres(table)
+        if find_columns(table, ("x", *ANGLES["ra"])) or not find_columns(table, ["mass"]):
+            return _objects(table)
         table.meta.pop("comments", None)
-        if blinding := stated_blinding(table):
-            table.meta["blinding"] = blinding
+        return table
+
+
+def _spheres(table: Table) -> Table:
+    _convert_lengths(table, SPHERE)
+    table.meta.pop("comments", None)
+    if blinding := stated_blinding(table):
+        table.meta["blinding"] = blinding
     return table
 
 
@@ -105,22 +120,25 @@ def read_objects(path: str | Path) -> Table:
     with reading(path):
         # A header that has either set of columns names one of each of these.
         either = {"first": (*ANGLES["ra"], "x"), "second": (*ANGLES["dec"], "y")}
-        table = read_table(path, {**either, "third": REDSHIFTS})
-        in_box = all(find_columns(table, [name]) for name in "xyz")
-        columns = redshift_columns(table, REDSHIFTS[:1] + REDSHIFTS[2:] if in_box else REDSHIFTS)
-        on_sky = bool(columns) and all(find_columns(table, names) for names in ANGLES.values())
-        if not (on_sky or in_box):
-            raise InputError("It has neither ra, dec and redshift, nor x, y and z. Add either.")
-        if on_sky:
-            redshift = one_meaning("the redshift", columns, partial(in_unit, unit="1", gaps=True))
-            _replace_columns(table, columns, "redshift", redshift)
-            for (name, values), kind in zip(sky_angles(table).items(), (RA, DEC), strict=True):
-                values = checked(name, values, kind, np.float64) if len(table) else values
-                _replace_columns(table, find_columns(table, ANGLES[name]), name, values)
-        if in_box:
-            _convert_lengths(table, [name for name in SPHERE if find_columns(table, [name])])
-        _convert_errors(table)
-        table.meta.pop("comments", None)
+        return _objects(read_table(path, {**either, "third": REDSHIFTS}))
+
+
+def _objects(table: Table) -> Table:
+    in_box = all(find_columns(table, [name]) for name in "xyz")
+    columns = redshift_columns(table, REDSHIFTS[:1] + REDSHIFTS[2:] if in_box else REDSHIFTS)
+    on_sky = bool(columns) and all(find_columns(table, names) for names in ANGLES.values())
+    if not (on_sky or in_box):
+        raise InputError("It has neither ra, dec and redshift, nor x, y and z. Add either.")
+    if on_sky:
+        redshift = one_meaning("the redshift", columns, partial(in_unit, unit="1", gaps=True))
+        _replace_columns(table, columns, "redshift", redshift)
+        for (name, values), kind in zip(sky_angles(table).items(), (RA, DEC), strict=True):
+            values = checked(name, values, kind, np.float64) if len(table) else values
+            _replace_columns(table, find_columns(table, ANGLES[name]), name, values)
+    if in_box:
+        _convert_lengths(table, [name for name in SPHERE if find_columns(table, [name])])
+    _convert_errors(table)
+    table.meta.pop("comments", None)
     return table
 
 

@@ -56,9 +56,9 @@ def read(
     """
     found = kind(path)
     if found == "catalogue":
-        from lyamap.io.catalogue import read_catalogue
+        from lyamap.io.catalogue import read_any_catalogue
 
-        return read_catalogue(path)
+        return read_any_catalogue(Path(path))
     if found == "ensemble":
         from lyamap.io.ensemble import read_ensemble
 
