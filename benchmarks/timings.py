@@ -1,203 +1,181 @@
 """Time every command and its Python call on small, usual, ten times larger and awkward inputs."""
 
 import argparse
+import compileall
 import contextlib
 import os
 import shutil
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import h5py
-import numpy as np
-from astropy.table import Table
-from common import LYAMAP, forest, process, repeated
+from common import LYAMAP, process
+from timing_inputs import CENTRE, MAKERS, Inputs, Size, radius_of
 
 import lyamap
 
-SHAPES = {"small": (31, 37, 29), "usual": (101, 97, 127), "large": (211, 113, 523)}
+SIZES = {
+    "small": Size((31, 37, 29), 0.8),
+    "usual": Size((67, 71, 79), 8),
+    "large": Size((163, 127, 181), 80),
+    "awkward": Size((67, 71, 79), 8),
+}
+CELL = 0.78125  # Mpc/h
 Jobs = dict[str, Callable[[], object]]
 
 
-def write_inputs(shape: tuple[int, ...]) -> None:
-    """Files of prime sizes in the working directory."""
-    grid = repeated("a", shape)
-    means = {name: grid.mean(name) if "density" in name else 1 for name in grid.fields}
-    grid = replace(
-        grid, fields={name: values / means[name] for name, values in grid.fields.items()}
-    )
-    truth = forest(shape)
-    survey = lyamap.observe(truth, seed=1)
-    files = {
-        "grid": grid,
-        "truth": truth,
-        "survey": survey,
-        "map": lyamap.reconstruct(survey, cell=0.5),
-    }
-    files["model"] = lyamap.train(repeated("a", (64,) * 3), seed=1)
-    files["mock"] = files["model"].paint(grid, seed=1)
-    for name, item in files.items():
-        lyamap.write(item, f"{name}.h5")
-    x, y, z = survey.position.T
-    Table(
-        {
-            "ra": x / 68,
-            "dec": y / 68,
-            "z": 2.2 + z / 900,
-            "delta": survey.delta,
-            "sigma": survey.sigma,
-        }
-    ).write("t.csv")
-    lyamap.export(survey, "dachshund", "pixel_data.bin")
-    keys = (
-        "lx",
-        "ly",
-        "lz",
-        "map_nx",
-        "map_ny",
-        "map_nz",
-        "corr_var_s",
-        "corr_l_perp",
-        "corr_l_para",
-    )
-    values = (*survey.box_size, *shape, 0.05, 2.5, 2)
-    Path("input.cfg").write_text(
-        "".join(f"{key} = {value}\n" for key, value in zip(keys, values, strict=True))
-    )
-    write_snapshot(repeated("a", (round(np.prod(shape) ** (1 / 3)),) * 3))
-
-
-def write_snapshot(grid: lyamap.Grid) -> None:
-    """A grid in Nyx's layout."""
-    with h5py.File("snapshot.h5", "w") as file:
-        file.attrs["format"] = "nyx-lyaf"
-        file.create_group("domain").attrs.update(shape=grid.box.shape, size=grid.box.size)
-        file.create_group("universe").attrs.update(
-            hubble=0.685, omega_b=0.047, omega_m=0.3, omega_l=0.7, redshift=2.0
-        )
-        gas, matter = (grid[name] / grid.mean(name) for name in ("hii_density", "dm_density"))
-        fields = {
-            "baryon_density": gas,
-            "dark_matter_density": matter,
-            "temperature": 1e4 * gas**0.6,
-        }
-        fields |= {
-            f"{kind}{axis}": grid["dm_velocity_z"]
-            for kind in ("velocity_", "particle_v")
-            for axis in "xyz"
-        }
-        file.create_group("native_fields").update(fields)
-
-
-def usual_jobs(shape: tuple[int, ...]) -> Jobs:
-    """Each command, with the Python call that does its work on objects in memory."""
-    grid, truth, survey, flux_map, model, mock = (
-        lyamap.read(f"{name}.h5") for name in ("grid", "truth", "survey", "map", "model", "mock")
-    )
-    cells = round(np.prod(shape) ** (1 / 3))
-    side, half = cells * 0.78125, round(cells / 2) * 0.78125
+def mock_jobs(made: Inputs) -> Jobs:
+    """Each command for boxes, with the Python call that does its work on objects in memory."""
+    cells = made.size.cells
+    half, fewer = cells // 2, max(32, cells // 2)
     return {
         "info grid.h5": lambda: lyamap.describe("grid.h5"),
-        "plot grid.h5 -o o.png": lambda: lyamap.plot(grid).savefig("p.png"),
-        f"prepare snapshot.h5 --cells {cells // 2} -o o.h5": lambda: lyamap.prepare(
-            "snapshot.h5", cells=cells // 2
-        ),
-        f"evolve --box {side} --cells {cells} --redshift 2 -o o.h5": lambda: lyamap.evolve(
-            box=side, cells=cells, redshift=2
-        ),
-        "train grid.h5 -o o.h5": lambda: lyamap.train(grid),
-        "paint model.h5 grid.h5 -o o.h5": lambda: model.paint(grid),
-        "validate mock.h5 --truth grid.h5 -o o": lambda: lyamap.validate(mock, grid),
-        "stats grid.h5 -o o": lambda: lyamap.summarise(grid),
-        "observe truth.h5 -o o.h5": lambda: lyamap.observe(truth),
-        "ingest t.csv -o o.h5": lambda: lyamap.ingest("t.csv"),
-        "reconstruct survey.h5 -o o.h5": lambda: lyamap.reconstruct(survey),
-        "dachshund input.cfg": lambda: lyamap.dachshund("input.cfg", overwrite=True),
-        "web map.h5 -o o.h5": lambda: lyamap.find_web(flux_map),
-        "voids map.h5 -o o.fits": lambda: lyamap.find_voids(flux_map),
-        "clusters map.h5 -o o.fits": lambda: lyamap.find_clusters(flux_map),
-        "score map.h5 --truth truth.h5 -o o": lambda: lyamap.score(flux_map, truth),
-        f"ensemble forest --count 3 --box {half} -o e": lambda: lyamap.ensemble(
-            "forest", "e", count=3, box=half, overwrite=True
-        ),
+        "plot grid.h5 -o o.png": lambda: lyamap.plot(made["grid.h5"]).savefig("p.png"),
         "export grid.h5 --to fits -o o.fits": lambda: lyamap.export(
-            grid, "fits", "p.fits", overwrite=True
+            made["grid.h5"], "fits", "p.fits", overwrite=True
+        ),
+        f"prepare snapshot.h5 --cells {half} -o o.h5": partial(lyamap.prepare, "snapshot.h5", half),
+        f"evolve --box {cells * CELL} --cells {cells} --redshift 2 -o o.h5": partial(
+            lyamap.evolve, box=cells * CELL, cells=cells, redshift=2
+        ),
+        "train grid.h5 -o o.h5": lambda: lyamap.train(made["grid.h5"]),
+        f"calibrate forest --redshifts 2.33 --cells {fewer} -o o.h5": lambda: lyamap.calibrate(
+            lyamap.read("forest"), redshifts=[2.33], cells=fewer
+        ),
+        "paint model.h5 grid.h5 -o o.h5": lambda: made["model.h5"].paint(made["grid.h5"]),
+        "paint forest-skewers linear.h5 -o o.h5": lambda: lyamap.paint_skewers(
+            lyamap.read("forest-skewers"), made["linear.h5"]
+        ),
+        "validate mock.h5 --truth grid.h5 -o o": lambda: lyamap.validate(
+            made["mock.h5"], made["grid.h5"]
+        ),
+        "stats grid.h5 -o o": lambda: lyamap.summarise(made["grid.h5"]),
+        f"ensemble forest --count 3 --box {half * CELL} -o boxes": partial(
+            lyamap.ensemble, "forest", "boxes", count=3, box=half * CELL, overwrite=True
         ),
     }
 
 
-def awkward_jobs() -> Jobs:
-    """Surveys of about the usual size: thin, clustered, and of very high and very low S/N."""
-    truth = forest(SHAPES["usual"])
-    plain = lyamap.observe(truth, seed=1)
-    middle = np.array([*np.divide(plain.box_size[:2], 2), 0])
-    pull = np.where(plain.sightline[:, None] % 4, [0.15, 0.15, 1], 1)
-    surveys = {
-        "thin": lyamap.observe(forest((17, 19, 3851)), seed=1),
-        "clustered": replace(plain, position=middle + (plain.position - middle) * pull),
-        "snr100": lyamap.observe(truth, snr_min=100, snr_max=100, seed=1),
-        "snr0.1": lyamap.observe(truth, snr_min=0.1, snr_max=0.1, seed=1),
-        "plain": plain,
-    }
-    for name, survey in surveys.items():
-        lyamap.write(survey, f"{name}.h5")
+def map_jobs(made: Inputs) -> Jobs:
+    """Likewise, from a survey to its map, its matter and their catalogues."""
     return {
-        f"reconstruct {name}.h5 --method {method} --cell 0.5 -o o.h5": (
-            lambda survey=survey, method=method: lyamap.reconstruct(survey, method, cell=0.5)
-        )
-        for method in ("matched", "wiener", "orca")
-        for name, survey in surveys.items()
+        "observe truth.h5 -o o.h5": lambda: lyamap.observe(made["truth.h5"]),
+        "ingest pixels.csv -o o.h5": lambda: lyamap.ingest("pixels.csv"),
+        "reconstruct survey.h5 -o o.h5": lambda: lyamap.reconstruct(made["survey.h5"]),
+        "dachshund input.cfg": lambda: lyamap.dachshund("input.cfg", overwrite=True),
+        "web map.h5 -o o.h5": lambda: lyamap.find_web(made["map.h5"]),
+        "voids map.h5 -o o.fits": lambda: lyamap.find_voids(made["map.h5"]),
+        "clusters map.h5 -o o.fits": lambda: lyamap.find_clusters(made["map.h5"]),
+        "protoclusters map.h5 -o o.fits": lambda: lyamap.find_protoclusters(made["map.h5"]),
+        "stack map.h5 --catalogue galaxies.csv -o o": lambda: lyamap.stack(
+            made["map.h5"], made["galaxies.csv"]
+        ),
+        "score map.h5 --truth truth.h5 -o o": lambda: lyamap.score(
+            made["map.h5"], made["truth.h5"]
+        ),
+        "matter survey.h5 --galaxies galaxies.csv --errors -o o.h5": lambda: lyamap.infer_matter(
+            made["survey.h5"], made["galaxies.csv"], errors=True
+        ),
+        "masses matter.h5 --catalogue galaxies.csv --radius 4 -o o.fits": lambda: (
+            lyamap.matter_masses(made["matter.h5"], made["galaxies.csv"], radius=4)
+        ),
     }
 
 
-def measure(line: str, call: Callable[[], object], first_run: bool) -> str:
-    """The call's seconds, the command's, and its peak memory; on a `first_run`, uncompiled too."""
-    command = [*LYAMAP, *line.split(), *["--overwrite"] * (not line.startswith("info"))]
+def cone_jobs(made: Inputs) -> Jobs:
+    """Likewise, for light cones. An ensemble's mocks each have an eighth of the area."""
+    centre = "--centre {} {}".format(*CENTRE)
+    radius, smaller = radius_of(made.size.area), radius_of(made.size.area / 8)
+    patch = {"centre": CENTRE, "seed": 1, "overwrite": True}
+    return {
+        f"lightcone {centre} --radius {radius} --seed 1 -o cone": partial(
+            lyamap.lightcone, "cone", radius=radius, **patch
+        ),
+        "observe sky -o o.h5": lambda: lyamap.observe_cone("sky"),
+        "correlate sky -o o": lambda: lyamap.correlate("sky"),
+        "correlate desi.h5 --rebin 2.4 -o o": lambda: lyamap.correlate(made["desi.h5"], rebin=2.4),
+        f"ensemble {centre} --radius {smaller} --count 2 --rebin 2.4 --seed 1 -o mocks": partial(
+            lyamap.cone_ensemble, "mocks", radius=smaller, count=2, rebin=2.4, **patch
+        ),
+    }
+
+
+def awkward_jobs(made: Inputs) -> Jobs:
+    """Surveys that are thin, clustered, of very high and very low S/N, or on no shared grid."""
+
+    def mapped(name: str, method: str) -> lyamap.Grid:
+        return lyamap.reconstruct(made[name], method, cell=0.5)
+
+    jobs: Jobs = {
+        f"reconstruct {name} --method {method} --cell 0.5 -o o.h5": partial(mapped, name, method)
+        for method in ("matched", "wiener", "orca")
+        for name in ("survey.h5", "thin.h5", "clustered.h5", "snr100.h5", "snr0.1.h5")
+    }
+    for name in ("desi.h5", "ungridded.h5"):
+        jobs[f"correlate {name} -o o"] = lambda name=name: lyamap.correlate(made[name])
+    return jobs
+
+
+def call_seconds(call: Callable[[], object], is_first_size: bool) -> float:
+    """A call is made again if it is quick, or if it may have had to compile or load its kernels."""
     times = []
-    while len(times) < 2 and sum(times) < 4:
+    for _ in range(2):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    whole, peak = process(command, Path(), 1)
-    result = f"call {min(times):.2f} s, command {whole:.2f} s, {peak / 1e9:.2f} GB"
-    if first_run:
-        shutil.rmtree("cache", ignore_errors=True)
-        whole, peak = process(
-            ["env", f"NUMBA_CACHE_DIR={Path('cache').absolute()}", *command], Path(), 1
-        )
-        result += f"; first run {whole:.2f} s, {peak / 1e9:.2f} GB"
-    return result
+        if times[0] > 1 and not is_first_size:
+            break
+    return min(times)
+
+
+def command_costs(line: str, cache: Path | None = None) -> str:
+    """A command's seconds, the cores that it kept busy, and its peak memory."""
+    command = [*LYAMAP, *line.split(), *["--overwrite"] * (not line.startswith("info"))]
+    if cache:
+        shutil.rmtree(cache, ignore_errors=True)
+        command = ["env", f"NUMBA_CACHE_DIR={cache.absolute()}", *command]
+    before = sum(os.times()[2:4])
+    seconds, peak = process(command, Path(), 1)
+    cores = (sum(os.times()[2:4]) - before) / seconds
+    return f"{seconds:.2f} s on {cores:.1f} cores, {peak / 1e9:.2f} GB"
+
+
+def time_size(name: str, options: argparse.Namespace) -> None:
+    """Print a line for each of the chosen commands, in an empty working directory."""
+    made = Inputs(SIZES[name])
+    groups = [awkward_jobs] if name == "awkward" else [mock_jobs, map_jobs, cone_jobs]
+    for line, call in (job for group in groups for job in group(made).items()):
+        if not line.startswith(tuple(options.commands)):
+            continue
+        for word in MAKERS.keys() & line.split():
+            made[word]
+        result = f"call {call_seconds(call, name == options.sizes[0]):.2f} s"
+        result += f", command {command_costs(line)}"
+        if options.first_run and name == "small":
+            result += f"; first run {command_costs(line, Path('cache'))}"
+        print(f"{name}: {line.split(' -o')[0]}: {result}", flush=True)
 
 
 def main() -> None:
     """Time start-up, then each size."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", nargs="+", default=[*SHAPES, "awkward"])
+    parser.add_argument("--sizes", nargs="+", default=list(SIZES), choices=SIZES)
     parser.add_argument("--commands", nargs="+", default=[""], help="time only these")
-    options = parser.parse_args()
-    bare, ours = (
-        process(words, Path(), 9)[0]
-        for words in ([sys.executable, "-c", "import typer"], [*LYAMAP, "--help"])
-    )
-    print(
-        f"{os.cpu_count()} cores. --help {ours:.3f} s "
-        f"= {ours / bare:.1f} x a Python that imports Typer"
-    )
-    for size in options.sizes:
+    parser.add_argument("--first-run", action="store_true", help="also with kernels to compile")
+    options, start = parser.parse_args(), time.perf_counter()
+    warnings.simplefilter("ignore", lyamap.LyamapWarning)
+    compileall.compile_dir(Path(lyamap.__file__).parent, quiet=1)  # as an installer does
+    bare = process([sys.executable, "-c", "import typer"], Path(), 9)[0]
+    ours = process([*LYAMAP, "--help"], Path(), 9)[0]
+    print(f"--help takes {ours:.3f} s, or {ours / bare:.1f} times a Python that imports Typer")
+    for name in options.sizes:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            if size in SHAPES:
-                write_inputs(SHAPES[size])
-            for line, call in (
-                usual_jobs(SHAPES[size]) if size in SHAPES else awkward_jobs()
-            ).items():
-                if line.startswith(tuple(options.commands)):
-                    print(
-                        f"{size}: {line.split(' -o')[0]}: {measure(line, call, size == 'small')}",
-                        flush=True,
-                    )
+            time_size(name, options)
+    print(f"{time.perf_counter() - start:.0f} s in all, on {os.cpu_count()} cores")
 
 
 if __name__ == "__main__":
