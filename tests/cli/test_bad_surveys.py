@@ -86,6 +86,8 @@ def sky(command):
         ("matter box.h5 --masks unknown.csv", "wave_min is no known range"),
         ("matter box.h5 --masks fraction.csv", "no index"),
         ("matter survey.h5 --absorbers column.csv", "redshift, from 0 to 10"),
+        ("export masses.ecsv --to vtk", "no x, y and z"),
+        ("export skewers.h5 --to fits", "of the kind skewer-model"),
         ("masses matter.h5 --catalogue one.csv --radius 1e300", "--radius is 1e+300"),
         ("masses matter.h5 --regions map.h5", "has no protocluster"),
         ("masses matter.h5 --regions regions.h5 --radius 3", "Leave out --radius"),

@@ -75,52 +75,39 @@ def web(
     write_grid(result, output, overwrite)
 
 
-def voids(
-    grid: GridFile,
-    output: Output,
-    field: Field = None,
-    thresholds: Thresholds = None,
-    volume_fraction: VolumeFraction = None,
-    smoothing_sigma: Annotated[float, Option(help="Gaussian smoothing, in Mpc/h.")] = 0.0,
-    min_radius: MinRadius = None,
-    paper_edges: PaperEdges = False,
-    summary: Summary = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Catalogue spherical voids, as .fits, .ecsv or .csv."""
-    from lyamap.structure.catalogues import find_voids
+def _finder_of(kind: str, smoothing: str) -> Callable[..., None]:
+    """The command for voids or for clusters, whose help gives this default `smoothing`."""
 
-    settings = given(thresholds=thresholds, volume_fraction=volume_fraction)
-    settings |= given(
-        smoothing_sigma=smoothing_sigma, min_radius=min_radius, paper_edges=paper_edges
-    )
-    _catalogue(find_voids, grid, field, settings, output, summary, overwrite)
+    def command(
+        grid: GridFile,
+        output: Output,
+        field: Field = None,
+        thresholds: Thresholds = None,
+        volume_fraction: VolumeFraction = None,
+        smoothing_sigma: Annotated[
+            float | None, Option(help=f"Gaussian smoothing, in Mpc/h. By default {smoothing}.")
+        ] = None,
+        min_radius: MinRadius = None,
+        paper_edges: PaperEdges = False,
+        summary: Summary = None,
+        overwrite: Overwrite = False,
+    ) -> None:
+        settings = given(thresholds=thresholds, volume_fraction=volume_fraction)
+        settings |= given(smoothing_sigma=smoothing_sigma, min_radius=min_radius)
+        settings |= given(paper_edges=paper_edges)
+        _catalogue(kind, grid, field, settings, output, summary, overwrite)
+
+    command.__name__ = kind
+    command.__doc__ = f"Catalogue spherical {kind}, as .fits, .ecsv or .csv."
+    return command
 
 
-def clusters(
-    grid: GridFile,
-    output: Output,
-    field: Field = None,
-    thresholds: Thresholds = None,
-    volume_fraction: VolumeFraction = None,
-    smoothing_sigma: Smoothing = None,
-    min_radius: MinRadius = None,
-    paper_edges: PaperEdges = False,
-    summary: Summary = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Catalogue spherical clusters, as .fits, .ecsv or .csv."""
-    from lyamap.structure.catalogues import find_clusters
-
-    settings = given(thresholds=thresholds, volume_fraction=volume_fraction)
-    settings |= given(
-        smoothing_sigma=smoothing_sigma, min_radius=min_radius, paper_edges=paper_edges
-    )
-    _catalogue(find_clusters, grid, field, settings, output, summary, overwrite)
+voids = _finder_of("voids", "none")
+clusters = _finder_of("clusters", "2, or two coarse cells")
 
 
 def _catalogue(
-    find: Callable[..., Any],
+    kind: str,
     path: Path,
     field: str | None,
     settings: dict[str, Any],
@@ -131,7 +118,7 @@ def _catalogue(
     from lyamap.io.catalogue import catalogue_format, write_catalogue
     from lyamap.io.grid import read_field
     from lyamap.io.output import require_writable
-    from lyamap.structure.catalogues import COMPANIONS
+    from lyamap.structure.catalogues import COMPANIONS, find_clusters, find_voids
 
     require_writable(output, overwrite, [path])
     catalogue_format(output)
@@ -140,6 +127,7 @@ def _catalogue(
 
         REPORT.require_free(summary, overwrite)
     grid = read_field(path, field, COMPANIONS)
+    find = find_voids if kind == "voids" else find_clusters
     table = find(grid, field, **settings)
     if summary:
         from lyamap.report.populations import write_population

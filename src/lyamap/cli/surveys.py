@@ -144,7 +144,7 @@ def export(
         raise InputError(f"Only --to quickquasars takes {', '.join(settings)}. Leave that out.")
     require_writable(output, overwrite, [file])
     found = kind(file)
-    if found in ("model", "ensemble"):
+    if found not in ("grid", "sightlines", "catalogue"):
         raise InputError(
             f"{file} is a file of the kind {found}.\nGive a grid, sightlines or a catalogue."
         )

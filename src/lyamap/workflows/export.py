@@ -91,6 +91,8 @@ def _vtk(item: "Grid | Sightlines | Table", path: Path) -> None:
     else:
         numeric = [name for name, one in item.items() if one.dtype.kind in "biuf" and one.ndim == 1]
         columns = {name: np.asarray(item[name]) for name in numeric}
+        if not columns.keys() >= set("xyz"):
+            raise InputError("The catalogue has no x, y and z. Export it `to=fits`.")
         position = np.column_stack([columns.pop(axis) for axis in "xyz"])
         vtk.write_points(position, columns, title, path)
 
