@@ -46,14 +46,16 @@ def fft_pair(shape: tuple[int, ...]) -> float:
 def process(command: Sequence[object], folder: Path, repeats: int = 3) -> tuple[float, float]:
     """The median seconds and the peak bytes of a whole process."""
     launch = [sys.executable, "-c", LAUNCHER, *map(str, command)]
-    runs = [
-        subprocess.run(launch, cwd=folder, check=True, capture_output=True).stdout.split()
-        for _ in range(repeats)
-    ]
+    times, peaks = [], []
+    for _ in range(repeats):
+        run = subprocess.run(launch, cwd=folder, capture_output=True, text=True)
+        if run.returncode:
+            raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{run.stderr}")
+        clock, peak = map(float, run.stdout.split())
+        times.append(clock)
+        peaks.append(peak)
     unit = 1 if sys.platform == "darwin" else 1024
-    return statistics.median(float(run[0]) for run in runs), max(
-        float(run[1]) for run in runs
-    ) * unit
+    return statistics.median(times), max(peaks) * unit
 
 
 def report(label: str, call: float, command: tuple[float, float], shape: tuple[int, ...]) -> None:

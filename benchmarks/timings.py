@@ -50,10 +50,10 @@ def mock_jobs(made: Inputs) -> Jobs:
         "paint forest-skewers linear.h5 -o o.h5": lambda: lyamap.paint_skewers(
             lyamap.read("forest-skewers"), made["linear.h5"]
         ),
-        "validate mock.h5 --truth grid.h5 -o o": lambda: lyamap.validate(
+        "validate mock.h5 --truth grid.h5 -o validation": lambda: lyamap.validate(
             made["mock.h5"], made["grid.h5"]
         ),
-        "stats grid.h5 -o o": lambda: lyamap.summarise(made["grid.h5"]),
+        "stats grid.h5 -o stats": lambda: lyamap.summarise(made["grid.h5"]),
         f"ensemble forest --count 3 --box {half * CELL} -o boxes": partial(
             lyamap.ensemble, "forest", "boxes", count=3, box=half * CELL, overwrite=True
         ),
@@ -71,10 +71,10 @@ def map_jobs(made: Inputs) -> Jobs:
         "voids map.h5 -o o.fits": lambda: lyamap.find_voids(made["map.h5"]),
         "clusters map.h5 -o o.fits": lambda: lyamap.find_clusters(made["map.h5"]),
         "protoclusters map.h5 -o o.fits": lambda: lyamap.find_protoclusters(made["map.h5"]),
-        "stack map.h5 --catalogue galaxies.csv -o o": lambda: lyamap.stack(
+        "stack map.h5 --catalogue galaxies.csv -o stack": lambda: lyamap.stack(
             made["map.h5"], made["galaxies.csv"]
         ),
-        "score map.h5 --truth truth.h5 -o o": lambda: lyamap.score(
+        "score map.h5 --truth truth.h5 -o score": lambda: lyamap.score(
             made["map.h5"], made["truth.h5"]
         ),
         "matter survey.h5 --galaxies galaxies.csv --errors -o o.h5": lambda: lyamap.infer_matter(
@@ -96,8 +96,8 @@ def cone_jobs(made: Inputs) -> Jobs:
             lyamap.lightcone, "cone", radius=radius, **patch
         ),
         "observe sky -o o.h5": lambda: lyamap.observe_cone("sky"),
-        "correlate sky -o o": lambda: lyamap.correlate("sky"),
-        "correlate desi.h5 --rebin 2.4 -o o": lambda: lyamap.correlate(made["desi.h5"], rebin=2.4),
+        "correlate sky -o xi": lambda: lyamap.correlate("sky"),
+        "correlate desi.h5 --rebin 2.4 -o xi": lambda: lyamap.correlate(made["desi.h5"], rebin=2.4),
         f"ensemble {centre} --radius {smaller} --count 2 --rebin 2.4 --seed 1 -o mocks": partial(
             lyamap.cone_ensemble, "mocks", radius=smaller, count=2, rebin=2.4, **patch
         ),
@@ -116,7 +116,7 @@ def awkward_jobs(made: Inputs) -> Jobs:
         for name in ("survey.h5", "thin.h5", "clustered.h5", "snr100.h5", "snr0.1.h5")
     }
     for name in ("desi.h5", "ungridded.h5"):
-        jobs[f"correlate {name} -o o"] = lambda name=name: lyamap.correlate(made[name])
+        jobs[f"correlate {name} -o xi"] = lambda name=name: lyamap.correlate(made[name])
     return jobs
 
 
