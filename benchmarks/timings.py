@@ -19,10 +19,10 @@ from timing_inputs import CENTRE, MAKERS, Inputs, Size, radius_of
 import lyamap
 
 SIZES = {
-    "small": Size((31, 37, 29), 0.8),
-    "usual": Size((67, 71, 79), 8),
-    "large": Size((163, 127, 181), 80),
-    "awkward": Size((67, 71, 79), 8),
+    "small": Size((31, 37, 29), 1),
+    "usual": Size((67, 71, 79), 4),
+    "large": Size((163, 127, 181), 40),
+    "awkward": Size((67, 71, 79), 4),
 }
 CELL = 0.78125  # Mpc/h
 Jobs = dict[str, Callable[[], object]]
@@ -92,8 +92,8 @@ def cone_jobs(made: Inputs) -> Jobs:
     radius, smaller = radius_of(made.size.area), radius_of(made.size.area / 8)
     patch = {"centre": CENTRE, "seed": 1, "overwrite": True}
     return {
-        f"lightcone {centre} --radius {radius} --seed 1 -o cone": partial(
-            lyamap.lightcone, "cone", radius=radius, **patch
+        f"lightcone {centre} --radius {radius} --seed 1 -o sky": partial(
+            lyamap.lightcone, "sky", radius=radius, **patch
         ),
         "observe sky -o o.h5": lambda: lyamap.observe_cone("sky"),
         "correlate sky -o xi": lambda: lyamap.correlate("sky"),
@@ -151,13 +151,14 @@ def time_size(name: str, options: argparse.Namespace) -> None:
     for line, call in (job for group in groups for job in group(made).items()):
         if not line.startswith(tuple(options.commands)):
             continue
-        for word in MAKERS.keys() & line.split():
+        label = line.split(" -o")[0]
+        for word in MAKERS.keys() & label.split():
             made[word]
         result = f"call {call_seconds(call, name == options.sizes[0]):.2f} s"
         result += f", command {command_costs(line)}"
         if options.first_run and name == "small":
             result += f"; first run {command_costs(line, Path('cache'))}"
-        print(f"{name}: {line.split(' -o')[0]}: {result}", flush=True)
+        print(f"{name}: {label}: {result}", flush=True)
 
 
 def main() -> None:
