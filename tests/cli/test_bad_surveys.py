@@ -26,6 +26,8 @@ TABLES = {
     "unknown.csv": "sightline,wave_min,wave_max\n1,4000,4010\n",
     "fraction.csv": "sightline\n1.5\n",
     "sky.csv": "ra,dec,redshift\n150,2,2.3\n",
+    "nothing.csv": "\n",
+    "nul.csv": "x,y,z,survey\n1,2,3,A\0B\n4,5,6,C\n",
     "column.csv": "id,redshift,log_column\n627515842487552,-99,20.5\n",
 }
 
@@ -82,6 +84,8 @@ def sky(command):
         ("matter box.h5 --galaxies one.csv --velocity-error 1e300", "0 to 100000 km/s"),
         ("matter box.h5 --galaxies one.csv --randoms one.csv", "many more randoms"),
         ("matter box.h5 --galaxies one.csv --randoms sky.csv", "The --randoms of one.csv"),
+        ("matter box.h5 --galaxies nul.csv", "NUL bytes"),
+        ("matter box.h5 --masks nothing.csv", "It is empty"),
         ("matter box.h5 --masks half.csv", "or one range"),
         ("matter box.h5 --masks unknown.csv", "wave_min is no known range"),
         ("matter box.h5 --masks fraction.csv", "no index"),
@@ -96,6 +100,27 @@ def sky(command):
 def test_bad_options_and_tables_are_refused(command, linked, line, words):
     message = command(f"{line} -o {'out.csv' if line.startswith('masses') else 'out'}", status=2)
     assert words in message and len(message.splitlines()) <= 2 and not list(Path().glob("out*"))
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [("map.h5", "shuffled_peaks"), ("map.h5", "sightline_ends"), ("matter.h5", "error_falloff")],
+)
+def test_a_misshapen_attribute_is_named(file, name):
+    grid = lyamap.read(FROZEN / file)
+    grid = replace(grid, attributes={**grid.attributes, name: [1.0, 2.0, 3.0]})
+    with pytest.raises(lyamap.InputError, match=f"{name} of .*{file} is not rows"):
+        if file == "map.h5":
+            lyamap.find_protoclusters(grid, peak=2, contour=1.5)
+        else:
+            lyamap.matter_masses(grid, lyamap.read(FROZEN / "regions.h5"))
+
+
+def test_regions_that_were_interpolated_are_refused():
+    regions = lyamap.read(FROZEN / "regions.h5")
+    halved = replace(regions, fields={"protocluster": regions["protocluster"] / 2})
+    with pytest.raises(lyamap.InputError, match=r"protocluster 0\.5"):
+        lyamap.matter_masses(lyamap.read(FROZEN / "matter.h5"), halved)
 
 
 def cut(path, share):

@@ -11,13 +11,18 @@ import lyamap
 from lyamap.inference.galaxies import Galaxies, Placed
 
 
-def test_masks_and_absorbers_leave_out_their_pixels(command, small):
+def test_masks_and_absorbers_leave_out_their_pixels_and_a_column_names_samples(command, small):
     survey = lyamap.observe(small, spacing=5, seed=1)
     lyamap.write(survey, "survey.h5")
     Path("masks.csv").write_text("sightline,depth_min,depth_max\n1,5,15\n")
     Path("absorbers.csv").write_text("sightline,depth,log_nhi\n4,10,20.3\n")
-    command("matter survey.h5 -o out.h5 --cell 3 --masks masks.csv --absorbers absorbers.csv")
-    left_out = lyamap.read("out.h5").attributes["data_report"]["left_out"]
+    Path("galaxies.csv").write_text("x,y,z,SURVEY\n1,2,3,VUDS\n4,5,6,zDeep\n7,8,9,vuds\n")
+    tables = "--masks masks.csv --absorbers absorbers.csv --galaxies galaxies.csv"
+    command(f"matter survey.h5 -o out.h5 --cell 3 {tables} --sample-column survey")
+    attributes = lyamap.read("out.h5").attributes
+    counts = {one["name"]: one["count"] for one in attributes["galaxies"]["samples"]}
+    assert counts == {"galaxies.csv, VUDS": 2, "galaxies.csv, zDeep": 1}
+    left_out = attributes["data_report"]["left_out"]
     masked = (survey.sightline == 1) & (abs(survey.position[:, 2] - 10) <= 5)
     assert left_out["masks"] == masked.sum()
     assert 3 < left_out["absorbers"] <= np.sum(survey.sightline == 4)

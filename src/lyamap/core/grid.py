@@ -233,6 +233,17 @@ class Grid(Observed):
         return hashlib.blake2b(two_faces, digest_size=8).hexdigest()
 
 
+def recorded_rows(grid: Grid, name: str, *shape: int) -> FloatArray:
+    """An attribute that holds rows of this `shape`, such as a map's peaks. It may have none."""
+    rows = np.asarray(grid.attributes.get(name, ()))
+    if rows.size and (rows.dtype.kind not in "iuf" or rows.shape[1:] != shape):
+        raise InputError(
+            f"The attribute {name} of {grid.source} is not rows of {dimensions(shape)} numbers.\n"
+            "Copy or make the file again."
+        )
+    return rows.astype(float).reshape(-1, *shape)
+
+
 def on_common_volume(first: Grid, second: Grid) -> tuple[Grid, Grid]:
     """Two grids of one mesh, constrained only where both are, and periodic only if both are."""
     if first.known is None and second.known is None and first.box.periodic == second.box.periodic:

@@ -9,7 +9,7 @@ from lyamap.core.arrays import FloatArray
 from lyamap.core.box import dimensions
 from lyamap.core.errors import InputError, require_within
 from lyamap.core.fields import FieldKind, checked
-from lyamap.core.grid import Grid, require_fields
+from lyamap.core.grid import Grid, recorded_rows, require_fields
 from lyamap.numerics.threads import serial_blas
 from lyamap.structure.catalogues import as_table, place_columns
 from lyamap.structure.masses import CRITICAL_DENSITY
@@ -79,7 +79,7 @@ def matter_masses(grid: Grid, where: "Table | Grid", *, radius: float | None = N
     columns["mass"] = means[1] * mean_mass
     if has_errors:
         width = GAUSSIAN_WIDTH * np.cbrt(3 * volume / (4 * np.pi))
-        widths, falloff = np.log(grid.attributes["error_falloff"]).T
+        widths, falloff = np.log(recorded_rows(grid, "error_falloff", 2)).T
         ratio = np.exp(np.interp(np.log(np.maximum(width, 1e-3)), widths, falloff))
         columns["mass_error"] = np.sqrt(means[3]) * ratio * mean_mass
     return as_table(grid, columns, {"kind": "masses", "masses": "Msun/h"})
@@ -136,10 +136,16 @@ def _in_regions(
             f"{regions.source} covers {dimensions(regions.box.size)} Mpc/h, and {grid.source} "
             f"another volume of {dimensions(box.size)}. Make both from the same sightlines."
         )
+    ids = np.unique(regions["protocluster"])
+    if len(wrong := ids[ids != np.floor(ids)]):
+        raise InputError(
+            f"{regions.source} has the protocluster {wrong[0]:g}. "
+            "Number the regions with whole numbers, and do not smooth or interpolate them."
+        )
+    ids = ids[ids > 0]
     nearest = ((box.centres(n) / regions.box.cell_size[n]).astype(int) for n in range(3))
     labels = regions["protocluster"][np.ix_(*nearest)]
     inside = labels > 0
-    ids = np.unique(regions["protocluster"][regions["protocluster"] > 0])
     row = np.searchsorted(ids, labels[inside])
     sums = np.array([np.bincount(row, field[inside], len(ids)) for field in fields], float)
     return {"id": ids.astype(np.int64)}, sums

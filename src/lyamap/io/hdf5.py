@@ -121,7 +121,7 @@ def read_header(file: h5py.File, own: tuple[str, ...] = ()) -> dict[str, Any]:
     """The redshift, the cosmology, and every attribute other than those and the format's `own`."""
     omega_b = number(file, "omega_b") if "omega_b" in file.attrs else None
     attributes = {name: attribute(file, name) for name in file.attrs if name not in HEADER + own}
-    for name in ("settings", "data_report"):
+    for name in ("settings", "data_report", "galaxies"):
         with suppress(KeyError, TypeError, ValueError):  # another program's need not be JSON
             attributes[name] = json.loads(attributes[name])
     return {

@@ -83,7 +83,12 @@ def _read_lines(path: Path, largest: float) -> list[str]:
                 raise InputError(f"It unpacks to more than {largest / 1e6:g} MB. Split it.")
     if pieces and pieces[0].startswith(HDF5):
         raise InputError("It is an HDF5 file. Give a FITS, ECSV or text table.")
-    return b"".join(pieces).decode("utf-8-sig").splitlines()
+    text = b"".join(pieces).decode("utf-8-sig")
+    if "\0" in text:  # at which astropy would start a new cell, and shift the rest of the column
+        raise InputError("It holds NUL bytes, so it is not plain text. Save it as UTF-8.")
+    if not text.strip():
+        raise InputError("It is empty. Give a table.")
+    return text.splitlines()
 
 
 def _is_ipac(lines: list[str]) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.grid import Grid
+from lyamap.core.grid import Grid, recorded_rows
 from lyamap.stats.detection import detection_field, detection_smoothing
 
 TAIL_PEAKS = 2  # for each shuffle; the rate of higher peaks is fitted, and of lower ones counted
@@ -29,7 +29,7 @@ def false_alarm(grid: Grid, sign: int, height: FloatArray) -> FloatArray:
     The `sign` is 1 for peaks of the flux, and -1 for troughs, whose heights are then positive too.
     """
     shuffles = int(grid.attributes["shuffles"])
-    peaks = sign * np.reshape(grid.attributes["shuffled_peaks"], (-1, 4))[:, 3].astype(float)
+    peaks = sign * recorded_rows(grid, "shuffled_peaks", 4)[:, 3]
     peaks = np.sort(peaks[peaks > 0])
     count = min(TAIL_PEAKS * shuffles, len(peaks) - 1)
     if count < 2:  # as in a map that is hardly larger than the smoothing

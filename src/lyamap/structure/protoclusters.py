@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
-from lyamap.core.grid import Grid
+from lyamap.core.grid import Grid, recorded_rows
 from lyamap.numerics.threads import serial_blas
 from lyamap.stats.detection import SMOOTHING, smoothed_inside
 from lyamap.structure import masses
@@ -188,7 +188,7 @@ def protocluster_regions(grid: Grid, *, peak: float = PEAK, contour: float = CON
 
 def _sightlines_near(grid: Grid, position: FloatArray, reach: FloatArray) -> IntArray:
     """The number of sightlines that come within `reach` Mpc/h of each position."""
-    ends = np.reshape(grid.attributes.get("sightline_ends", ()), (-1, 2, 3)).astype(float)
+    ends = recorded_rows(grid, "sightline_ends", 2, 3)
     start, step = ends[:, 0], ends[:, 1] - ends[:, 0]
     length_squared = np.maximum(np.sum(step**2, axis=1), 1e-12)
     counts = np.empty(len(reach), np.int64)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from lyamap.io.grid import field_names, read_grid, write_grid
 from lyamap.io.masks import read_absorbers, read_masks
 from lyamap.io.output import require_writable
 from lyamap.io.sightlines import read_sightlines
+from lyamap.io.table import find_columns
 from lyamap.survey.galaxies import NEEDS, observe_galaxies
 
 MOST_SAMPLES = 30
@@ -81,19 +83,22 @@ def _split(path: Path, column: str | None) -> dict[str, Any]:
     table = read_objects(path)
     if column is None:
         return {str(path): table}
-    if column not in table.colnames:
+    found = [table[column]] if column in table.colnames else find_columns(table, [column])
+    if not found:
         raise InputError(
             f"{path} has no column {column}. Give one of these as `sample_column`: "
             f"{', '.join(table.colnames)}."
         )
-    labels = np.ma.filled(table[column].astype(str), "")
-    names = np.unique(labels).tolist()
-    if len(names) > MOST_SAMPLES:
+    labels = np.ma.filled(found[0].astype(str), "")
+    # Names that differ only in their case or spacing are one sample, as it is first spelled.
+    keys = [normalize("NFKC", label).strip().casefold() for label in labels.tolist()]
+    _, first, sample = np.unique(keys, return_index=True, return_inverse=True)
+    if len(first) > MOST_SAMPLES:
         raise InputError(
-            f"{column} in {path} has {len(names)} values. "
+            f"{column} in {path} has {len(first)} values. "
             f"Give a `sample_column` with at most {MOST_SAMPLES}, such as each galaxy's survey."
         )
-    return {f"{path}, {name}": table[labels == name] for name in names}
+    return {f"{path}, {name}": table[sample == n] for n, name in enumerate(labels[first])}
 
 
 def write_galaxies(
