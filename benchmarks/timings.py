@@ -66,6 +66,9 @@ def map_jobs(made: Inputs) -> Jobs:
         "observe truth.h5 -o o.h5": lambda: lyamap.observe(made["truth.h5"]),
         "ingest pixels.csv -o o.h5": lambda: lyamap.ingest("pixels.csv"),
         "reconstruct survey.h5 -o o.h5": lambda: lyamap.reconstruct(made["survey.h5"]),
+        "reconstruct survey.h5 --errors -o o.h5": lambda: lyamap.reconstruct(
+            made["survey.h5"], errors=True
+        ),
         "dachshund input.cfg": lambda: lyamap.dachshund("input.cfg", overwrite=True),
         "web map.h5 -o o.h5": lambda: lyamap.find_web(made["map.h5"]),
         "voids map.h5 -o o.fits": lambda: lyamap.find_voids(made["map.h5"]),
@@ -102,6 +105,11 @@ def cone_jobs(made: Inputs) -> Jobs:
             lyamap.cone_ensemble, "mocks", radius=smaller, count=2, rebin=2.4, **patch
         ),
     }
+
+
+def demo_jobs(made: Inputs) -> Jobs:
+    """The demo brings its own boxes, so it has only one size."""
+    return {"demo -o demo": partial(lyamap.demo, "demo", overwrite=True)}
 
 
 def awkward_jobs(made: Inputs) -> Jobs:
@@ -148,6 +156,8 @@ def time_size(name: str, options: argparse.Namespace) -> None:
     """Print a line for each of the chosen commands, in an empty working directory."""
     made = Inputs(SIZES[name])
     groups = [awkward_jobs] if name == "awkward" else [mock_jobs, map_jobs, cone_jobs]
+    if name == "small":
+        groups.append(demo_jobs)
     for line, call in (job for group in groups for job in group(made).items()):
         if not line.startswith(tuple(options.commands)):
             continue
