@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -173,6 +174,17 @@ def test_a_damaged_light_cone_is_refused(command, sky, damage, words):
 
 def test_a_light_cones_record_is_not_replaced_by_its_survey(command, sky):
     assert "both an input" in command("observe sky -o sky/lightcone.json --overwrite", status=2)
+
+
+def test_a_light_cone_is_observed_where_an_interrupt_reaches_it(sky, monkeypatch):
+    def interrupted(*_):
+        assert threading.current_thread() is threading.main_thread()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("lyamap.workflows.observe_cone._observed", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        lyamap.observe_file("sky", "out.h5", seed=1)
+    assert [path.name for path in Path().iterdir()] == ["sky"]
 
 
 @pytest.mark.parametrize(
