@@ -7,9 +7,9 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray
 from lyamap.core.box import dimensions
-from lyamap.core.errors import InputError, require_positive
+from lyamap.core.errors import InputError, require_within
 from lyamap.core.fields import FieldKind, checked
-from lyamap.core.grid import Grid, require_fields
+from lyamap.core.grid import Grid, recorded_rows, require_fields
 from lyamap.numerics.threads import serial_blas
 from lyamap.structure.catalogues import as_table, place_columns
 from lyamap.structure.masses import CRITICAL_DENSITY
@@ -79,7 +79,7 @@ def matter_masses(grid: Grid, where: "Table | Grid", *, radius: float | None = N
     columns["mass"] = means[1] * mean_mass
     if has_errors:
         width = GAUSSIAN_WIDTH * np.cbrt(3 * volume / (4 * np.pi))
-        widths, falloff = np.log(grid.attributes["error_falloff"]).T
+        widths, falloff = np.log(recorded_rows(grid, "error_falloff", 2)).T
         ratio = np.exp(np.interp(np.log(np.maximum(width, 1e-3)), widths, falloff))
         columns["mass_error"] = np.sqrt(means[3]) * ratio * mean_mass
     return as_table(grid, columns, {"kind": "masses", "masses": "Msun/h"})
@@ -94,8 +94,9 @@ def _in_spheres(
     radii = _radii(spheres, radius)
     step = math.prod(box.cell_size) ** (1 / 3)
     sums = np.zeros((len(fields), len(radii)))
-    for row, (centre, reach) in enumerate(zip(position, radii, strict=True)):
-        if not np.all(np.isfinite(centre)):
+    for row, (centre, size) in enumerate(zip(position, radii, strict=True)):
+        # Even a periodic box has no part in a sphere that is wholly outside it.
+        if not np.all((centre > -size) & (centre < np.add(box.size, size))):
             continue
         offsets = [box.centres(axis) - centre[axis] for axis in range(3)]
         if box.periodic:
@@ -103,20 +104,22 @@ def _in_spheres(
                 (one + side / 2) % side - side / 2
                 for one, side in zip(offsets, box.size, strict=True)
             ]
+        # A sphere that is smaller than the cells takes the mean of those about it.
+        reach = max(size, step)
         near = [abs(offset) < reach + step for offset in offsets]
         spans = np.ix_(*near)
         offsets = list(np.ix_(*(offset[kept] for offset, kept in zip(offsets, near, strict=True))))
         distance = np.sqrt(sum(offset**2 for offset in offsets))
         # A cell on the surface counts in part. That adds volume, which is taken off again.
         share = np.clip(0.5 + (reach - distance) / step, 0, 1) / (1 + (step / reach) ** 2 / 4)
-        sums[:, row] = [np.sum(share * field[spans]) for field in fields]
+        sums[:, row] = [np.sum(share * field[spans]) * (size / reach) ** 3 for field in fields]
     columns = {"id": np.asarray(spheres["id"])} if "id" in spheres.colnames else {}
     return columns | place_columns(grid, position, radii), sums
 
 
 def _radii(spheres: "Table", radius: float | None) -> FloatArray:
     if radius is not None:
-        require_positive("`radius`", radius)
+        require_within("`radius`", radius, RADIUS.lowest, RADIUS.highest, "Mpc/h")
         return np.full(len(spheres), float(radius))
     if "radius" not in spheres.colnames:
         raise InputError("The catalogue has no column of radii. Give `radius` in Mpc/h.")
@@ -133,10 +136,16 @@ def _in_regions(
             f"{regions.source} covers {dimensions(regions.box.size)} Mpc/h, and {grid.source} "
             f"another volume of {dimensions(box.size)}. Make both from the same sightlines."
         )
+    ids = np.unique(regions["protocluster"])
+    if len(wrong := ids[ids != np.floor(ids)]):
+        raise InputError(
+            f"{regions.source} has the protocluster {wrong[0]:g}. "
+            "Number the regions with whole numbers, and do not smooth or interpolate them."
+        )
+    ids = ids[ids > 0]
     nearest = ((box.centres(n) / regions.box.cell_size[n]).astype(int) for n in range(3))
     labels = regions["protocluster"][np.ix_(*nearest)]
     inside = labels > 0
-    ids = np.unique(regions["protocluster"][regions["protocluster"] > 0])
     row = np.searchsorted(ids, labels[inside])
     sums = np.array([np.bincount(row, field[inside], len(ids)) for field in fields], float)
     return {"id": ids.astype(np.int64)}, sums

@@ -24,6 +24,7 @@ ANGLES = {"ra": ("ra", "target_ra", "raj2000"), "dec": ("dec", "target_dec", "de
 REDSHIFTS = ("redshift", "z", "z_qso", "z_qso_rsd", "z_spec")
 QUASAR_REDSHIFT = FieldKind("1", 0, 7, "Give quasar redshifts from 0 to 7.")
 QUASAR_IDS = ("mockid", "targetid", "los_id", "thing_id", "id")
+ERROR_UNITS = {"velocity_error": "km/s", "redshift_error": "1"}
 
 
 def catalogue_format(path: Path) -> str:
@@ -70,11 +71,26 @@ def read_catalogue(path: str | Path) -> Table:
     """
     path = Path(path)
     with reading(path):
-        table = read_table(path, {name: [name] for name in SPHERE})
-        _convert_lengths(table, SPHERE)
+        return _spheres(read_table(path, {name: [name] for name in SPHERE}))
+
+
+def read_any_catalogue(path: Path) -> Table:
+    """Read spheres, objects that have no radius, or the masses of regions, which have no place."""
+    with reading(path):
+        table = read_table(path, {"first": ("x", *ANGLES["ra"], "mass")})
+        if all(find_columns(table, [name]) for name in SPHERE):
+            return _spheres(table)
+        if find_columns(table, ("x", *ANGLES["ra"])) or not find_columns(table, ["mass"]):
+            return _objects(table)
         table.meta.pop("comments", None)
-        if blinding := stated_blinding(table):
-            table.meta["blinding"] = blinding
+        return table
+
+
+def _spheres(table: Table) -> Table:
+    _convert_lengths(table, SPHERE)
+    table.meta.pop("comments", None)
+    if blinding := stated_blinding(table):
+        table.meta["blinding"] = blinding
     return table
 
 
@@ -91,7 +107,7 @@ def read_objects(path: str | Path) -> Table:
     -------
     astropy.table.Table
         The table, with `ra` and `dec` in degrees and `redshift`, or `x`, `y`, `z` and any `radius`
-        in Mpc/h. Other columns are as they were.
+        in Mpc/h. Any `velocity_error` is in km/s. Other columns are as they were.
 
     Examples
     --------
@@ -104,21 +120,25 @@ def read_objects(path: str | Path) -> Table:
     with reading(path):
         # A header that has either set of columns names one of each of these.
         either = {"first": (*ANGLES["ra"], "x"), "second": (*ANGLES["dec"], "y")}
-        table = read_table(path, {**either, "third": REDSHIFTS})
-        in_box = all(find_columns(table, [name]) for name in "xyz")
-        columns = redshift_columns(table, REDSHIFTS[:1] + REDSHIFTS[2:] if in_box else REDSHIFTS)
-        on_sky = bool(columns) and all(find_columns(table, names) for names in ANGLES.values())
-        if not (on_sky or in_box):
-            raise InputError("It has neither ra, dec and redshift, nor x, y and z. Add either.")
-        if on_sky:
-            redshift = one_meaning("the redshift", columns, partial(in_unit, unit="1", gaps=True))
-            _replace_columns(table, columns, "redshift", redshift)
-            for (name, values), kind in zip(sky_angles(table).items(), (RA, DEC), strict=True):
-                values = checked(name, values, kind, np.float64) if len(table) else values
-                _replace_columns(table, find_columns(table, ANGLES[name]), name, values)
-        if in_box:
-            _convert_lengths(table, [name for name in SPHERE if find_columns(table, [name])])
-        table.meta.pop("comments", None)
+        return _objects(read_table(path, {**either, "third": REDSHIFTS}))
+
+
+def _objects(table: Table) -> Table:
+    in_box = all(find_columns(table, [name]) for name in "xyz")
+    columns = redshift_columns(table, REDSHIFTS[:1] + REDSHIFTS[2:] if in_box else REDSHIFTS)
+    on_sky = bool(columns) and all(find_columns(table, names) for names in ANGLES.values())
+    if not (on_sky or in_box):
+        raise InputError("It has neither ra, dec and redshift, nor x, y and z. Add either.")
+    if on_sky:
+        redshift = one_meaning("the redshift", columns, partial(in_unit, unit="1", gaps=True))
+        _replace_columns(table, columns, "redshift", redshift)
+        for (name, values), kind in zip(sky_angles(table).items(), (RA, DEC), strict=True):
+            values = checked(name, values, kind, np.float64) if len(table) else values
+            _replace_columns(table, find_columns(table, ANGLES[name]), name, values)
+    if in_box:
+        _convert_lengths(table, [name for name in SPHERE if find_columns(table, [name])])
+    _convert_errors(table)
+    table.meta.pop("comments", None)
     return table
 
 
@@ -129,6 +149,14 @@ def _convert_lengths(table: Table, names: Iterable[str]) -> None:
         values = one_meaning(name, columns, partial(in_unit, unit="Mpc/h"))
         values = checked(name, values, SPHERE[name], np.float64) if len(table) else values
         _replace_columns(table, columns, name, values)
+
+
+def _convert_errors(table: Table) -> None:
+    """Give any columns of errors their plain names and units. Blank cells stay masked."""
+    for name, unit in ERROR_UNITS.items():
+        if columns := find_columns(table, [name]):
+            values = one_meaning(name, columns, partial(in_unit, unit=unit, gaps=True))
+            _replace_columns(table, columns, name, np.ma.array(values, mask=np.isnan(values)))
 
 
 def _replace_columns(table: Table, columns: list[Column], name: str, values: FloatArray) -> None:
