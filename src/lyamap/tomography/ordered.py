@@ -92,7 +92,7 @@ class OrderedPixels:
     def channels(self, width: float) -> tuple[IntArray, FloatArray]:
         """Each pixel's bin of depth, and the bins' middles. They are `width` Mpc/h wide."""
         nearest = self.depth.min()
-        width = max(width, (self.depth.max() - nearest) / MOST_CHANNELS)
+        width = max(width, float(self.depth.max() - nearest) / MOST_CHANNELS)
         channel = np.rint((self.depth - nearest) / width).astype(np.int64)
         return channel, nearest + width * np.arange(channel.max() + 1)
 
