@@ -15,7 +15,7 @@ from lyamap.cone.noise import KNOTS
 from lyamap.core.arrays import FloatArray
 from lyamap.core.cosmology import Cosmology
 from lyamap.core.errors import InputError
-from lyamap.mock.conditional import Conditional, bin_index
+from lyamap.mock.conditional import Conditional
 from lyamap.numerics.threads import compiled
 
 PROPERTIES = ("density", "smoothed density", "velocity gradient", "smoothed velocity gradient")
@@ -98,7 +98,7 @@ class SkewerModel:
 
     def log_depth(self, weighted: FloatArray, noise: FloatArray) -> FloatArray:
         """The reference's ln tau for each weighted sum and noise. The noise is overwritten."""
-        index = bin_index([weighted], self.conditional.edges, weighted.shape)
+        index = self.conditional.bins.index([weighted], weighted.shape)
         return self.conditional.draw(index, noise)
 
 

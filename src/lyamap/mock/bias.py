@@ -8,14 +8,15 @@ import numpy as np
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError, choose
 from lyamap.mock.canvas import VELOCITY, Canvas
-from lyamap.mock.conditional import Conditional, bin_index
-from lyamap.mock.network import FEATURES, Network, fill_features
+from lyamap.mock.conditional import Bins, Conditional
+from lyamap.mock.features import FEATURES, Fields
+from lyamap.mock.network import Network
 from lyamap.mock.redshift_space import Shift
 from lyamap.mock.training_box import Scale
 from lyamap.mock.transfer import FinalTransfer
 from lyamap.numerics import tensors
 from lyamap.numerics.filters import CompactFilter, gaussian_filter
-from lyamap.numerics.threads import over_range
+from lyamap.numerics.threads import over_planes
 
 INVARIANTS = {
     "hessian_1": tensors.TRACE,
@@ -25,7 +26,6 @@ INVARIANTS = {
     "tidal_3": tensors.DETERMINANT,
     "web_class": tensors.POSITIVE_EIGENVALUES,
 }
-BATCH_CELLS = 8192
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,10 @@ class Convolved:
         if self.invariants:
             yield from self.invariants_of(convolved)
 
+    def binned(self, canvas: Canvas, bins: Bins) -> IntArray:
+        """Each cell's bin."""
+        return bins.index(self(canvas), canvas.shape)
+
     def invariants_of(self, convolved: FloatArray) -> Iterator[FloatArray]:
         """The invariants of the convolved field's Hessian or tidal tensor.
 
@@ -94,7 +98,7 @@ class Neighbourhood:
     sources: tuple[Source, ...]
     scales: tuple[Scale, ...]
 
-    def __call__(self, canvas: Canvas) -> list[FloatArray]:
+    def __call__(self, canvas: Canvas) -> Fields:
         keys = list(zip(self.sources, self.scales, strict=True))
         canvas.derived = {key: field for key, field in canvas.derived.items() if key in keys}
         fields = []
@@ -106,11 +110,7 @@ class Neighbourhood:
             if source.sigma:  # smoothing costs the most, and consecutive steps share it
                 canvas.derived[source, scale] = field
             fields.append(field)
-        return fields
-
-    def fill(self, fields: list[FloatArray], x: IntArray, y: IntArray, out: FloatArray) -> None:
-        """Write the features of the columns at `x`, `y` into `out`."""
-        fill_features(fields, [source.name == VELOCITY for source in self.sources], x, y, out)
+        return Fields.of(fields, [source.name == VELOCITY for source in self.sources])
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,23 +135,26 @@ class Predicted:
         return [40.0, 1.0]
 
     def __call__(self, canvas: Canvas) -> Iterator[FloatArray]:
-        nx, ny, nz = canvas.shape
         fields = self.inputs(canvas)
-        # An odd count keeps the workspace's rows from all falling on the same lines of the cache.
-        columns = BATCH_CELLS // nz | 1
-        outputs = np.empty((2, nx * ny * nz), np.float32)
+        outputs = np.empty((2, *canvas.shape), np.float32)
 
-        def predict(start: int, stop: int) -> None:
-            workspace = self.network.workspace(columns * nz)
-            for first in range(start * columns, stop * columns, columns):
-                x, y = np.divmod(np.arange(first, min(first + columns, nx * ny)), ny)
-                self.inputs.fill(fields, x, y, workspace[0])
-                offset, cells = first * nz, len(x) * nz
-                outputs[:, offset : offset + cells] = self.network.run(workspace)[:, :cells]
+        def predict(planes: slice) -> None:
+            outputs[:, planes] = self.network.predict(fields, planes)
 
-        over_range(predict, -(-nx * ny // columns))
-        fields.clear()
-        yield from outputs.reshape(2, nx, ny, nz)
+        over_planes(predict, canvas.shape)
+        return iter(outputs)
+
+    def binned(self, canvas: Canvas, bins: Bins) -> IntArray:
+        """Each cell's bin. The properties are binned as they are made, while in the cache."""
+        fields = self.inputs(canvas)
+        index = np.empty(canvas.shape, np.int32)
+
+        def predict(planes: slice) -> None:
+            outputs = self.network.predict(fields, planes)
+            index[planes] = bins.index(outputs, outputs.shape[1:])
+
+        over_planes(predict, canvas.shape)
+        return index
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +181,9 @@ class BiasStep:
 
     def paint(self, canvas: Canvas) -> FloatArray:
         """One realisation of the target."""
-        index = bin_index(self.properties(canvas), self.conditional.edges, canvas.shape)
-        drawn = self.conditional.draw(index, canvas.noise(self.target, self.correlation))
+        index = self.properties.binned(canvas, self.conditional.bins)
+        # The table has far fewer values to put on the transfer's scale than the field has.
+        scaled = self.final_transfer.scale(self.conditional.values[None, None]).ravel()
+        drawn = self.conditional.draw(index, canvas.noise(self.target, self.correlation), scaled)
         del index
-        return self.final_transfer(drawn)
+        return self.final_transfer.of_scaled(drawn)

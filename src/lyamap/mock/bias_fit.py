@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.mock.bias import BiasStep, Convolved, Neighbourhood, Predicted, Source
 from lyamap.mock.conditional import Conditional, bin_counts, bin_index, rank_edges
-from lyamap.mock.network import FEATURES, fit_network
+from lyamap.mock.features import features_of
+from lyamap.mock.network import fit_network
 from lyamap.mock.recipes import Recipe
 from lyamap.mock.redshift_space import fit_shift
 from lyamap.mock.scatter import Binned, fit_correlation
@@ -64,10 +65,7 @@ def fit_bias_step(
     conditional, indices = training.tabulate(training.values(properties), properties.shares)
     mock_indices = indices
     if recipe.from_true_inputs:
-        mock_indices = [
-            bin_index(properties(mock.canvas), conditional.edges, mock.canvas.shape)
-            for mock in mocks
-        ]
+        mock_indices = [properties.binned(mock.canvas, conditional.bins) for mock in mocks]
     binned_mocks = Binned(mocks, mock_indices)
     correlation = None
     if recipe.correlated:
@@ -132,8 +130,8 @@ def _fit_prediction(
     features, targets = [], []
     for box, truth in zip(training.boxes, training.scaled, strict=True):
         x, y = box.columns(NETWORK_CELLS // len(training.boxes))
-        block = np.empty((FEATURES * len(inputs.sources), len(x), truth.shape[2]), np.float32)
-        inputs.fill(inputs(box.canvas), x, y, block.reshape(len(block), -1))
+        _, ny, nz = truth.shape
+        block = features_of(inputs(box.canvas), x * ny + y).reshape(-1, len(x), nz)
         depth = box.trusted[2]
         features.append(block[..., depth].reshape(len(block), -1))
         targets.append(truth[x, y, depth].ravel())

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import fft
 
 from lyamap.core.arrays import ComplexArray, FloatArray
 from lyamap.core.errors import InputError
@@ -17,6 +18,7 @@ from lyamap.mock.recipes import DM, FLUX_FIELDS
 from lyamap.mock.transfer import TABLE_SIZE, MonotoneMap
 from lyamap.numerics import fourier
 from lyamap.numerics.filters import CompactFilter
+from lyamap.numerics.threads import thread_count
 from lyamap.stats.response import KNOTS, ORDERS, Response
 
 FLUX = FLUX_FIELDS["redshift"]
@@ -56,14 +58,15 @@ class Calibration:
 
     def paint(self, canvas: Canvas) -> FloatArray:
         """The calibrated flux. The canvas's own is overwritten."""
-        gains = self.gains(canvas.shape)
-        modes = fourier.forward(self.stretched(canvas.fields.pop(FLUX)))
-        fourier.multiply(modes, next(gains), modes)
+        flux = self.stretched(canvas.fields.pop(FLUX))
+        modes = fourier.forward_planes(flux)
+        Response(self.transfer).filter().apply_to_planes(modes, canvas.shape)
         # The response to the matter is nil for short waves, so those are not transformed.
         longest = int(RESPONSE_REACH * canvas.shape[2] / (2 * np.pi)) + 1
-        for part in matter_modes(canvas, longest):
-            modes[..., :longest] += fourier.multiply(part, next(gains), part)
-        return self.mapped(fourier.inverse(modes, canvas.shape))
+        for part, row in zip(matter_modes(canvas, longest), self.response, strict=True):
+            fourier.multiply(part, response_filter(row).on_octant(canvas.shape), part)
+            modes[..., :longest] += fft.ifft(part, axis=0, overwrite_x=True, workers=thread_count())
+        return self.mapped(fourier.inverse_planes(modes, flux))
 
     def stretched(self, flux: FloatArray) -> FloatArray:
         """Stretch the optical depth of a flux, in place."""

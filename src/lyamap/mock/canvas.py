@@ -95,9 +95,7 @@ class Canvas:
 
     def noise(self, label: str, correlation: CompactFilter | None = None) -> FloatArray:
         """Gaussian noise, independent for each label, and white unless it is filtered."""
-        key = stream_key(self.seed, label)
-        return correlation(self._white(key)) if correlation else self._white(key)
-
-    def _white(self, key: int) -> FloatArray:
-        noise = white_noise(key, self.indices)
-        return -noise if self.antithetic else noise
+        noise = white_noise(stream_key(self.seed, label), self.indices)
+        if self.antithetic:
+            np.negative(noise, out=noise)
+        return correlation(noise, out=noise) if correlation else noise

@@ -36,23 +36,38 @@ def rank_edges(sample: FloatArray, bins: int) -> FloatArray:
     return ordered[(ranks * len(ordered)).astype(int)]
 
 
+class Bins:
+    """The bins between some properties' inner `edges`, with tables by which to find them."""
+
+    def __init__(self, edges: Iterable[FloatArray]) -> None:
+        self._searches = [
+            (_edges_below(inner), np.append(inner, np.float32(np.inf))) for inner in edges
+        ]
+
+    def index(self, properties: Iterable[FloatArray], shape: tuple[int, ...]) -> IntArray:
+        """Each cell's flat bin number.
+
+        The properties are taken one at a time, so a generator need hold only one in memory.
+        """
+        index = np.full(shape, 0, np.int32)  # the pages of np.zeros would each be mapped twice
+        searches = iter(self._searches)  # zip would keep each property alive while the next is made
+        for values in properties:
+            values = np.ascontiguousarray(values, np.float32).ravel()
+            over_range(_add_property, index.size, *next(searches), values, index.ravel())
+            del values
+        return index
+
+
 def bin_index(
     properties: Iterable[FloatArray], edges: Iterable[FloatArray], shape: tuple[int, ...]
 ) -> IntArray:
-    """Each cell's flat bin number.
+    """Each cell's flat bin number, for edges that are used once."""
+    return Bins(edges).index(properties, shape)
 
-    The properties are taken one at a time, so a generator of them need hold only one in memory.
-    """
-    index = np.zeros(shape, np.int32)
-    remaining = iter(edges)  # zip would keep each property alive while the next is made
-    for values in properties:
-        inner = next(remaining)
-        values = np.ascontiguousarray(values, np.float32).ravel()
-        below = np.searchsorted(inner, _bucket_floors()).astype(np.uint32)
-        upper_edges = np.append(inner, np.float32(np.inf))
-        over_range(_add_property, index.size, below, upper_edges, values, index.ravel())
-        del values, below
-    return index
+
+def _edges_below(edges: FloatArray) -> IntArray:
+    """How many edges lie below the values that start with each pattern of leading bits."""
+    return np.searchsorted(edges, _bucket_floors()).astype(np.uint32)
 
 
 @functools.cache
@@ -124,9 +139,19 @@ class Conditional:
             kept = np.concatenate([kept, coarse])
         return cls(tuple(edges), first, count, kept)
 
-    def draw(self, index: IntArray, normal: FloatArray) -> FloatArray:
-        """Replace each standard normal value by the same quantile of its cell's distribution."""
-        table = (self.first, self.count, self.values)
+    @functools.cached_property
+    def bins(self) -> Bins:
+        """The bins between the `edges`."""
+        return Bins(self.edges)
+
+    def draw(
+        self, index: IntArray, normal: FloatArray, values: FloatArray | None = None
+    ) -> FloatArray:
+        """Replace each standard normal value by the same quantile of its cell's distribution.
+
+        Any `values` stand for the table's own on some other scale.
+        """
+        table = (self.first, self.count, self.values if values is None else values)
         over_range(_draw, index.size, *table, _normal_ranks(), index.ravel(), normal.ravel())
         return normal
 
@@ -183,8 +208,10 @@ def _draw(
     index: IntArray,
     field: FloatArray,
 ) -> None:
-    for cell in range(start, stop):
+    # Unsigned indices spare the kernel Numba's checks for negative ones.
+    for cell in range(np.uint64(start), np.uint64(stop)):
         entry = int((field[cell] + NORMAL_RANGE) * (NORMAL_STEPS / (2 * NORMAL_RANGE)))
-        rank = ranks[min(max(entry, 0), NORMAL_STEPS - 1)]
-        size = count[index[cell]]
-        field[cell] = values[first[index[cell]] + min(int(rank * size), size - 1)]
+        rank = ranks[np.uint64(min(max(entry, 0), NORMAL_STEPS - 1))]
+        number = np.uint64(index[cell])
+        size = count[number]
+        field[cell] = values[np.uint64(first[number] + min(int(rank * size), size - 1))]

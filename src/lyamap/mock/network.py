@@ -1,82 +1,22 @@
-"""A small neural network that predicts a value and the size of its own error, and what it sees.
+"""A small neural network that predicts a value and the size of its own error."""
 
-Its features are nine numbers for each cell and its 3 x 3 x 3 neighbourhood. They do not change when
-the box is turned or mirrored about the line of sight, so the network need not learn that.
-"""
-
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
+from lyamap.mock.features import Fields, fill_features
+from lyamap.numerics.blocks import BLOCK, ROW, workspace
 from lyamap.numerics.threads import compiled
 
-FEATURES = 9
 HIDDEN = (32, 16)
 STEPS, BATCH, LEARNING_RATE = 6000, 512, 0.01
 WHITENING_FLOOR = 0.02
 ERROR_WEIGHT = 0.3
-
-
-def fill_features(
-    fields: Sequence[FloatArray],
-    relative: Sequence[bool],
-    x: IntArray,
-    y: IntArray,
-    out: FloatArray,
-) -> None:
-    """Write the features of the columns at `x`, `y` into the first rows of `out` (rows, cells).
-
-    A `relative` field is measured from the cell's own value. A velocity must be, so that bulk flows
-    change nothing.
-    """
-    for number, (field, from_centre) in enumerate(zip(fields, relative, strict=True)):
-        rows = out[number * FEATURES : (number + 1) * FEATURES]
-        _features(field, np.float32(from_centre), x, y, rows)
-
-
-@compiled
-def _features(
-    field: FloatArray, relative: np.float32, x: IntArray, y: IntArray, out: FloatArray
-) -> None:
-    """Nine features for each cell, from the 3 x 3 x 3 cells about it.
-
-    Three are the cell and its neighbours along z, and three the means of the ring of four columns
-    beside them. The rest are the mean of the corners, and the transverse gradient and shear.
-    """
-    nx, ny, nz = field.shape
-    own, ring = np.empty(nz + 2, np.float32), np.empty(nz + 2, np.float32)
-    quarter, half = np.float32(0.25), np.float32(0.5)
-    for column in range(len(x)):
-        i, j = x[column], y[column]
-        cells = slice(column * nz, (column + 1) * nz)
-        left, right, down, up = (i - 1) % nx, (i + 1) % nx, (j - 1) % ny, (j + 1) % ny
-        centre = field[i, j]
-        west, east, south, north = field[left, j], field[right, j], field[i, down], field[i, up]
-        a, b, c, d = field[left, down], field[left, up], field[right, down], field[right, up]
-        for k in range(nz):
-            own[k + 1] = centre[k]
-        for k in range(nz):
-            ring[k + 1] = quarter * (west[k] + east[k] + south[k] + north[k])
-        own[0], own[nz + 1], ring[0], ring[nz + 1] = own[nz], own[1], ring[nz], ring[1]
-        for step in range(3):
-            for row, line in ((out[step, cells], own[step:]), (out[3 + step, cells], ring[step:])):
-                for k in range(nz):
-                    row[k] = line[k] - relative * centre[k]
-        corners, gradient, shear = out[6, cells], out[7, cells], out[8, cells]
-        for k in range(nz):
-            corners[k] = quarter * (a[k] + b[k] + c[k] + d[k]) - relative * centre[k]
-        for k in range(nz):
-            along_x, along_y = east[k] - west[k], north[k] - south[k]
-            gradient[k] = math.sqrt(along_x * along_x + along_y * along_y)
-        for k in range(nz):
-            plus = west[k] + east[k] - south[k] - north[k]
-            cross = half * (a[k] + d[k] - b[k] - c[k])
-            shear[k] = math.sqrt(plus * plus + cross * cross)
+OUTPUTS, INPUTS = 4, 6  # of the weights that are applied together, which fit in the registers
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +29,26 @@ class Network:
         if any(after.shape[1] != len(before) + 1 for before, after in pairwise(self.layers)):
             raise InputError("A network's layers do not fit together. Train the model again.")
 
+    def predict(self, fields: Fields, planes: slice) -> FloatArray:
+        """The prediction and its expected absolute error in some planes, along a new first axis."""
+        _, ny, nz = fields.values[0].shape
+        columns = np.arange(planes.start * ny, planes.stop * ny)
+        rows = max(max(layer.shape) for layer in self._padded)
+        out = np.empty((2, len(columns) * nz), np.float32)
+        _predict(self._padded, fields, columns, workspace(rows), workspace(rows), out)
+        return out.reshape(2, -1, ny, nz)
+
+    @cached_property
+    def _padded(self) -> tuple[FloatArray, ...]:
+        """The layers, with zeros to make whole groups of `OUTPUTS` and `INPUTS`."""
+        padded = []
+        for layer in self.layers:
+            weights, bias = layer[:, :-1], layer[:, -1:]
+            zeros = np.zeros((len(layer), -weights.shape[1] % INPUTS))
+            wider = np.hstack([weights, zeros, bias], dtype=np.float32)
+            padded.append(np.pad(wider, [(0, -len(layer) % OUTPUTS), (0, 0)]))
+        return tuple(padded)
+
     def workspace(self, cells: int) -> list[FloatArray]:
         """Room for each layer's input, with a last row of ones, and for the output."""
         sizes = [layer.shape[1] for layer in self.layers]
@@ -99,6 +59,64 @@ class Network:
         for layer, (inputs, outputs) in zip(self.layers[:-1], pairwise(workspace), strict=False):
             _rectify(np.matmul(layer, inputs, out=outputs[:-1]).ravel())
         return np.matmul(self.layers[-1], workspace[-2], out=workspace[-1])
+
+
+@compiled
+def _predict(
+    layers: tuple[FloatArray, ...],
+    fields: Fields,
+    columns: IntArray,
+    inputs: FloatArray,
+    outputs: FloatArray,
+    out: FloatArray,
+) -> None:
+    """Take each block of cells from its features through all of the layers."""
+    for first in range(0, out.shape[1], BLOCK):
+        size = fill_features(fields, columns, first, inputs)
+        for depth in range(len(layers)):
+            _dense(layers[depth], inputs, outputs, depth + 1 < len(layers))
+            inputs, outputs = outputs, inputs
+        for row in range(2):
+            results, place = inputs[row * ROW :], out[row, first:]
+            for n in range(size):
+                place[n] = results[n]
+
+
+@compiled
+def _dense(layer: FloatArray, inputs: FloatArray, outputs: FloatArray, is_hidden: bool) -> None:
+    """Apply a padded layer to a workspace."""
+    for row in range(0, len(layer), OUTPUTS):
+        sums = outputs[row * ROW :]
+        for offset in range(OUTPUTS):
+            bias = layer[row + offset, -1]
+            for n in range(BLOCK):
+                sums[offset * ROW + n] = bias
+        for column in range(0, layer.shape[1] - 1, INPUTS):
+            values = inputs[column * ROW :]
+            first, second = _six(layer[row], column, 1), _six(layer[row + 1], column, 1)
+            third, fourth = _six(layer[row + 2], column, 1), _six(layer[row + 3], column, 1)
+            for n in range(BLOCK):
+                cell = _six(values, n, ROW)
+                sums[n] = _add_products(sums[n], first, cell)
+                sums[n + ROW] = _add_products(sums[n + ROW], second, cell)
+                sums[n + 2 * ROW] = _add_products(sums[n + 2 * ROW], third, cell)
+                sums[n + 3 * ROW] = _add_products(sums[n + 3 * ROW], fourth, cell)
+        if is_hidden:
+            _rectify(sums[: OUTPUTS * ROW])
+
+
+@compiled
+def _six(values: FloatArray, at: int, step: int) -> tuple[float, ...]:
+    """Evenly spaced values as a tuple, which the compiler keeps in registers."""
+    at, step = np.uint64(at), np.uint64(step)
+    return (values[at], values[at + step], values[at + np.uint64(2) * step], values[at + np.uint64(3) * step], values[at + np.uint64(4) * step], values[at + np.uint64(5) * step])
+
+
+@compiled
+def _add_products(total: float, weights: tuple[float, ...], values: tuple[float, ...]) -> float:
+    for n in range(INPUTS):
+        total += weights[n] * values[n]
+    return total
 
 
 @compiled

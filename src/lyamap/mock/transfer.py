@@ -55,10 +55,11 @@ class MonotoneMap:
 def _look_up(
     start: int, stop: int, lowest: float, per_unit: float, table: FloatArray, field: FloatArray
 ) -> None:
-    for cell in range(start, stop):
+    for cell in range(np.uint64(start), np.uint64(stop)):
         at = min(max((field[cell] - lowest) * per_unit, 0.0), len(table) - 1.0)
-        entry = max(min(int(at), len(table) - 2), 0)
-        field[cell] = table[entry] + (at - entry) * (table[entry + 1] - table[entry])
+        entry = np.uint64(max(min(int(at), len(table) - 2), 0))
+        rise = table[entry + np.uint64(1)] - table[entry]
+        field[cell] = table[entry] + (at - entry) * rise
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +76,11 @@ class FinalTransfer:
 
     def __call__(self, drawn: FloatArray) -> FloatArray:
         """The finished field. `drawn` is overwritten."""
-        return self.pdf_map(self.transfer(self.scale(drawn, out=drawn)))
+        return self.of_scaled(self.scale(drawn, out=drawn))
+
+    def of_scaled(self, scaled: FloatArray) -> FloatArray:
+        """The finished field, for one that is on the `scale` already. It is overwritten."""
+        return self.pdf_map(self.transfer(scaled, out=scaled))
 
 
 def fit_final_transfer(

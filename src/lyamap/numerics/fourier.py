@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft
 
 from lyamap.core.arrays import ComplexArray, FloatArray
-from lyamap.numerics.threads import compiled, over_range, thread_count
+from lyamap.numerics.threads import by_planes, compiled, over_range, thread_count
 
 
 def forward(field: FloatArray) -> ComplexArray:
@@ -18,14 +18,33 @@ def forward(field: FloatArray) -> ComplexArray:
 
 def lowest_planes(field: FloatArray, planes: int | None) -> ComplexArray:
     """`forward`, for only this many of the lowest kz."""
-    columns = fft.rfft(field, workers=thread_count())[..., :planes]
-    return fft.fftn(columns, axes=(0, 1), workers=thread_count())
+    nx, ny, nz = field.shape
+    shape = nx, ny, len(range(nz // 2 + 1)[:planes])
+    columns = np.empty(shape, np.result_type(field, np.complex64))
+    by_planes(lambda some: fft.rfft(some)[..., :planes], field, out=columns)
+    return fft.fftn(columns, axes=(0, 1), overwrite_x=True, workers=thread_count())
 
 
 def inverse(modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
     """The real field with these modes, which are overwritten to save the copy in `irfftn`."""
     columns = fft.ifftn(modes, axes=(0, 1), overwrite_x=True, workers=thread_count())
     return fft.irfft(columns, shape[2], workers=thread_count())
+
+
+def forward_planes(field: FloatArray) -> ComplexArray:
+    """`forward` along y and z only."""
+    nx, ny, nz = field.shape
+    modes = np.empty((nx, ny, nz // 2 + 1), np.result_type(field, np.complex64))
+    return by_planes(fft.rfft2, field, out=modes)
+
+
+def inverse_planes(modes: ComplexArray, out: FloatArray) -> FloatArray:
+    """Fill `out` with the field whose `forward_planes` are these modes, which are overwritten."""
+
+    def transform(planes: ComplexArray) -> FloatArray:
+        return fft.irfft(fft.ifft(planes, axis=1, overwrite_x=True), out.shape[2])
+
+    return by_planes(transform, modes, out=out)
 
 
 def multiplicity(cells: int) -> FloatArray:

@@ -5,6 +5,7 @@ That compiles faster than Numba's parallel loops, and is safe when the caller ha
 """
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -41,9 +42,11 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
 
 def thread_count() -> int:
     """The threads that a job may use: its share, NUMBA_NUM_THREADS, or else all of its cores."""
+    if share := _share.get():
+        return share
     setting = os.environ.get("NUMBA_NUM_THREADS", "").strip()
     requested = int(setting) if setting.isdigit() else 0
-    return _share.get() or requested or machine_cores()
+    return requested or machine_cores()
 
 
 @contextmanager
@@ -110,8 +113,22 @@ def in_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
 def over_range(kernel: Callable[..., None], length: int, *arguments: Any) -> None:
     """Split `length` into one range for each thread, and run `kernel(start, stop, *arguments)`."""
     parts = max(1, min(thread_count(), length))
+    if parts == 1:
+        kernel(0, length, *arguments)
+        return
     bounds = [length * part // parts for part in range(parts + 1)]
     in_threads(lambda span: kernel(*span, *arguments), pairwise(bounds))
+
+
+def over_planes(function: Callable[[slice], None], shape: tuple[int, ...]) -> None:
+    """Call a function with each run of a few planes of a mesh, which fit in the cache."""
+    planes = max(1, PIECE_CELLS // math.prod(shape[1:]))
+
+    def run(start: int, stop: int) -> None:
+        for first in range(start, stop, planes):
+            function(slice(first, min(first + planes, stop)))
+
+    over_range(run, shape[0])
 
 
 def by_planes(function: Callable[..., Array], *fields: Array, out: Array | None = None) -> Array:
@@ -124,12 +141,9 @@ def by_planes(function: Callable[..., Array], *fields: Array, out: Array | None 
         return function(*fields)
     dtype = np.result_type(fields[0], np.float32)
     result = np.empty(fields[0].shape, dtype) if out is None else out
-    planes = max(1, PIECE_CELLS // result[0].size)
 
-    def fill(start: int, stop: int) -> None:
-        for first in range(start, stop, planes):
-            piece = slice(first, min(first + planes, stop))
-            result[piece] = function(*(field[piece] for field in fields))
+    def fill(planes: slice) -> None:
+        result[planes] = function(*(field[planes] for field in fields))
 
-    over_range(fill, len(result))
+    over_planes(fill, result.shape)
     return result
