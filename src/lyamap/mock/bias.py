@@ -183,7 +183,7 @@ class BiasStep:
         """One realisation of the target."""
         index = self.properties.binned(canvas, self.conditional.bins)
         # The table has far fewer values to put on the transfer's scale than the field has.
-        scaled = self.final_transfer.scale(self.conditional.values[None, None]).ravel()
+        scaled = self.final_transfer.scale(self.conditional.values)
         drawn = self.conditional.draw(index, canvas.noise(self.target, self.correlation), scaled)
         del index
         return self.final_transfer.of_scaled(drawn)

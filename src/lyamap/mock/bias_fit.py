@@ -11,7 +11,7 @@ from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.mock.bias import BiasStep, Convolved, Neighbourhood, Predicted, Source
 from lyamap.mock.conditional import Conditional, bin_counts, bin_index, rank_edges
 from lyamap.mock.features import features_of
-from lyamap.mock.network import fit_network
+from lyamap.mock.network_fit import fit_network
 from lyamap.mock.recipes import Recipe
 from lyamap.mock.redshift_space import fit_shift
 from lyamap.mock.scatter import Binned, fit_correlation

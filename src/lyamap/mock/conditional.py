@@ -10,12 +10,14 @@ from scipy.special import ndtr, ndtri
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
+from lyamap.numerics.blocks import BLOCK
 from lyamap.numerics.threads import compiled, over_range
 
 KEPT_VALUES = 512  # in each bin
 CELLS_PER_BIN = 12  # counting empty bins, which are most of them when properties are correlated
 MOST_BINS = 256  # of one property
 BUCKET_BITS = 17
+FEW_EDGES = 16
 TAIL_STRETCH = 1.4
 NORMAL_RANGE, NORMAL_STEPS = 5.0, 2**14
 
@@ -83,6 +85,9 @@ def _add_property(
     start: int, stop: int, below: IntArray, edges: FloatArray, values: FloatArray, index: IntArray
 ) -> None:
     """A value's leading bits tell how many edges lie `below` its bucket, and few lie within it."""
+    if len(edges) <= FEW_EDGES:
+        _count_edges(edges, values[start:stop], index[start:stop])
+        return
     bits = values.view(np.uint32)
     for cell in range(np.uint64(start), np.uint64(stop)):
         found = np.uint64(below[bits[cell] >> np.uint32(32 - BUCKET_BITS)])
@@ -90,6 +95,18 @@ def _add_property(
         while edges[found] < values[cell]:
             found += np.uint64(1)
         index[cell] = index[cell] * len(edges) + np.int64(found)
+
+
+@compiled
+def _count_edges(edges: FloatArray, values: FloatArray, index: IntArray) -> None:
+    """With few edges it is quicker to compare many values at once with each."""
+    for first in range(0, len(values), BLOCK):
+        block, found = values[first : first + BLOCK], index[first : first + BLOCK]
+        for n in range(len(block)):
+            found[n] *= len(edges)
+        for edge in edges[:-1]:
+            for n in range(len(block)):
+                found[n] += edge < block[n]
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,10 +225,16 @@ def _draw(
     index: IntArray,
     field: FloatArray,
 ) -> None:
-    # Unsigned indices spare the kernel Numba's checks for negative ones.
-    for cell in range(np.uint64(start), np.uint64(stop)):
-        entry = int((field[cell] + NORMAL_RANGE) * (NORMAL_STEPS / (2 * NORMAL_RANGE)))
-        rank = ranks[np.uint64(min(max(entry, 0), NORMAL_STEPS - 1))]
-        number = np.uint64(index[cell])
-        size = count[number]
-        field[cell] = values[np.uint64(first[number] + min(int(rank * size), size - 1))]
+    """The loops are short and apart, so that the processor can look up many cells at once."""
+    entry = np.empty(BLOCK, np.uint32)
+    for cell in range(start, stop, BLOCK):
+        block, bins = field[cell : min(cell + BLOCK, stop)], index[cell:]
+        for n in range(len(block)):
+            at = (block[n] + NORMAL_RANGE) * (NORMAL_STEPS / (2 * NORMAL_RANGE))
+            entry[n] = min(max(np.int32(at), 0), NORMAL_STEPS - 1)
+        for n in range(len(block)):
+            number = np.uint32(bins[n])
+            size = count[number]
+            entry[n] = first[number] + min(int(ranks[entry[n]] * size), size - 1)
+        for n in range(len(block)):
+            block[n] = values[entry[n]]

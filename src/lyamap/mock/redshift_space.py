@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from lyamap.core.arrays import FloatArray
 from lyamap.mock.canvas import VELOCITY, Canvas
 from lyamap.mock.training_box import Scale, TrainingBox, typical_value
+from lyamap.numerics.elementary import power
 from lyamap.numerics.shift import shift_columns
 from lyamap.numerics.threads import by_planes
 
@@ -27,7 +28,7 @@ def shifted(
     """
     bias, dispersion, exponent = np.moveaxis(np.asarray(parameters, np.float32), -1, 0)
     reach = bias * np.float32(cells_per_velocity)
-    return shift_columns(density, reach * velocity, reach * dispersion * density**exponent)
+    return shift_columns(density, reach * velocity, reach * dispersion * power(density, exponent))
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def fit_shift(boxes: Sequence[TrainingBox], name: str, target: str) -> Shift:
     velocity = sample_columns(boxes, [box.canvas.fields[VELOCITY] for box in boxes])
     truths = [box.truth.fields[target] for box in boxes]
     truth = np.concatenate(sample_columns(boxes, truths), axis=None)
-    truth = Scale.of(target, truth)(truth[None, None]).ravel()
+    truth = Scale.of(target, truth)(truth)
     scale = Scale.of(name, density[0])
     # The fit's start and bounds suit a density of order 1. HI over its mean may be far below that.
     pivot = typical_value(density[0])
@@ -95,7 +96,7 @@ def fit_shift(boxes: Sequence[TrainingBox], name: str, target: str) -> Shift:
             shifted(columns, speeds, at_unit_density(parameters), box.canvas.cells_per_velocity)
             for columns, speeds, box in zip(density, velocity, boxes, strict=True)
         ]
-        x = scale(np.concatenate(moved, axis=None)[None, None]).ravel().astype(float)
+        x = scale(np.concatenate(moved, axis=None)).astype(float)
         # The prediction is the best polynomial in the moved field, with its tails compressed.
         basis = np.polynomial.legendre.legvander(np.tanh((x - x.mean()) / (3 * x.std() + 1e-9)), 5)
         return truth - basis @ np.linalg.lstsq(basis.T @ basis, basis.T @ truth)[0]

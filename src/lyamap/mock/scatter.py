@@ -52,7 +52,7 @@ def fit_correlation(
     earlier steps fail to hand on.
     """
     scale = Scale.of(target, own.truths(target)[0], FLOOR_RANK)
-    means = conditional.means(scale(conditional.values[None, None]))
+    means = conditional.means(scale(conditional.values))
     expected = [means[index] for index in own.indices]
     true = _power_between(own.boxes, map(scale, own.truths(target)), expected)
     response = Response.flat()

@@ -9,8 +9,8 @@ import numpy as np
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.fields import FLUX, VELOCITY, standard_kind
 from lyamap.mock.canvas import Canvas
+from lyamap.numerics.elementary import floored_log
 from lyamap.numerics.random import stream_key
-from lyamap.numerics.threads import by_planes
 from lyamap.stats.power import Wedges
 from lyamap.stats.response import pooled_power
 
@@ -97,10 +97,7 @@ class Scale:
         return cls(float(np.quantile(sample, rank)) / 2 if sample.size else 1.0)
 
     def __call__(self, field: FloatArray, out: FloatArray | None = None) -> FloatArray:
-        floor = self.floor
-        if floor is None:
-            return field
-        return by_planes(lambda values: np.log(np.maximum(values, 0) + floor), field, out=out)
+        return field if self.floor is None else floored_log(field, self.floor, out)
 
 
 def typical_value(field: FloatArray) -> float:

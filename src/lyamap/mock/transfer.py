@@ -10,6 +10,7 @@ from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
 from lyamap.mock.training_box import Scale, TrainingBox, power_of
 from lyamap.numerics import fourier
+from lyamap.numerics.blocks import BLOCK
 from lyamap.numerics.filters import CompactFilter
 from lyamap.numerics.threads import compiled, over_range
 from lyamap.stats.power import Wedges
@@ -55,11 +56,18 @@ class MonotoneMap:
 def _look_up(
     start: int, stop: int, lowest: float, per_unit: float, table: FloatArray, field: FloatArray
 ) -> None:
-    for cell in range(np.uint64(start), np.uint64(stop)):
-        at = min(max((field[cell] - lowest) * per_unit, 0.0), len(table) - 1.0)
-        entry = np.uint64(max(min(int(at), len(table) - 2), 0))
-        rise = table[entry + np.uint64(1)] - table[entry]
-        field[cell] = table[entry] + (at - entry) * rise
+    """The arithmetic has a loop of its own, so that it runs in vector instructions."""
+    entry, fraction = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.float32)
+    last = len(table) - 1
+    for first in range(start, stop, BLOCK):
+        block = field[first : min(first + BLOCK, stop)]
+        for n in range(len(block)):
+            at = min(max((block[n] - lowest) * per_unit, 0.0), last)
+            entry[n] = max(min(np.int32(at), last - 1), 0)
+            fraction[n] = at - entry[n]
+        for n in range(len(block)):
+            low, high = table[entry[n]], table[np.uint64(entry[n] + 1)]
+            block[n] = low + fraction[n] * (high - low)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,92 @@
+"""Vectors of 16 single-precision numbers, which a kernel keeps in the processor's registers.
+
+Numba turns only the innermost loop into vector instructions, so it cannot hold several running sums
+over one. With these a kernel can. The compiler splits them to suit any processor.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, register_model
+
+LANES = 16
+VECTOR = ir.VectorType(ir.FloatType(), LANES)
+Lanes = Any  # a vector, which exists only within a kernel
+Typed = tuple[Any, Callable[..., Any]] | None  # a signature and its code, unless types are wrong
+
+
+class _LanesType(types.Type):
+    """Numba's name for the `VECTOR`."""
+
+
+_lanes = _LanesType("Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _LanesType) -> None:
+        super().__init__(manager, kind, VECTOR)
+
+
+def _is_flat_single(array: Any) -> bool:
+    return (array.dtype, array.ndim, array.layout) == (types.float32, 1, "C")
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Where the vector starts, for the array and the index that are the first two arguments."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), VECTOR.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, start: Any) -> Typed:
+    """The values of a flat array from `start` on. Its bounds are not checked."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=4)
+
+    return (_lanes(array, types.intp), code) if _is_flat_single(array) else None
+
+
+@intrinsic
+def store(_: Any, array: Any, start: Any, values: Any) -> Typed:
+    """Write values into a flat array from `start` on. Its bounds are not checked."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+
+    return (types.void(array, types.intp, _lanes), code) if _is_flat_single(array) else None
+
+
+@intrinsic
+def repeated(_: Any, value: Any) -> Typed:
+    """One value in every lane."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.insert_element(VECTOR(None), arguments[0], ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+    return _lanes(types.float32), code
+
+
+@intrinsic
+def add_product(_: Any, total: Any, first: Any, second: Any) -> Typed:
+    """`total` + `first` * `second`."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        product = builder.fmul(arguments[1], arguments[2], flags=["contract"])
+        return builder.fadd(arguments[0], product, flags=["contract"])
+
+    return _lanes(_lanes, _lanes, _lanes), code
+
+
+@intrinsic
+def maximum(_: Any, first: Any, second: Any) -> Typed:
+    """The larger value in each lane."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
+
+    return _lanes(_lanes, _lanes), code
