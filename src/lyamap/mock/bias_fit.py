@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.mock.bias import BiasStep, Convolved, Neighbourhood, Predicted, Source
 from lyamap.mock.conditional import Conditional, bin_counts, bin_index, rank_edges
-from lyamap.mock.features import features_of
+from lyamap.mock.features import features_of, redundant_features
 from lyamap.mock.network_fit import fit_network
 from lyamap.mock.recipes import Recipe
 from lyamap.mock.redshift_space import fit_shift
@@ -135,7 +135,9 @@ def _fit_prediction(
         depth = box.trusted[2]
         features.append(block[..., depth].reshape(len(block), -1))
         targets.append(truth[x, y, depth].ravel())
-    return Predicted(inputs, fit_network(np.hstack(features), np.concatenate(targets), rng))
+    ignored = redundant_features([source.sigma for source in inputs.sources])
+    network = fit_network(np.hstack(features), np.concatenate(targets), rng, ignored)
+    return Predicted(inputs, network)
 
 
 def _fit_kernel(

@@ -42,6 +42,12 @@ class Fields(NamedTuple):
         return cls((*views, *unused), np.array(relative))
 
 
+def redundant_features(sigmas: Sequence[float]) -> list[int]:
+    """The features that the others nearly fix, for fields that are smoothed by so many cells."""
+    starts = [number * FEATURES * ROW for number, sigma in enumerate(sigmas) if sigma >= 1]
+    return [(start + at) // ROW for start in starts for at in (RING - ROW, RING + ROW, CORNERS)]
+
+
 def features_of(fields: Fields, columns: IntArray) -> FloatArray:
     """The features of the `columns`, which are numbered as x ny + y, as (features, cells)."""
     count, cells = FEATURES * len(fields.relative), len(columns) * fields.values[0].shape[2]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,23 +33,36 @@ class Network:
         columns = np.arange(planes.start * ny, planes.stop * ny)
         rows = max(max(layer.shape) for layer in self.layers) + GROUP
         out = np.empty((2, len(columns) * nz), np.float32)
-        _predict(self._grouped, fields, columns, workspace(rows), workspace(rows), out)
+        _predict(self._packed, fields, columns, workspace(rows), workspace(rows), out)
         return out.reshape(2, -1, ny, nz)
 
     @cached_property
-    def _grouped(self) -> tuple[FloatArray, ...]:
-        """Each layer as (groups, inputs and bias, `GROUP`), with zeros to fill the last group."""
-        grouped = []
-        for layer in self.layers:
-            padded = np.pad(layer, [(0, -len(layer) % GROUP), (0, 0)])
-            groups = padded.reshape(-1, GROUP, layer.shape[1]).transpose(0, 2, 1)
-            grouped.append(np.ascontiguousarray(groups, np.float32))
-        return tuple(grouped)
+    def _packed(self) -> tuple["PackedLayer", ...]:
+        return tuple(map(PackedLayer.of, self.layers))
+
+
+class PackedLayer(NamedTuple):
+    """A layer as the kernel reads it, without the inputs that have no weight.
+
+    The others `start` at these places in a workspace. The `weights` are in the shape (groups,
+    inputs and bias, `GROUP`), with zeros to fill the last group.
+    """
+
+    start: IntArray
+    weights: FloatArray
+
+    @classmethod
+    def of(cls, layer: FloatArray) -> "PackedLayer":
+        """Pack one of a network's layers."""
+        used = np.flatnonzero(layer[:, :-1].any(axis=0))
+        padded = np.pad(layer[:, [*used, -1]], [(0, -len(layer) % GROUP), (0, 0)])
+        groups = padded.reshape(-1, GROUP, len(used) + 1).transpose(0, 2, 1)
+        return cls(used * ROW, np.ascontiguousarray(groups, np.float32))
 
 
 @compiled
 def _predict(
-    layers: tuple[FloatArray, ...],
+    layers: tuple[PackedLayer, ...],
     fields: Fields,
     columns: IntArray,
     inputs: FloatArray,
@@ -67,19 +81,20 @@ def _predict(
 
 
 @compiled
-def _dense(layer: FloatArray, inputs: FloatArray, outputs: FloatArray, floor: float) -> None:
-    """Apply a grouped layer to a workspace, and raise the results to a `floor`."""
-    count, lowest = layer.shape[1] - 1, repeated(floor)
+def _dense(layer: PackedLayer, inputs: FloatArray, outputs: FloatArray, floor: float) -> None:
+    """Apply a layer to a workspace, and raise the results to a `floor`."""
+    start, weights = layer
+    count, lowest = len(start), repeated(floor)
     for cell in range(0, BLOCK, LANES):
-        for group in range(len(layer)):
-            a, b = repeated(layer[group, count, 0]), repeated(layer[group, count, 1])
-            c, d = repeated(layer[group, count, 2]), repeated(layer[group, count, 3])
+        for group in range(len(weights)):
+            a, b = repeated(weights[group, count, 0]), repeated(weights[group, count, 1])
+            c, d = repeated(weights[group, count, 2]), repeated(weights[group, count, 3])
             for row in range(count):
-                values = load(inputs, row * ROW + cell)
-                a = add_product(a, values, repeated(layer[group, row, 0]))
-                b = add_product(b, values, repeated(layer[group, row, 1]))
-                c = add_product(c, values, repeated(layer[group, row, 2]))
-                d = add_product(d, values, repeated(layer[group, row, 3]))
+                values = load(inputs, start[row] + cell)
+                a = add_product(a, values, repeated(weights[group, row, 0]))
+                b = add_product(b, values, repeated(weights[group, row, 1]))
+                c = add_product(c, values, repeated(weights[group, row, 2]))
+                d = add_product(d, values, repeated(weights[group, row, 3]))
             first = group * GROUP * ROW + cell
             store(outputs, first, maximum(a, lowest))
             store(outputs, first + ROW, maximum(b, lowest))

@@ -9,7 +9,7 @@ from lyamap.core.arrays import FloatArray
 from lyamap.mock.network import Network
 
 HIDDEN = (12, 16)  # most of the time of painting is proportional to the first
-STEPS, BATCH, LEARNING_RATE = 5000, 1024, 0.02
+STEPS, BATCH, LEARNING_RATE = 5000, 1024, 0.012
 WARM_UP = 100  # steps
 TURN_EVERY = 25  # steps
 WHITENING_FLOOR = 0.02
@@ -40,11 +40,15 @@ class Optimiser:
         return -left @ scaled @ right.T
 
 
-def fit_network(features: FloatArray, target: FloatArray, rng: np.random.Generator) -> Network:
-    """Fit a network to `features` of shape (inputs, cells).
+def fit_network(
+    features: FloatArray, target: FloatArray, rng: np.random.Generator, ignored: Sequence[int] = ()
+) -> Network:
+    """Fit a network to `features` of shape (inputs, cells). The `ignored` inputs get no weight.
 
     The network's outputs are in units of the target's rms.
     """
+    selection = np.delete(np.eye(len(features) + 1, dtype=np.float32), ignored, axis=0)
+    features = np.delete(features, ignored, axis=0)
     whitening = _whitening(features[:, :: max(1, len(target) // 50_000)])
     examples = np.ones((len(target), len(features) + 1), np.float32)  # the last is for the bias
     examples[:, :-1] = features.T @ whitening[:, :-1].T + whitening[:, -1]
@@ -59,8 +63,8 @@ def fit_network(features: FloatArray, target: FloatArray, rng: np.random.Generat
         for layer, optimiser, gradient in zip(layers, optimisers, gradients, strict=True):
             layer += rate * optimiser.direction(gradient, step)
     # The whitening is folded into the first layer, so that the network reads raw features.
-    bias_row = np.eye(len(features) + 1, dtype=np.float32)[-1]
-    return Network((layers[0] @ np.vstack([whitening, bias_row]), *layers[1:]))
+    first = layers[0] @ np.vstack([whitening @ selection, selection[-1]])
+    return Network((first, *layers[1:]))
 
 
 def _gradients(
