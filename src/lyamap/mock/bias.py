@@ -1,14 +1,14 @@
 """A bias step: draw a field from its distribution given each cell's properties."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError, choose
-from lyamap.mock.canvas import VELOCITY, Canvas
-from lyamap.mock.conditional import Bins, Conditional
+from lyamap.mock.canvas import DM, VELOCITY, Canvas
+from lyamap.mock.conditional import Conditional
 from lyamap.mock.features import FEATURES, Fields
 from lyamap.mock.network import Network
 from lyamap.mock.redshift_space import Shift
@@ -26,6 +26,9 @@ INVARIANTS = {
     "tidal_3": tensors.DETERMINANT,
     "web_class": tensors.POSITIVE_EIGENVALUES,
 }
+
+PropertyUser = Callable[[slice, Iterable[FloatArray]], None]
+"""A function of some planes, and of their cells' properties."""
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,9 @@ class Convolved:
         if self.invariants:
             yield from self.invariants_of(convolved)
 
-    def binned(self, canvas: Canvas, bins: Bins) -> IntArray:
-        """Each cell's bin."""
-        return bins.index(self(canvas), canvas.shape)
+    def in_pieces(self, canvas: Canvas, use: PropertyUser) -> None:
+        """Hand over the properties of the whole canvas, one at a time."""
+        use(slice(None), self(canvas))
 
     def invariants_of(self, convolved: FloatArray) -> Iterator[FloatArray]:
         """The invariants of the convolved field's Hessian or tidal tensor.
@@ -107,7 +110,7 @@ class Neighbourhood:
             if field is None:
                 field = source(canvas)
                 field = scale(field, out=None if field is canvas.fields[source.name] else field)
-            if source.sigma:  # smoothing costs the most, and consecutive steps share it
+            if source.name == DM and not source.shift:  # consecutive steps share these
                 canvas.derived[source, scale] = field
             fields.append(field)
         return Fields.of(fields, [source.name == VELOCITY for source in self.sources])
@@ -135,26 +138,18 @@ class Predicted:
         return [40.0, 1.0]
 
     def __call__(self, canvas: Canvas) -> Iterator[FloatArray]:
-        fields = self.inputs(canvas)
         outputs = np.empty((2, *canvas.shape), np.float32)
 
-        def predict(planes: slice) -> None:
-            outputs[:, planes] = self.network.predict(fields, planes)
+        def keep(planes: slice, properties: Iterable[FloatArray]) -> None:
+            outputs[0, planes], outputs[1, planes] = properties
 
-        over_planes(predict, canvas.shape)
+        self.in_pieces(canvas, keep)
         return iter(outputs)
 
-    def binned(self, canvas: Canvas, bins: Bins) -> IntArray:
-        """Each cell's bin. The properties are binned as they are made, while in the cache."""
+    def in_pieces(self, canvas: Canvas, use: PropertyUser) -> None:
+        """Hand over the properties of a few planes at a time, while they are in the cache."""
         fields = self.inputs(canvas)
-        index = np.empty(canvas.shape, np.int32)
-
-        def predict(planes: slice) -> None:
-            outputs = self.network.predict(fields, planes)
-            index[planes] = bins.index(outputs, outputs.shape[1:])
-
-        over_planes(predict, canvas.shape)
-        return index
+        over_planes(lambda planes: use(planes, self.network.predict(fields, planes)), canvas.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,9 +176,14 @@ class BiasStep:
 
     def paint(self, canvas: Canvas) -> FloatArray:
         """One realisation of the target."""
-        index = self.properties.binned(canvas, self.conditional.bins)
+        field = canvas.noise(self.target, self.correlation)
+        bins = self.conditional.bins
         # The table has far fewer values to put on the transfer's scale than the field has.
         scaled = self.final_transfer.scale(self.conditional.values)
-        drawn = self.conditional.draw(index, canvas.noise(self.target, self.correlation), scaled)
-        del index
-        return self.final_transfer.of_scaled(drawn)
+
+        def draw(planes: slice, properties: Iterable[FloatArray]) -> None:
+            noise = field[planes]
+            self.conditional.draw(bins.index(properties, noise.shape), noise, scaled)
+
+        self.properties.in_pieces(canvas, draw)
+        return self.final_transfer.of_scaled(field)

@@ -65,7 +65,9 @@ def fit_bias_step(
     conditional, indices = training.tabulate(training.values(properties), properties.shares)
     mock_indices = indices
     if recipe.from_true_inputs:
-        mock_indices = [properties.binned(mock.canvas, conditional.bins) for mock in mocks]
+        mock_indices = [
+            conditional.bins.index(properties(mock.canvas), mock.canvas.shape) for mock in mocks
+        ]
     binned_mocks = Binned(mocks, mock_indices)
     correlation = None
     if recipe.correlated:

@@ -8,17 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft
 
-from lyamap.core.arrays import ComplexArray, FloatArray
+from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError
-from lyamap.mock.canvas import VELOCITY, Canvas
+from lyamap.mock.canvas import DM, VELOCITY, Canvas
 from lyamap.mock.dark_matter import DarkMatterCheck
-from lyamap.mock.recipes import DM, FLUX_FIELDS
+from lyamap.mock.recipes import FLUX_FIELDS
 from lyamap.mock.transfer import TABLE_SIZE, MonotoneMap
 from lyamap.numerics import fourier
 from lyamap.numerics.filters import CompactFilter
-from lyamap.numerics.threads import thread_count
+from lyamap.numerics.threads import by_planes
 from lyamap.stats.response import KNOTS, ORDERS, Response
 
 FLUX = FLUX_FIELDS["redshift"]
@@ -59,14 +58,14 @@ class Calibration:
     def paint(self, canvas: Canvas) -> FloatArray:
         """The calibrated flux. The canvas's own is overwritten."""
         flux = self.stretched(canvas.fields.pop(FLUX))
-        modes = fourier.forward_planes(flux)
-        Response(self.transfer).filter().apply_to_planes(modes, canvas.shape)
+        terms = Response(self.transfer).filter().in_planes(flux, flux)
         # The response to the matter is nil for short waves, so those are not transformed.
-        longest = int(RESPONSE_REACH * canvas.shape[2] / (2 * np.pi)) + 1
-        for part, row in zip(matter_modes(canvas, longest), self.response, strict=True):
-            fourier.multiply(part, response_filter(row).on_octant(canvas.shape), part)
-            modes[..., :longest] += fft.ifft(part, axis=0, overwrite_x=True, workers=thread_count())
-        return self.mapped(fourier.inverse_planes(modes, flux))
+        nx, ny, nz = canvas.shape
+        longest = min(2 * int(RESPONSE_REACH * nz / (2 * np.pi)) + 1, nz)
+        part, kept = np.empty((nx, ny, longest), np.float32), terms[..., :longest]
+        for field, row in zip(matter_fields(canvas), self.response, strict=True):
+            by_planes(np.add, kept, response_filter(row).in_planes(field, part), out=kept)
+        return self.mapped(fourier.inverse_planes(terms))
 
     def stretched(self, flux: FloatArray) -> FloatArray:
         """Stretch the optical depth of a flux, in place."""
@@ -109,14 +108,14 @@ def response_filter(gains: FloatArray) -> CompactFilter:
     return CompactFilter.of(lambda k, mu: np.interp(k, KNOTS[: len(gains) + 1], [*gains, 0]))
 
 
-def matter_modes(canvas: Canvas, planes: int | None = None) -> Iterator[ComplexArray]:
-    """The modes of the density, and then of minus the line-of-sight velocity gradient over aH.
+def matter_fields(canvas: Canvas) -> tuple[FloatArray, FloatArray]:
+    """The density, and minus the line-of-sight velocity gradient over aH.
 
     In linear theory the second is f mu^2 times the first, which no compact filter could supply.
-    Only so many `planes` of kz are given, by default all.
     """
-    yield fourier.lowest_planes(canvas.fields[DM], planes)
-    velocity = fourier.lowest_planes(canvas.fields[VELOCITY], planes)
-    radians = 2 * np.pi * np.arange(velocity.shape[2]) / canvas.shape[2]
-    velocity *= (-1j * canvas.cells_per_velocity * np.sin(radians)).astype(np.complex64)
-    yield velocity
+
+    def convergence(velocity: FloatArray) -> FloatArray:
+        difference = np.roll(velocity, 1, axis=2) - np.roll(velocity, -1, axis=2)
+        return np.float32(canvas.cells_per_velocity / 2) * difference
+
+    return canvas.fields[DM], by_planes(convergence, canvas.fields[VELOCITY])

@@ -82,7 +82,9 @@ class CalibrationFit:
     ) -> None:
         self.canvases, self.redshift = canvases, redshift
         self.bins = bins = Bins(box)
-        self.matter = [list(calibration.matter_modes(canvas)) for canvas in canvases]
+        self.matter = [
+            list(map(fourier.forward, calibration.matter_fields(canvas))) for canvas in canvases
+        ]
         self.mean_flux = float(forest.mean_flux_at(redshift))
         self.bias, self.beta = map(float, forest.biases(redshift))
         self.in_cells = np.float32(self.mean_flux**2) * forest.in_cells(box, redshift)

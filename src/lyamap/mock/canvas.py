@@ -13,7 +13,7 @@ from lyamap.numerics.filters import REACH, CompactFilter
 from lyamap.numerics.random import stream_key, white_noise
 from lyamap.numerics.tiles import Spans
 
-VELOCITY = "dm_velocity_z"
+DM, VELOCITY = "dm_density", "dm_velocity_z"
 
 
 def padded_cells(cells: int, periodic: bool) -> int:

@@ -15,8 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid
-from lyamap.mock.canvas import VELOCITY
-from lyamap.mock.recipes import DM
+from lyamap.mock.canvas import DM, VELOCITY
 
 SOLVER_SETTINGS = ("solver", "steps", "particles")
 STATISTICS = ("clumpiness", "line-of-sight infall")

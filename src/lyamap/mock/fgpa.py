@@ -13,8 +13,7 @@ import numpy as np
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
 from lyamap.mock import redshift_space
-from lyamap.mock.canvas import VELOCITY, Canvas
-from lyamap.mock.recipes import DM
+from lyamap.mock.canvas import DM, VELOCITY, Canvas
 from lyamap.mock.redshift_space import fit_shift, sample_columns, shifted
 from lyamap.mock.training_box import TrainingBox, power_of
 from lyamap.numerics import tensors

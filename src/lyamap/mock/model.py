@@ -16,11 +16,10 @@ from lyamap.core.machine import require_memory
 from lyamap.mock.bias import BiasStep
 from lyamap.mock.blending import at_redshift
 from lyamap.mock.calibration import FLUX, Calibration
-from lyamap.mock.canvas import VELOCITY, Canvas, padded_cells
+from lyamap.mock.canvas import DM, VELOCITY, Canvas, padded_cells
 from lyamap.mock.continuity import require_continuity
 from lyamap.mock.dark_matter import DarkMatterCheck, require_dark_matter
 from lyamap.mock.fgpa import FgpaStep
-from lyamap.mock.recipes import DM
 from lyamap.mock.redshift_space import ShiftStep
 from lyamap.mock.requirements import cosmology_differences, nearest_cell, require_like, sides
 from lyamap.numerics.random import settle_seed

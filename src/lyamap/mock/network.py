@@ -11,7 +11,7 @@ from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
 from lyamap.mock.features import Fields, fill_features
 from lyamap.numerics.blocks import BLOCK, ROW, workspace
-from lyamap.numerics.lanes import LANES, add_product, load, maximum, repeated, store
+from lyamap.numerics.lanes import LANES, load, maximum, repeated, store
 from lyamap.numerics.threads import compiled
 
 GROUP = 4  # outputs that are summed together, as many as fit in the registers
@@ -91,10 +91,10 @@ def _dense(layer: PackedLayer, inputs: FloatArray, outputs: FloatArray, floor: f
             c, d = repeated(weights[group, count, 2]), repeated(weights[group, count, 3])
             for row in range(count):
                 values = load(inputs, start[row] + cell)
-                a = add_product(a, values, repeated(weights[group, row, 0]))
-                b = add_product(b, values, repeated(weights[group, row, 1]))
-                c = add_product(c, values, repeated(weights[group, row, 2]))
-                d = add_product(d, values, repeated(weights[group, row, 3]))
+                a = a + values * repeated(weights[group, row, 0])
+                b = b + values * repeated(weights[group, row, 1])
+                c = c + values * repeated(weights[group, row, 2])
+                d = d + values * repeated(weights[group, row, 3])
             first = group * GROUP * ROW + cell
             store(outputs, first, maximum(a, lowest))
             store(outputs, first + ROW, maximum(b, lowest))

@@ -9,7 +9,7 @@ from lyamap.core.arrays import FloatArray
 from lyamap.mock.network import Network
 
 HIDDEN = (12, 16)  # most of the time of painting is proportional to the first
-STEPS, BATCH, LEARNING_RATE = 5000, 1024, 0.012
+STEPS, BATCH, LEARNING_RATE = 5000, 1024, 0.02
 WARM_UP = 100  # steps
 TURN_EVERY = 25  # steps
 WHITENING_FLOOR = 0.02

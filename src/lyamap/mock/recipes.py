@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from lyamap.core.errors import InputError, choose
 from lyamap.mock.bias import INVARIANTS
-from lyamap.mock.canvas import VELOCITY
+from lyamap.mock.canvas import DM, VELOCITY
 
-DM, HII, HI, TEMPERATURE = "dm_density", "hii_density", "hi_density", "temperature"
+HII, HI, TEMPERATURE = "hii_density", "hi_density", "temperature"
 FLUX_FIELDS = {"redshift": "flux_redshift", "real": "flux_real"}
 STEPS = {"hii": HII, "hi": HI, "temperature": TEMPERATURE, "flux": "flux"}
 GAS = ("painted", "reference", "none")

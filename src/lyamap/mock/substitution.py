@@ -8,8 +8,7 @@ import numpy as np
 from lyamap.core.errors import InputError
 from lyamap.core.fields import FLUX, standard_kind
 from lyamap.core.grid import Grid, require_same_redshift
-from lyamap.mock.canvas import VELOCITY
-from lyamap.mock.recipes import DM
+from lyamap.mock.canvas import DM, VELOCITY
 from lyamap.mock.training_box import Scale
 from lyamap.stats.power import require_same_mesh
 

@@ -16,12 +16,12 @@ from lyamap.core.machine import require_memory
 from lyamap.mock import recipes
 from lyamap.mock.bias import BiasStep
 from lyamap.mock.bias_fit import fit_bias_step
-from lyamap.mock.canvas import VELOCITY, Canvas
+from lyamap.mock.canvas import DM, VELOCITY, Canvas
 from lyamap.mock.continuity import require_continuity
 from lyamap.mock.dark_matter import DarkMatterCheck
 from lyamap.mock.fgpa import fit_fgpa
 from lyamap.mock.model import Model, Step
-from lyamap.mock.recipes import DM, FLUX_FIELDS, HI, Recipe
+from lyamap.mock.recipes import FLUX_FIELDS, HI, Recipe
 from lyamap.mock.redshift_space import ShiftStep, fit_shift
 from lyamap.mock.requirements import recorded_setting, require_like
 from lyamap.mock.substitution import substituted

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from lyamap.core.arrays import FloatArray
+from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
 from lyamap.mock.training_box import Scale, TrainingBox, power_of
 from lyamap.numerics import fourier
@@ -47,27 +47,33 @@ class MonotoneMap:
 
     def __call__(self, field: FloatArray) -> FloatArray:
         """Map the field in place."""
-        per_unit = (len(self.table) - 1) / (self.highest - self.lowest)
-        over_range(_look_up, field.size, self.lowest, per_unit, self.table, field.ravel())
+        per_unit = np.float32((len(self.table) - 1) / (self.highest - self.lowest))
+        rises = np.diff(self.table, append=self.table[-1])
+        lines = np.column_stack([self.table, rises]).astype(np.float32).view(np.uint64).ravel()
+        over_range(_look_up, field.size, np.float32(self.lowest), per_unit, lines, field.ravel())
         return field
 
 
 @compiled
 def _look_up(
-    start: int, stop: int, lowest: float, per_unit: float, table: FloatArray, field: FloatArray
+    start: int, stop: int, lowest: float, per_unit: float, lines: IntArray, field: FloatArray
 ) -> None:
-    """The arithmetic has a loop of its own, so that it runs in vector instructions."""
-    entry, fraction = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.float32)
-    last = len(table) - 1
+    """Each of the `lines` packs an entry with the rise to the next, so one read finds both.
+
+    The arithmetic has loops of its own, so that it runs in vector instructions.
+    """
+    entry, found = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint64)
+    pairs, last = found.view(np.float32), np.int32(len(lines) - 1)
     for first in range(start, stop, BLOCK):
         block = field[first : min(first + BLOCK, stop)]
         for n in range(len(block)):
-            at = min(max((block[n] - lowest) * per_unit, 0.0), last)
-            entry[n] = max(min(np.int32(at), last - 1), 0)
-            fraction[n] = at - entry[n]
+            at = min(max((block[n] - lowest) * per_unit, np.float32(0)), np.float32(last))
+            whole = max(min(np.int32(at), last), np.int32(0))
+            entry[n], block[n] = whole, at - np.float32(whole)
         for n in range(len(block)):
-            low, high = table[entry[n]], table[np.uint64(entry[n] + 1)]
-            block[n] = low + fraction[n] * (high - low)
+            found[n] = lines[entry[n]]
+        for n in range(len(block)):
+            block[n] = pairs[2 * n] + block[n] * pairs[2 * n + 1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ compiler knows both numbers, it can tell that rows do not overlap, and uses vect
 """
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from lyamap.core.arrays import FloatArray
 from lyamap.numerics.threads import compiled
@@ -15,9 +14,9 @@ BLOCK = 256
 ROW = BLOCK + 16  # rows that were a power of two apart would compete for the same cache lines
 
 
-def workspace(rows: int, dtype: DTypeLike = np.float32) -> FloatArray:
+def workspace(rows: int) -> FloatArray:
     """This many rows of zeros, each of which starts on a cache line."""
-    spare = np.zeros(rows * ROW + CACHE_LINE, dtype)
+    spare = np.zeros(rows * ROW + CACHE_LINE, np.float32)
     first = -spare.ctypes.data % CACHE_LINE // spare.itemsize
     return spare[first : first + rows * ROW]
 

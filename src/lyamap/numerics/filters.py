@@ -74,25 +74,21 @@ class CompactFilter:
 
     def __call__(self, field: FloatArray, out: FloatArray | None = None) -> FloatArray:
         """Filter a periodic field, into `out` if that is given. It may be the field itself."""
-        shape = field.shape
-        modes = fourier.forward_planes(field)
-        del field  # if the caller passed a temporary, this frees it before the result is made
-        self.apply_to_planes(modes, shape)
-        out = np.empty(shape, modes.real.dtype) if out is None else out
-        return fourier.inverse_planes(modes, out)
+        out = np.empty(field.shape, np.float32) if out is None else out
+        return fourier.inverse_planes(self.in_planes(field, out))
 
-    def apply_to_planes(self, modes: ComplexArray, shape: tuple[int, ...]) -> None:
-        """Filter a periodic field's `forward_planes`, in place.
+    def in_planes(self, field: FloatArray, out: FloatArray) -> FloatArray:
+        """The `forward_planes` of the filtered field.
 
         Along x the stencil is applied as it is, which is quicker than two more transforms.
         """
-        nx, ny, nz = shape
-        index = np.arange(ny)
-        y = _to_modes(ny)[np.minimum(index, ny - index)]
-        z = _to_modes(nz).repeat(2, axis=0)  # for the real and the imaginary parts
+        nx, ny, nz = field.shape
+        y = _to_modes(ny)[fourier.term_modes(ny)]
+        z = _to_modes(nz)[fourier.term_modes(out.shape[2])]
         weights = self._along_axes(_to_stencil(), y, z).reshape(REACH + 1, -1)
-        parts = modes.view(modes.real.dtype).reshape(1, nx, -1)
-        convolve_across(parts, weights, parts)
+        terms = fourier.forward_planes(field, out).reshape(1, nx, -1)
+        convolve_across(terms, weights, terms)
+        return out
 
     def from_modes(self, modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
         """Filter the periodic field with these modes, which are left as they are."""
@@ -107,7 +103,7 @@ class SeparableFilter(CompactFilter):
     """
 
     def __call__(self, field: FloatArray, out: FloatArray | None = None) -> FloatArray:
-        out = np.empty(field.shape, np.result_type(field, np.float32)) if out is None else out
+        out = np.empty(field.shape, np.float32) if out is None else out
         field = np.ascontiguousarray(field, out.dtype)
         weights = (_to_stencil() @ self.gain[0, 0]).astype(np.float32)
         sheets = (1, len(field), -1)

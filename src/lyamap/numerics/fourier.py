@@ -5,9 +5,9 @@ kx, ky, kz >= 0.
 """
 
 import numpy as np
-from scipy import fft
+from scipy import fft, fftpack
 
-from lyamap.core.arrays import ComplexArray, FloatArray
+from lyamap.core.arrays import ComplexArray, FloatArray, IntArray
 from lyamap.numerics.threads import by_planes, compiled, over_range, thread_count
 
 
@@ -16,35 +16,38 @@ def forward(field: FloatArray) -> ComplexArray:
     return fft.rfftn(field, workers=thread_count())
 
 
-def lowest_planes(field: FloatArray, planes: int | None) -> ComplexArray:
-    """`forward`, for only this many of the lowest kz."""
-    nx, ny, nz = field.shape
-    shape = nx, ny, len(range(nz // 2 + 1)[:planes])
-    columns = np.empty(shape, np.result_type(field, np.complex64))
-    by_planes(lambda some: fft.rfft(some)[..., :planes], field, out=columns)
-    return fft.fftn(columns, axes=(0, 1), overwrite_x=True, workers=thread_count())
-
-
 def inverse(modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
     """The real field with these modes, which are overwritten to save the copy in `irfftn`."""
     columns = fft.ifftn(modes, axes=(0, 1), overwrite_x=True, workers=thread_count())
     return fft.irfft(columns, shape[2], workers=thread_count())
 
 
-def forward_planes(field: FloatArray) -> ComplexArray:
-    """`forward` along y and z only."""
-    nx, ny, nz = field.shape
-    modes = np.empty((nx, ny, nz // 2 + 1), np.result_type(field, np.complex64))
-    return by_planes(fft.rfft2, field, out=modes)
+def forward_planes(field: FloatArray, out: FloatArray) -> FloatArray:
+    """Fill `out`, which may be the field, with each plane's series of cosines and sines in y and z.
+
+    Along each axis the terms are in the order of `term_modes`. An `out` that is shorter along z
+    takes the first of them.
+    """
+
+    def transform(planes: FloatArray) -> FloatArray:
+        columns = fftpack.rfft(planes, overwrite_x=out is field)[..., : out.shape[2]]
+        return fftpack.rfft(columns, axis=1, overwrite_x=True)
+
+    return by_planes(transform, field, out=out)
 
 
-def inverse_planes(modes: ComplexArray, out: FloatArray) -> FloatArray:
-    """Fill `out` with the field whose `forward_planes` are these modes, which are overwritten."""
+def inverse_planes(terms: FloatArray) -> FloatArray:
+    """Undo `forward_planes`, in place."""
 
-    def transform(planes: ComplexArray) -> FloatArray:
-        return fft.irfft(fft.ifft(planes, axis=1, overwrite_x=True), out.shape[2])
+    def transform(planes: FloatArray) -> FloatArray:
+        return fftpack.irfft(fftpack.irfft(planes, axis=1, overwrite_x=True), overwrite_x=True)
 
-    return by_planes(transform, modes, out=out)
+    return by_planes(transform, terms, out=terms)
+
+
+def term_modes(terms: int) -> IntArray:
+    """The mode of each term of a series: the mean, and then each cosine followed by its sine."""
+    return (np.arange(terms) + 1) // 2
 
 
 def multiplicity(cells: int) -> FloatArray:

@@ -1,19 +1,20 @@
 """Vectors of 16 single-precision numbers, which a kernel keeps in the processor's registers.
 
-Numba turns only the innermost loop into vector instructions, so it cannot hold several running sums
-over one. With these a kernel can. The compiler splits them to suit any processor.
+Numba turns only the innermost loop into vector instructions, so it cannot hold vectors of running
+sums over one. With these a kernel can. They take the operators + and *, and the compiler splits
+them to suit any processor.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
-Lanes = Any  # a vector, which exists only within a kernel
 Typed = tuple[Any, Callable[..., Any]] | None  # a signature and its code, unless types are wrong
 
 
@@ -72,17 +73,6 @@ def repeated(_: Any, value: Any) -> Typed:
 
 
 @intrinsic
-def add_product(_: Any, total: Any, first: Any, second: Any) -> Typed:
-    """`total` + `first` * `second`."""
-
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        product = builder.fmul(arguments[1], arguments[2], flags=["contract"])
-        return builder.fadd(arguments[0], product, flags=["contract"])
-
-    return _lanes(_lanes, _lanes, _lanes), code
-
-
-@intrinsic
 def maximum(_: Any, first: Any, second: Any) -> Typed:
     """The larger value in each lane."""
 
@@ -90,3 +80,19 @@ def maximum(_: Any, first: Any, second: Any) -> Typed:
         return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
 
     return _lanes(_lanes, _lanes), code
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    """Let an operator act on two vectors. A product may be fused with the sum that takes it."""
+
+    @type_callable(operation)
+    def result_type(_: Any) -> Callable[..., Any]:
+        return lambda first, second: _lanes if first == second == _lanes else None
+
+    @lower_builtin(operation, _lanes, _lanes)
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return getattr(builder, instruction)(*arguments, flags=["contract"])
+
+
+_define(operator.add, "fadd")
+_define(operator.mul, "fmul")

@@ -1,4 +1,4 @@
-"""Periodic convolution with an even stencil, along one axis of a 3D array.
+"""Periodic convolution with an even stencil, along one axis of a 3D array, in single precision.
 
 A stencil's `weights` are for the distances from 0 to `REACH` cells.
 """
@@ -6,7 +6,8 @@ A stencil's `weights` are for the distances from 0 to `REACH` cells.
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.numerics.blocks import BLOCK, at, workspace
+from lyamap.numerics.blocks import BLOCK, ROW, at, workspace
+from lyamap.numerics.lanes import LANES, load, store
 from lyamap.numerics.threads import compiled, over_range
 
 REACH = 16  # cells
@@ -22,7 +23,7 @@ def convolve_across(field: FloatArray, weights: FloatArray, out: FloatArray) -> 
     weights = np.broadcast_to(weights, (REACH + 1, width)).copy()
 
     def run(start: int, stop: int) -> None:
-        rows, stencil = workspace(cells + 2 * REACH, out.dtype), workspace(REACH + 1)
+        rows, stencil = workspace(cells + 2 * REACH + 1), workspace(REACH + 1)
         _across(start, stop, field, weights, rows, stencil, out)
 
     over_range(run, sheets * blocks)
@@ -46,17 +47,35 @@ def _across(
         for lag in range(len(weights)):
             for n in range(size):
                 stencil[at(lag, n)] = weights[lag, np.uint64(first + n)]
-        for row in range(cells + 2 * REACH):
+        for row in range(cells + 2 * REACH + 1):
             cell = (row - REACH) % cells
             for n in range(size):
                 rows[at(row, n)] = field[sheet, cell, np.uint64(first + n)]
-        for cell in range(cells):
-            for n in range(size):
-                total = stencil[n] * rows[at(cell + REACH, n)]
-                for lag in range(1, REACH + 1):
-                    pair = rows[at(cell + REACH - lag, n)] + rows[at(cell + REACH + lag, n)]
-                    total += stencil[at(lag, n)] * pair
-                out[sheet, cell, np.uint64(first + n)] = total
+        for cell in range(0, cells, 2):
+            _two_rows(rows, cell, stencil, size)
+            for row in range(cell, min(cell + 2, cells)):
+                for n in range(size):
+                    out[sheet, row, np.uint64(first + n)] = rows[at(row, n)]
+
+
+@compiled
+def _two_rows(rows: FloatArray, row: int, stencil: FloatArray, size: int) -> None:
+    """Overwrite a row and the next with the results for those that lie `REACH` rows further on.
+
+    The two share most of their values, which are loaded only once.
+    """
+    for n in range(0, size, LANES):
+        centre = (row + REACH) * ROW + n
+        below, above = load(rows, centre), load(rows, centre + ROW)
+        first, second = load(stencil, n) * below, load(stencil, n) * above
+        for lag in range(1, REACH + 1):
+            weight = load(stencil, lag * ROW + n)
+            lower, higher = load(rows, centre - lag * ROW), load(rows, centre + (lag + 1) * ROW)
+            first = first + weight * (lower + above)
+            second = second + weight * (below + higher)
+            below, above = lower, higher
+        store(rows, row * ROW + n, first)
+        store(rows, (row + 1) * ROW + n, second)
 
 
 def convolve_along(field: FloatArray, weights: FloatArray) -> None:
@@ -79,5 +98,6 @@ def _along(start: int, stop: int, columns: FloatArray, stencil: FloatArray) -> N
         for n in range(cells):
             total = stencil[0] * line[REACH + n]
             for lag in range(1, REACH + 1):
-                total += stencil[lag] * (line[at(0, REACH + n - lag)] + line[at(0, REACH + n + lag)])
+                pair = line[np.uint64(REACH + n - lag)] + line[np.uint64(REACH + n + lag)]
+                total += stencil[lag] * pair
             values[n] = total

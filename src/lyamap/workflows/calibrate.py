@@ -20,10 +20,9 @@ from lyamap.forest.description import Forest
 from lyamap.forest.fits import PLANCK
 from lyamap.mock.calibration import ERRORS, FLUX, Calibration
 from lyamap.mock.calibration_fit import CalibrationFit
-from lyamap.mock.canvas import VELOCITY, Canvas
+from lyamap.mock.canvas import DM, VELOCITY, Canvas
 from lyamap.mock.dark_matter import DarkMatterCheck
 from lyamap.mock.model import Model
-from lyamap.mock.recipes import DM
 from lyamap.mock.requirements import nearest_cell, require_like
 from lyamap.numerics.random import settle_seed, stream_key
 from lyamap.numerics.threads import serial_blas
