@@ -120,15 +120,21 @@ def over_range(kernel: Callable[..., None], length: int, *arguments: Any) -> Non
     in_threads(lambda span: kernel(*span, *arguments), pairwise(bounds))
 
 
-def over_planes(function: Callable[[slice], None], shape: tuple[int, ...]) -> None:
-    """Call a function with each run of a few planes of a mesh, which fit in the cache."""
+def pieces(shape: tuple[int, ...]) -> list[slice]:
+    """A mesh's planes in runs that fit in the cache. They do not depend on the threads."""
     planes = max(1, PIECE_CELLS // math.prod(shape[1:]))
+    return [slice(first, min(first + planes, shape[0])) for first in range(0, shape[0], planes)]
+
+
+def over_planes(function: Callable[[slice], None], shape: tuple[int, ...]) -> None:
+    """Call a function with each of a mesh's `pieces`."""
+    runs = pieces(shape)
 
     def run(start: int, stop: int) -> None:
-        for first in range(start, stop, planes):
-            function(slice(first, min(first + planes, stop)))
+        for planes in runs[start:stop]:
+            function(planes)
 
-    over_range(run, shape[0])
+    over_range(run, len(runs))
 
 
 def by_planes(function: Callable[..., Array], *fields: Array, out: Array | None = None) -> Array:

@@ -12,8 +12,9 @@ from lyamap.io.output import Report
 from lyamap.report.panels import Slice, figure_of, mark_blinding, save
 from lyamap.report.populations import show_profile, show_radius_function
 from lyamap.report.tables import markdown, write_blinding, write_json, write_report
-from lyamap.structure.scores import COSINE_EDGES, Score
+from lyamap.structure.scores import Score
 from lyamap.structure.web import CLASSES
+from lyamap.structure.web_scores import COSINE_EDGES
 
 FILES = ("report.md", "score.json", "flux.png", "web.png", "objects.png")
 REPORT = Report("score", FILES)
@@ -96,19 +97,18 @@ def score_table(score: Score) -> str:
 def _flux(score: Score) -> Figure:
     figure, (*slices, distribution, scatter) = figure_of(4, 2, (5, 4.1))
     known = score.webs[0].known
-    if known is None:
-        known = np.ones(score.flux[0].shape, bool)
-    values = [flux[known] for flux in score.flux]
+    values = [flux.ravel() if known is None else flux[known] for flux in score.flux]
     edges = np.linspace(min(map(np.min, values)), max(map(np.max, values)), FLUX_EDGES)
     plane = Slice(score.webs[0].box)
-    for axes, flux, label in zip(slices, score.flux, LABELS, strict=True):
+    hidden = np.ma.nomask if known is None else ~known
+    for axes, flux, counted, label in zip(slices, score.flux, values, LABELS, strict=True):
         style = {"cmap": "magma", "norm": Normalize(edges[0], edges[-1])}
         title = f"Smoothed {score.quantity}: {label}"
-        plane.show(axes, np.ma.masked_array(flux, ~known), title, style)
-        distribution.stairs(np.histogram(flux[known], edges, density=True)[0], edges, label=label)
+        plane.show(axes, np.ma.masked_array(flux, hidden), title, style)
+        distribution.stairs(np.histogram(counted, edges, density=True)[0], edges, label=label)
     distribution.set(xlabel=f"smoothed {score.quantity}", ylabel="PDF")
     distribution.legend()
-    true, found = (flux.ravel()[:: flux.size // 2**20 | 1] for flux in values)
+    true, found = (flux[:: flux.size // 2**20 | 1] for flux in values)
     cells = np.histogram2d(found, true, [edges, edges])[0]
     scatter.pcolormesh(edges, edges, cells, norm=LogNorm(1))
     scatter.plot(edges, edges, "k:")

@@ -81,9 +81,11 @@ def _principal_axes_across(m: Matrix, normal: Vector) -> tuple[Vector, Vector]:
     """The eigenvectors in the plane across `normal`, the larger eigenvalue's first."""
     u = _unit(_cross(normal, (1.0, 0.0, 0.0) if abs(normal[0]) < 0.7 else (0.0, 1.0, 0.0)))
     v = _cross(normal, u)
-    angle = math.atan2(2 * _form(m, u, v), _form(m, u, u) - _form(m, v, v)) / 2
-    c, s = math.cos(angle), math.sin(angle)
-    larger = (c * u[0] + s * v[0], c * u[1] + s * v[1], c * u[2] + s * v[2])
+    mixed, excess = 2 * _form(m, u, v), _form(m, u, u) - _form(m, v, v)
+    # The axis halves the angle of (excess, mixed). Each form avoids a difference of near equals.
+    longer = math.sqrt(excess * excess + mixed * mixed) + abs(excess) + 1e-150
+    c, s = (longer, mixed) if excess >= 0 else (mixed, longer)
+    larger = _unit((c * u[0] + s * v[0], c * u[1] + s * v[1], c * u[2] + s * v[2]))
     return larger, _cross(normal, larger)
 
 

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.arrays import FloatArray
 from lyamap.core.box import dimensions
 from lyamap.core.errors import InputError
 from lyamap.core.fields import DENSITY
 from lyamap.core.grid import Grid, main_field, on_common_volume, require_same_redshift
 from lyamap.core.machine import require_memory
 from lyamap.numerics.separable import resampling
-from lyamap.numerics.threads import serial_blas
+from lyamap.numerics.threads import in_threads, pieces, serial_blas
 from lyamap.structure.catalogues import FRACTIONS, find_clusters, find_voids
 from lyamap.structure.edges import positions
 from lyamap.structure.fields import SMOOTHING, is_flux, smoothed_where_known
@@ -24,14 +24,14 @@ from lyamap.structure.populations import (
     radius_function,
     stacked_profile,
 )
-from lyamap.structure.web import find_web
+from lyamap.structure.web import WebRule
+from lyamap.structure.web_scores import compare_webs, products, regression
 
 if TYPE_CHECKING:
     from astropy.table import Table
 
 PROFILE_RADIUS = {"voids": 5.0, "clusters": 2.5}  # Mpc/h; smaller objects are mostly noise
-COSINE_EDGES = np.linspace(0, 1, 11)
-BYTES_PER_CELL = 190
+BYTES_PER_CELL = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Score:
     """The outcome of `score`. Each pair holds the truth's first.
 
     `flux` is smoothed, and holds the density if that is the `quantity`. `slope` is that of the map
-    against the truth, and `rms_error` is in delta.
+    against the truth, and `rms_error` is in delta. The `webs` hold each cell's class.
     `confusion[i, j]` is the share of true class i that the map calls j. `alignment` is the mean
     |cosine| between the true and the found eigenvectors, and `alignment_pdf` is its distribution in
     ten bins.
@@ -132,59 +132,41 @@ def score(
     size = BYTES_PER_CELL * truth.box.cells
     require_memory(f"Scoring against {truth.source}", size, "Use a smaller box.")
     true, found = _on_one_mesh(truth, truth_field, grid, field)
+    rules = WebRule(true, truth_field, smoothing_sigma), WebRule(found, field, smoothing_sigma)
 
-    # A map's contrast is about the mean flux of the whole truth, wherever the map is constrained.
-    mean_flux = _mean_flux(truth, truth_field)
-    rescaling = true.normalisation(truth_field) / truth.normalisation(truth_field)
-    true_delta = smoothed_where_known(true.contrast(truth_field), true, smoothing_sigma)
-    true_delta = rescaling * (1 + true_delta) - 1
-    found_delta = smoothed_where_known(found.contrast(field), found, smoothing_sigma)
-    if grid.kind(field).relative:
-        rescaling = found.normalisation(field) / grid.normalisation(field)
-        found_delta = rescaling * (1 + found_delta) - 1
-    flux = (mean_flux * (1 + true_delta), _mean_flux(grid, field, mean_flux) * (1 + found_delta))
-    if true.known is not None:
-        true_delta, found_delta = true_delta[true.known], found_delta[true.known]
-
-    webs = [
-        find_web(one, name, smoothing_sigma=smoothing_sigma, eigenvalues=True, eigenvectors=True)
-        for one, name in ((true, truth_field), (found, field))
-    ]
-
-    def pair(name: str) -> list[FloatArray]:
-        return [web.known_values(name) for web in webs]
-
-    counts = _class_counts(*pair("web_class"))
-    cosines = []
-    for rank in "123":
-        products = (np.multiply(*pair(f"web_eigenvector_{rank}_{axis}")) for axis in "xyz")
-        cosines.append(np.abs(sum(products)).clip(0, 1))
-    correlations = [_pearson(*pair(f"web_eigenvalue_{rank}")) for rank in "123"]
-    alignment_pdf = [np.histogram(cosine, COSINE_EDGES, density=True)[0] for cosine in cosines]
-
+    # The searches need the most room, so they come before the fields that the score keeps.
     share = FRACTIONS["voids"] if is_density else None
     if catalogues:
         voids = catalogues[::-1]
     else:
         voids = (find_voids(true, volume_fraction=share), find_voids(found, volume_fraction=share))
     clusters = (find_clusters(true), find_clusters(found))
-    pearson = _pearson(true_delta, found_delta)
+    populations = {
+        "voids": _population(*voids, true, found, PROFILE_RADIUS["voids"]),
+        "clusters": _population(*clusters, true, found, PROFILE_RADIUS["clusters"]),
+    }
+    web = compare_webs(*rules)
+
+    true_delta = _smoothed_delta(true, truth, truth_field, smoothing_sigma)
+    found_delta = _smoothed_delta(found, grid, field, smoothing_sigma)
+    pearson, slope, rms_error = regression(_known_products(true_delta, found_delta, true))
+    mean_flux = _mean_flux(truth, truth_field)
+    for delta, mean in ((true_delta, mean_flux), (found_delta, _mean_flux(grid, field, mean_flux))):
+        delta += 1
+        delta *= mean
     return Score(
         smoothing_sigma,
-        flux,
+        flux=(true_delta, found_delta),
         pearson=pearson,
-        slope=pearson * float(found_delta.std(dtype=float) / true_delta.std(dtype=float)),
-        rms_error=float(np.sqrt(np.mean((true_delta - found_delta) ** 2, dtype=float))),
-        webs=(webs[0], webs[1]),
-        web_agreement=float(np.trace(counts) / counts.sum()),
-        confusion=counts / np.maximum(counts.sum(axis=1, keepdims=True), 1),
-        eigenvalue_correlation=np.array(correlations),
-        alignment=np.array([cosine.mean(dtype=float) for cosine in cosines]),
-        alignment_pdf=np.array(alignment_pdf),
-        populations={
-            "voids": _population(*voids, true, found, PROFILE_RADIUS["voids"]),
-            "clusters": _population(*clusters, true, found, PROFILE_RADIUS["clusters"]),
-        },
+        slope=slope,
+        rms_error=rms_error,
+        webs=web.webs,
+        web_agreement=float(np.trace(web.counts) / web.counts.sum()),
+        confusion=web.counts / np.maximum(web.counts.sum(axis=1, keepdims=True), 1),
+        eigenvalue_correlation=web.eigenvalue_correlation,
+        alignment=web.alignment,
+        alignment_pdf=web.alignment_pdf,
+        populations=populations,
         quantity="density" if is_density else "flux",
     )
 
@@ -194,10 +176,26 @@ def truth_for(grid: Grid, field: str) -> str | None:
     return "dm_density" if grid.kind(field) is DENSITY else None
 
 
-def _class_counts(true_class: FloatArray, found_class: FloatArray) -> IntArray:
-    """The number of cells of each true web class (rows) that are found in each class (columns)."""
-    both = (4 * true_class + found_class).astype(np.uint8)
-    return np.bincount(both.ravel(), minlength=16).reshape(4, 4)
+def _smoothed_delta(part: Grid, whole: Grid, field: str, sigma: float) -> FloatArray:
+    """A new array of the smoothed contrast in a grid's common `part`, about the `whole` one's mean.
+
+    A map's contrast is about the mean flux of the whole truth, wherever the map is constrained.
+    """
+    delta = smoothed_where_known(part.contrast(field), part, sigma)
+    rescaling = part.normalisation(field) / whole.normalisation(field)
+    delta = rescaling * delta
+    delta += rescaling - 1
+    return delta
+
+
+def _known_products(true: FloatArray, found: FloatArray, grid: Grid) -> FloatArray:
+    """The `products` of two fields in a grid's constrained cells."""
+
+    def in_piece(planes: slice) -> FloatArray:
+        counted = slice(None) if grid.known is None else grid.known[planes]
+        return products(true[planes][counted], found[planes][counted])
+
+    return np.sum(in_threads(in_piece, pieces(grid.box.shape)), axis=0)
 
 
 def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple[Grid, Grid]:
@@ -237,10 +235,6 @@ def _mean_flux(grid: Grid, field: str, otherwise: float = 1.0) -> float:
     if grid.kind(field).relative:
         return grid.mean(field)
     return float(grid.attributes.get("mean_flux", otherwise))
-
-
-def _pearson(a: FloatArray, b: FloatArray) -> float:
-    return float(np.corrcoef(a.ravel(), b.ravel())[0, 1])
 
 
 def _population(

@@ -13,6 +13,7 @@ from lyamap.core.box import Box
 from lyamap.numerics.threads import compiled, in_threads
 
 REACHES = (16, 32, 64)  # cells; the few spheres that outgrow one reach are grown again to the next
+SLAB = 32  # planes whose seeds are grown at one time, which bounds the memory
 RUN = 256  # the most neighbouring seeds that grow together
 LANES = 8  # the multiple to which their number is rounded up, to fill vector instructions
 
@@ -70,47 +71,78 @@ def find_spheres(
     `outside` beyond an open box; if that is None, means are over the cells inside the box. Among
     equal radii, the higher seed wins.
     """
-    seeds = np.flatnonzero(field > seed_level)
+    found = []
+    for first in range(0, len(field), SLAB):
+        planes = slice(first, min(first + SLAB, len(field)))
+        seeds = np.flatnonzero(field[planes] > seed_level)
+        radius = _radii(field, box, planes, seeds, mean_level, outside)
+        is_large = radius >= min_radius
+        found.append((first * field[0].size + seeds[is_large], radius[is_large]))
+    seeds, radius = map(np.concatenate, zip(*found, strict=True))
+    del found
+    order = np.lexsort((-field.ravel()[seeds], -radius))
+    room = np.full(box.shape, np.inf, np.float32)
+    kept = _keep_apart(order, seeds, radius, room, np.array(box.cell_size), box.periodic)
+    return Spheres(np.column_stack(np.unravel_index(seeds[kept], box.shape)), radius[kept])
+
+
+def _radii(
+    field: FloatArray, box: Box, planes: slice, seeds: IntArray, level: float, outside: float | None
+) -> FloatArray:
+    """The radius to which each seed grows, or -1. The seeds are numbered within the `planes`."""
     radius = np.full(len(seeds), -1.0)
     growing = np.arange(len(seeds))
     for reach in REACHES:
+        if len(growing) == 0:
+            break
         limit = min(reach * math.prod(box.cell_size) ** (1 / 3), largest_radius(box))
         table = shells(box.cell_size, limit)
-        passed = _grow_all(field, box, seeds[growing], mean_level, outside, table)
+        excess = _excess(field, box.periodic, planes, table.offsets.max(axis=0), level, outside)
+        passed = _grow_all(excess, np.unravel_index(seeds[growing], field[planes].shape), table)
+        del excess
         radius[growing] = np.append(-1, table.radii)[passed]
-        growing = growing[passed == len(table.radii)]
-        if len(growing) == 0 or limit == largest_radius(box):
-            break
-    seeds, radius = seeds[radius >= min_radius], radius[radius >= min_radius]
-    order = np.lexsort((-field.ravel()[seeds], -radius))
-    cells = np.column_stack(np.unravel_index(seeds[order], box.shape))
-    radius = radius[order]
-    room = np.full(box.shape, np.inf, np.float32)
-    kept = _keep_apart(cells, radius, room, np.array(box.cell_size), box.periodic)
-    return Spheres(cells[kept], radius[kept])
+        growing = growing[(passed == len(table.radii)) & (limit < largest_radius(box))]
+    return radius
 
 
-def _grow_all(
-    field: FloatArray, box: Box, seeds: IntArray, level: float, outside: float | None, table: Shells
-) -> IntArray:
+def _excess(
+    field: FloatArray,
+    periodic: bool,
+    planes: slice,
+    margin: IntArray,
+    level: float,
+    outside: float | None,
+) -> FloatArray:
+    """Some planes of the field less the level, with a margin along each axis.
+
+    A mean then passes if its sum is not negative. Cells that do not count can therefore hold 0.
+    """
+    nx, ny, nz = field.shape
+    x, y, z = margin
+    places = range(planes.start - x, planes.stop + x)
+    shape = len(places), ny + 2 * y, nz + 2 * z + LANES
+    excess = np.full(shape, 0 if outside is None else outside - level, np.float32)
+    for plane, place in zip(excess, places, strict=True):
+        if periodic:
+            plane[:] = np.pad(
+                field[place % nx] - np.float32(level), [(y, y), (z, z + LANES)], "wrap"
+            )
+        elif 0 <= place < nx:
+            plane[y : y + ny, z : z + nz] = field[place] - np.float32(level)
+    return excess
+
+
+def _grow_all(excess: FloatArray, seeds: tuple[IntArray, ...], table: Shells) -> IntArray:
     """The count of shells that each seed passes."""
     margin = table.offsets.max(axis=0)
-    padding = np.column_stack([margin, margin + np.array([0, 0, LANES])])
-    # Once the level is subtracted, a mean passes if the sum is not negative. Cells that do not
-    # count can therefore hold 0.
-    excess = field - np.float32(level)
-    if box.periodic:
-        excess = np.pad(excess, padding, "wrap")
-    else:
-        excess = np.pad(excess, padding, constant_values=0 if outside is None else outside - level)
-    corners: IntArray = np.ravel_multi_index(np.unravel_index(seeds, box.shape), excess.shape)
+    corners: IntArray = np.ravel_multi_index(seeds, excess.shape)
     offsets: IntArray = np.ravel_multi_index(tuple((table.offsets + margin).T), excess.shape)
     # A run is a row of seeds that are neighbours along z, and is at most `RUN` long.
     first = np.flatnonzero((np.diff(corners, prepend=-2) > 1) | (corners % RUN == 0))
-    runs = np.column_stack([first, np.append(first, len(seeds))[1:]])
+    runs = np.column_stack([first, np.append(first, len(corners))[1:]])
     # Unsigned indices spare the kernel Numba's checks for negative ones.
     corners, offsets, starts = (one.astype(np.uint64) for one in (corners, offsets, table.starts))
-    passed = np.zeros(len(seeds), np.int64)
+    passed = np.zeros(len(corners), np.int64)
 
     def grow(some_runs: IntArray) -> None:
         _grow(some_runs, corners, excess.ravel(), offsets, starts, passed)
@@ -157,19 +189,26 @@ def _grow(
 
 @compiled
 def _keep_apart(
-    cells: IntArray, radius: FloatArray, room: FloatArray, cell: FloatArray, periodic: bool
+    order: IntArray,
+    seeds: IntArray,
+    radius: FloatArray,
+    room: FloatArray,
+    cell: FloatArray,
+    periodic: bool,
 ) -> IntArray:
-    """The spheres that overlap no earlier one that was kept.
+    """The spheres, in this `order`, that overlap no earlier one that was kept.
 
     `room` tracks each cell's distance to the nearest surface of a kept sphere.
     """
-    kept = np.zeros(len(radius), np.bool_)
-    for n in range(len(radius)):
-        if room[cells[n, 0], cells[n, 1], cells[n, 2]] >= radius[n] - 1e-5:
-            kept[n] = True
+    _, ny, nz = room.shape
+    flat, kept = room.reshape(-1), np.zeros(len(order), np.bool_)
+    for rank, n in enumerate(order):
+        if flat[seeds[n]] >= radius[n] - 1e-5:
+            kept[rank] = True
+            centre = np.array([seeds[n] // (ny * nz), seeds[n] // nz % ny, seeds[n] % nz]) + 0.0
             # Later spheres are no larger, so none beyond twice this radius can overlap it.
-            _lower_to_distance(room, cells[n] + 0.0, radius[n], 2 * radius[n], cell, periodic)
-    return np.flatnonzero(kept)
+            _lower_to_distance(room, centre, radius[n], 2 * radius[n], cell, periodic)
+    return order[kept]
 
 
 @compiled

@@ -1,24 +1,70 @@
 """The T-web: classes from the eigenvalues of the tidal tensor k_i k_j delta(k) / k^2."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.box import Box
 from lyamap.core.errors import InputError
 from lyamap.core.grid import Grid, main_field
 from lyamap.core.machine import require_memory
-from lyamap.numerics import fourier
-from lyamap.numerics.threads import by_planes, thread_count
-from lyamap.structure.eigen import COMPONENTS, diagonalise
+from lyamap.numerics.threads import by_planes
+from lyamap.structure.eigen import diagonalise
 from lyamap.structure.fields import filled_contrast, is_flux, require_smoothing, smallest_scale
+from lyamap.structure.tidal import Tensor, TidalField, over_tensors
 
 VOID_FRACTION = 0.22
 CLASSES = ("void", "sheet", "filament", "node")
-CUT = 5.5  # k sigma beyond which smoothing leaves less than 3e-7 of a mode
+
+
+@dataclass(frozen=True, eq=False)
+class WebRule:
+    """How a grid's `field` is classified, after smoothing by `sigma` Mpc/h."""
+
+    grid: Grid
+    field: str
+    sigma: float
+
+    def __post_init__(self) -> None:
+        is_flux(self.grid, self.field)  # refuses a field that traces nothing
+        require_smoothing(self.sigma, self.grid.box)
+
+    @property
+    def is_reversed(self) -> bool:
+        """Whether matter collapses where the eigenvalues are low, as in flux."""
+        return is_flux(self.grid, self.field)
+
+    @property
+    def deciding(self) -> int:
+        """The eigenvalue that makes a cell a void: a density's largest, or a flux's smallest."""
+        return 2 if self.is_reversed else 0
+
+    def tidal_field(self) -> TidalField:
+        """The smoothed contrast's tidal tensor."""
+        return TidalField(filled_contrast(self.grid, self.field), self.grid.box, self.sigma)
+
+    def threshold(self, deciding: FloatArray, fraction: float) -> float:
+        """The threshold at which voids fill this share. The eigenvalues may be left reordered."""
+        values = deciding.ravel() if self.grid.known is None else deciding[self.grid.known]
+        rank = int((1 - fraction if self.is_reversed else fraction) * len(values))
+        values.partition(rank)
+        return float(values[rank])
+
+    def classes(self, eigenvalues: Sequence[FloatArray], threshold: float) -> FloatArray:
+        """The number of axes along which each cell collapses."""
+        is_collapsing = np.less_equal if self.is_reversed else np.greater
+        return np.sum([is_collapsing(one, threshold) for one in eigenvalues], 0, dtype=np.uint8)
+
+    def web(self, found: Mapping[str, FloatArray], threshold: float) -> Grid:
+        """The grid that holds the classes, and any other fields that were `found`."""
+        grid = self.grid
+        mask = {"constrained": grid["constrained"]} if "constrained" in grid else {}
+        settings = {"field": self.field, "smoothing_sigma": self.sigma, "threshold": threshold}
+        kinds = {name: "number" for name in found if name != "web_class"}
+        fields = {**found, **mask}
+        return Grid.made_from(grid, grid.box, fields, {"settings": settings}, "The web", kinds)
 
 
 def find_web(
@@ -74,9 +120,8 @@ def find_web(
     """
     field = field or main_field(grid.fields)
     box = grid.box
-    reverse = is_flux(grid, field)
     smoothing_sigma = smallest_scale(box) if smoothing_sigma is None else smoothing_sigma
-    require_smoothing(smoothing_sigma, box)
+    rule = WebRule(grid, field, smoothing_sigma)
     if threshold is not None and (void_fraction is not None or not math.isfinite(threshold)):
         raise InputError(
             f"The threshold is {threshold:g}. "
@@ -85,83 +130,24 @@ def find_web(
     fraction = VOID_FRACTION if void_fraction is None else void_fraction
     if not 0 < fraction < 1:
         raise InputError(f"void_fraction is {fraction:g}. Give a fraction between 0 and 1.")
-    bytes_per_cell = 76 if eigenvectors else 44
+    bytes_per_cell = 72 if eigenvectors else 36
     require_memory(f"The web of {grid.source}", bytes_per_cell * box.cells, "Use larger cells.")
 
-    tidal_tensor = _periodic_tensor if box.periodic else _mirrored_tensor
-    tensor = tidal_tensor(filled_contrast(grid, field), box, smoothing_sigma)
-    values, vectors = diagonalise(list(tensor), eigenvectors)
+    values = [np.empty(box.shape, np.float32) for _ in range(3)]
+    vectors = np.empty((3 if eigenvectors else 0, 3, *box.shape), np.float32)
+
+    def fill(planes: slice, tensors: list[Tensor]) -> None:
+        found, axes = diagonalise(tensors[0], eigenvectors)
+        values[0][planes], values[1][planes], values[2][planes] = found
+        if axes is not None:
+            vectors[:, :, planes] = axes
+
+    over_tensors(fill, [rule.tidal_field()])
     if threshold is None:
-        # A cell is a void by its largest eigenvalue in a density, and by its smallest in flux.
-        deciding = values[2 if reverse else 0].ravel()
-        deciding = deciding if grid.known is None else deciding[grid.known.ravel()]
-        rank = int((1 - fraction if reverse else fraction) * len(deciding))
-        threshold = float(np.partition(deciding, rank)[rank])
-
-    def classify(*eigenvalues: FloatArray) -> FloatArray:
-        collapsing = [one <= threshold if reverse else one > threshold for one in eigenvalues]
-        return np.sum(collapsing, axis=0, dtype=np.uint8)
-
-    fields = {"web_class": by_planes(classify, *values)}
-    if "constrained" in grid:
-        fields["constrained"] = grid["constrained"]
+        threshold = rule.threshold(values[rule.deciding].copy(), fraction)
+    fields = {"web_class": by_planes(lambda *some: rule.classes(some, threshold), *values)}
     if eigenvalues:
         fields |= {f"web_eigenvalue_{rank + 1}": one for rank, one in enumerate(values)}
-    if vectors is not None:
-        for rank, axis in np.ndindex(3, 3):
-            fields[f"web_eigenvector_{rank + 1}_{'xyz'[axis]}"] = vectors[rank, axis]
-    settings = {"field": field, "smoothing_sigma": smoothing_sigma, "threshold": threshold}
-    kinds = {name: "number" for name in fields if name not in ("web_class", "constrained")}
-    return Grid.made_from(grid, box, fields, {"settings": settings}, "The web", kinds)
-
-
-def _green(k: tuple[FloatArray, ...], sigma: float) -> FloatArray:
-    """Gaussian smoothing over k^2, and 0 for the mean."""
-    squared = k[0] ** 2 + k[1] ** 2 + k[2] ** 2
-    squared[0, 0, 0] = np.inf
-    return math.prod(np.exp(-0.5 * (sigma * axis) ** 2) for axis in k) / squared
-
-
-def _periodic_tensor(contrast: FloatArray, box: Box, sigma: float) -> Iterator[FloatArray]:
-    """The tidal tensor's components one at a time, in the order of `COMPONENTS`."""
-    frequencies = [fft.fftfreq(box.shape[0]), fft.fftfreq(box.shape[1]), fft.rfftfreq(box.shape[2])]
-    wavenumbers = (2 * np.pi * f / cell for f, cell in zip(frequencies, box.cell_size, strict=True))
-    k = np.ix_(*(axis.astype(np.float32) for axis in wavenumbers))
-    kept = slice(int(np.sum(k[2] * sigma < CUT)))
-    k = (k[0], k[1], k[2][..., kept])
-    potential = fourier.forward(contrast)[..., kept] * _green(k, sigma)
-    # A wave at the Nyquist frequency has no sign, so its first derivative is 0.
-    odd = [
-        np.where(abs(f) < 0.5, 1, 0)[: axis.size].reshape(axis.shape) * axis
-        for f, axis in zip(frequencies, k, strict=True)
-    ]
-    for i, j in COMPONENTS:
-        second_derivative = (k[i] ** 2 if i == j else odd[i] * odd[j]).astype(np.float32)
-        yield fourier.inverse(potential * second_derivative, box.shape)
-
-
-def _mirrored_tensor(contrast: FloatArray, box: Box, sigma: float) -> Iterator[FloatArray]:
-    """The same between mirrored faces.
-
-    The field is then a cosine series, which one derivative along an axis turns into a sine series.
-    """
-    workers = thread_count()
-    k: list[FloatArray] = []
-    potential = contrast
-    for axis in (2, 1, 0):
-        wavenumbers = (np.arange(box.shape[axis]) * np.pi / box.size[axis]).astype(np.float32)
-        k.insert(0, wavenumbers[wavenumbers * sigma < CUT])
-        potential = fft.dct(potential, axis=axis, workers=workers).take(np.arange(len(k[0])), axis)
-    mesh = np.ix_(*k)
-    potential *= _green(mesh, sigma)
-    for i, j in COMPONENTS:
-        component = potential * ((1 if i == j else -1) * mesh[i] * mesh[j])
-        for axis, cells in enumerate(box.shape):
-            inverse = fft.idct
-            if i != j and axis in (i, j):
-                # The sine series starts at the first wavenumber above 0. The term at 0, which is
-                # zero, is rolled round to pad its end.
-                component = np.roll(component, -1, axis)
-                inverse = fft.idst
-            component = inverse(component, n=cells, axis=axis, overwrite_x=True, workers=workers)
-        yield np.ascontiguousarray(component)
+    for rank, axis in np.ndindex(len(vectors), 3):
+        fields[f"web_eigenvector_{rank + 1}_{'xyz'[axis]}"] = vectors[rank, axis]
+    return rule.web(fields, threshold)
