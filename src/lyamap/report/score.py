@@ -21,6 +21,7 @@ REPORT = Report("score", FILES)
 LABELS = ("truth", "map")
 SINGLE = ("pearson", "slope", "rms_error", "web_agreement")
 PER_EIGENVALUE = ("eigenvalue_correlation", "alignment")
+SCATTER_CELLS = 2**18
 FLUX_EDGES = 60
 WEB_COLOURS = ("#f7f7f7", "#a6bddb", "#2b6cb0", "#d7301f")
 
@@ -97,18 +98,22 @@ def score_table(score: Score) -> str:
 def _flux(score: Score) -> Figure:
     figure, (*slices, distribution, scatter) = figure_of(4, 2, (5, 4.1))
     known = score.webs[0].known
-    values = [flux.ravel() if known is None else flux[known] for flux in score.flux]
-    edges = np.linspace(min(map(np.min, values)), max(map(np.max, values)), FLUX_EDGES)
+    if known is None:
+        known = np.broadcast_to(True, score.flux[0].shape)
+    lowest = min(flux.min(where=known, initial=np.inf) for flux in score.flux)
+    highest = max(flux.max(where=known, initial=-np.inf) for flux in score.flux)
+    edges = np.linspace(lowest, highest, FLUX_EDGES)
     plane = Slice(score.webs[0].box)
-    hidden = np.ma.nomask if known is None else ~known
-    for axes, flux, counted, label in zip(slices, score.flux, values, LABELS, strict=True):
+    for axes, flux, label in zip(slices, score.flux, LABELS, strict=True):
         style = {"cmap": "magma", "norm": Normalize(edges[0], edges[-1])}
         title = f"Smoothed {score.quantity}: {label}"
-        plane.show(axes, np.ma.masked_array(flux, hidden), title, style)
-        distribution.stairs(np.histogram(counted, edges, density=True)[0], edges, label=label)
+        plane.show(axes, np.ma.masked_array(flux, ~known), title, style)
+        counts = sum(np.histogram(flux[x][known[x]], edges)[0] for x in range(len(flux)))
+        distribution.stairs(counts / np.sum(counts) / np.diff(edges), edges, label=label)
     distribution.set(xlabel=f"smoothed {score.quantity}", ylabel="PDF")
     distribution.legend()
-    true, found = (flux[:: flux.size // 2**20 | 1] for flux in values)
+    sample = slice(None, None, np.count_nonzero(known) // SCATTER_CELLS | 1)
+    true, found = (flux.flat[sample][known.flat[sample]] for flux in score.flux)
     cells = np.histogram2d(found, true, [edges, edges])[0]
     scatter.pcolormesh(edges, edges, cells, norm=LogNorm(1))
     scatter.plot(edges, edges, "k:")

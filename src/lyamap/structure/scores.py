@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lyamap.core.arrays import FloatArray
-from lyamap.core.box import dimensions
+from lyamap.core.box import Box, dimensions
 from lyamap.core.errors import InputError
 from lyamap.core.fields import DENSITY
-from lyamap.core.grid import Grid, main_field, on_common_volume, require_same_redshift
+from lyamap.core.grid import Grid, main_field, require_same_redshift
 from lyamap.core.machine import require_memory
 from lyamap.numerics.separable import resampling
 from lyamap.numerics.threads import in_threads, pieces, serial_blas
 from lyamap.structure.catalogues import FRACTIONS, find_clusters, find_voids
 from lyamap.structure.edges import positions
-from lyamap.structure.fields import SMOOTHING, is_flux, smoothed_where_known
+from lyamap.structure.fields import SMOOTHING, is_flux, smoothed
 from lyamap.structure.populations import (
     Overlap,
     Profile,
@@ -145,7 +145,6 @@ def score(
         "voids": _population(*voids, true, found, PROFILE_RADIUS["voids"]),
         "clusters": _population(*clusters, true, found, PROFILE_RADIUS["clusters"]),
     }
-    web = compare_webs(*rules)
 
     true_delta = _smoothed_delta(true, truth, truth_field, smoothing_sigma)
     found_delta = _smoothed_delta(found, grid, field, smoothing_sigma)
@@ -154,6 +153,7 @@ def score(
     for delta, mean in ((true_delta, mean_flux), (found_delta, _mean_flux(grid, field, mean_flux))):
         delta += 1
         delta *= mean
+    web = compare_webs(*rules)
     return Score(
         smoothing_sigma,
         flux=(true_delta, found_delta),
@@ -181,9 +181,15 @@ def _smoothed_delta(part: Grid, whole: Grid, field: str, sigma: float) -> FloatA
 
     A map's contrast is about the mean flux of the whole truth, wherever the map is constrained.
     """
-    delta = smoothed_where_known(part.contrast(field), part, sigma)
     rescaling = part.normalisation(field) / whole.normalisation(field)
-    delta = rescaling * delta
+    if part.known is None or sigma == 0:
+        delta = smoothed(part.contrast(field) * rescaling, part.box, sigma)
+    else:  # a weighted mean of the constrained cells, made in place because memory peaks here
+        delta = smoothed(part.contrast(field) * part.known, part.box, sigma)
+        weight = smoothed(part.known.astype(np.float32), part.box, sigma)
+        delta /= np.maximum(weight, 1e-6, out=weight)
+        delta *= part.known
+        delta *= rescaling
     delta += rescaling - 1
     return delta
 
@@ -217,18 +223,25 @@ def _on_one_mesh(truth: Grid, truth_field: str, grid: Grid, field: str) -> tuple
         )
     require_same_redshift(grid, truth)
     box = replace(truth.box, periodic=grid.box.periodic and truth.box.periodic)
-    fields = {name: grid[name] for name in (field, "constrained") if name in grid}
-    if grid.box.shape != box.shape:
-        resample = resampling(grid.box, box)
-        fields = {field: resample(grid[field])}
-        if grid.known is not None:
-            share = resample(grid.known.astype(np.float32))
-            values = resample(grid[field] * grid.known) / np.maximum(share, 1e-6)
-            fields = {field: values, "constrained": (share > 0.5).astype(np.float32)}
-    true_fields = {name: truth[name] for name in (truth_field, "constrained") if name in truth}
-    true = replace(truth, box=box, fields=true_fields)
-    found = replace(grid, box=box, fields=fields)
-    return on_common_volume(true, found)
+    values, constrained = _resampled(grid, field, box)
+    if truth.known is not None:
+        own = truth["constrained"]
+        constrained = own if constrained is None else np.minimum(own, constrained)
+    mask = {} if constrained is None else {"constrained": constrained}
+    true = replace(truth, box=box, fields={truth_field: truth[truth_field], **mask})
+    return true, replace(grid, box=box, fields={field: values, **mask})
+
+
+def _resampled(grid: Grid, field: str, box: Box) -> tuple[FloatArray, FloatArray | None]:
+    """A field on the mesh of a `box`, and its `constrained` there unless every cell is."""
+    if grid.box.shape == box.shape:
+        return grid[field], None if grid.known is None else grid["constrained"]
+    resample = resampling(grid.box, box)
+    if grid.known is None:
+        return resample(grid[field]), None
+    share = resample(grid.known.astype(np.float32))
+    values = resample(grid[field] * grid.known) / np.maximum(share, 1e-6)
+    return values, (share > 0.5).astype(np.float32)
 
 
 def _mean_flux(grid: Grid, field: str, otherwise: float = 1.0) -> float:
