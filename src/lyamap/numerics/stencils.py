@@ -51,20 +51,20 @@ def _across(
             cell = (row - REACH) % cells
             for n in range(size):
                 rows[at(row, n)] = field[sheet, cell, np.uint64(first + n)]
-        for cell in range(0, cells, 2):
-            _two_rows(rows, cell, stencil, size)
-            for row in range(cell, min(cell + 2, cells)):
-                for n in range(size):
-                    out[sheet, row, np.uint64(first + n)] = rows[at(row, n)]
+        for n in range(0, size, LANES):
+            _strip(rows, stencil, cells, n)
+        for row in range(cells):
+            for n in range(size):
+                out[sheet, row, np.uint64(first + n)] = rows[at(row, n)]
 
 
 @compiled
-def _two_rows(rows: FloatArray, row: int, stencil: FloatArray, size: int) -> None:
-    """Overwrite a row and the next with the results for those that lie `REACH` rows further on.
+def _strip(rows: FloatArray, stencil: FloatArray, cells: int, n: int) -> None:
+    """Overwrite `LANES` columns from `n` on with the results for `REACH` rows further on.
 
-    The two share most of their values, which are loaded only once.
+    So narrow a strip stays in the nearest cache. Rows go in pairs, which share most of their loads.
     """
-    for n in range(0, size, LANES):
+    for row in range(0, cells, 2):
         centre = (row + REACH) * ROW + n
         below, above = load(rows, centre), load(rows, centre + ROW)
         first, second = load(stencil, n) * below, load(stencil, n) * above
