@@ -6,7 +6,7 @@ from astropy.table import Table
 from helpers import FIXTURES
 
 import lyamap
-from lyamap.mock import bias_fit, network
+from lyamap.mock import bias_fit, network_fit
 from lyamap.workflows.demo import DATA
 
 
@@ -80,5 +80,5 @@ def ingested(tmp_path):
 @pytest.fixture
 def quickly(monkeypatch):
     """Train networks briefly, for tests of anything but their accuracy."""
-    monkeypatch.setattr(network, "STEPS", 600)
+    monkeypatch.setattr(network_fit, "STEPS", 600)
     monkeypatch.setattr(bias_fit, "NETWORK_CELLS", 20_000)

@@ -76,7 +76,7 @@ def test_the_demo_scores_well(command):
 
 def test_one_seed_gives_one_result_for_any_number_of_threads(command, files):
     script = (
-        "from lyamap.mock import network; assert network.STEPS; network.STEPS = 600;"
+        "from lyamap.mock import network_fit as fit; assert fit.STEPS; fit.STEPS = 600;"
         "import lyamap, sys; grid = lyamap.read('grid.h5');"
         "mock = lyamap.train(grid, seed=1).paint(grid, seed=1);"
         "lyamap.write(lyamap.reconstruct(lyamap.observe(mock, seed=1)), sys.argv[1])"

@@ -6,10 +6,9 @@ from scipy import stats
 from lyamap.mock.bias_fit import accepted, learn_kernel
 from lyamap.mock.canvas import Canvas
 from lyamap.mock.conditional import Conditional, bin_index
-from lyamap.mock.network import FEATURES, fill_features, fit_network
 from lyamap.mock.redshift_space import Shift, fit_shift
 from lyamap.mock.training_box import Scale, TrainingBox
-from lyamap.mock.transfer import fit_final_transfer
+from lyamap.mock.transfer import MonotoneMap, fit_final_transfer
 from lyamap.numerics.filters import CompactFilter, gaussian_filter
 from lyamap.stats.power import Wedges
 from lyamap.stats.response import SHELLS, pooled_power
@@ -82,28 +81,10 @@ def test_the_finish_restores_anisotropic_power_and_the_pdf():
     assert error < 0.01 and np.std(finish(drawn) - truth) < 0.02 * truth.std()
 
 
-def test_features_match_their_formulas():
-    field, out = noise(4, 5, 6), np.empty((FEATURES, 6), np.float32)
-    fill_features([field], [True], np.array([0]), np.array([4]), out)
-    n = np.roll(field, (1, -3, 1), (0, 1, 2))[:3, :3, :3] - field[0, 4, 0]
-    ring = (n[0, 1] + n[2, 1] + n[1, 0] + n[1, 2]) / 4
-    m = n[..., 1]
-    gradient = np.hypot(m[2, 1] - m[0, 1], m[1, 2] - m[1, 0])
-    shear = np.hypot(
-        m[0, 1] + m[2, 1] - m[1, 0] - m[1, 2], (m[0, 0] + m[2, 2] - m[0, 2] - m[2, 0]) / 2
-    )
-    assert np.allclose(out[:, 0], [*n[1, 1], *ring, m[::2, ::2].mean(), gradient, shear], atol=1e-5)
-
-
-def test_the_network_learns_a_function_and_its_scatter():
-    a, b, error = noise(3, 40_000)
-    mean, sigma = np.sin(a) * b, 0.3 / (1 + np.exp(-2 * a))
-    target = mean + sigma * error
-    network = fit_network(np.stack([100 + 5 * a, b]), target, np.random.default_rng(0))
-    workspace = network.workspace(len(a))
-    workspace[0][:-1] = 100 + 5 * a, b
-    prediction, spread = network.run(workspace) * target.std()
-    assert np.std(prediction - mean) < 0.04 and np.std(spread - np.sqrt(2 / np.pi) * sigma) < 0.02
+def test_a_monotone_map_interpolates_its_table_and_is_flat_beyond_it():
+    table, field = np.sort(noise(40, seed=1)), 2 * noise(3, 7, 41)
+    expected = np.interp(field, np.linspace(-1.5, 2, 40), table)
+    assert np.allclose(MonotoneMap(-1.5, 2.0, table)(field), expected, atol=1e-5)
 
 
 def test_a_receding_cell_moves_to_larger_z_by_its_hubble_distance():

@@ -5,10 +5,12 @@ from scipy import ndimage, stats
 
 from lyamap import Box
 from lyamap.numerics import tensors
+from lyamap.numerics.elementary import floored_log, power
 from lyamap.numerics.filters import REACH, CompactFilter, gaussian_filter
 from lyamap.numerics.random import stream_key, white_noise
 from lyamap.numerics.separable import gaussian_smoothing, resampling
 from lyamap.numerics.shift import shift_columns
+from lyamap.numerics.stencils import convolve_across, convolve_along
 
 
 def noise(*shape):
@@ -39,6 +41,45 @@ def test_a_filter_has_its_gain_and_reaches_no_further_than_it_says():
     assert np.fft.fftn(stencil)[0, 0, 8].real == pytest.approx(1 + np.sin(3 * np.pi / 4), abs=1e-5)
     assert abs(stencil[REACH + 1 : -REACH]).max() < 1e-6 < abs(stencil[REACH]).max()
     assert np.sum(rough.with_unit_variance()(spike) ** 2) == pytest.approx(1, rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(35, 6, 50), (4, 37, 9), (1, 1, 2)])
+def test_a_filter_multiplies_each_mode_by_its_stencils_transform(shape):
+    gain, field = noise(*[REACH + 1] * 3).astype(float), noise(*shape)
+    lags = np.arange(-REACH, REACH + 1)
+    waves = np.cos(np.outer(np.linspace(0, np.pi, REACH + 1), lags))
+    folding = abs(lags)[:, None] == np.arange(REACH + 1)
+    to_stencil = folding @ np.linalg.inv(waves @ folding)
+    x, y, z = (np.cos(2 * np.pi * np.outer(np.fft.fftfreq(n), lags)) @ to_stencil for n in shape)
+    at_modes = np.einsum("ai,bj,ck,ijk->abc", x, y, z, gain, optimize=True)
+    expected = np.fft.ifftn(np.fft.fftn(field) * at_modes).real
+    assert np.allclose(CompactFilter(gain)(field), expected, atol=2e-5)
+    CompactFilter(gain)(field, out=field)
+    assert np.allclose(field, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("shape", [(2, 37, 300), (3, 4, 5), (1, 1, 1)])
+def test_stencils_are_sums_of_rolled_fields(shape):
+    field, weights = noise(*shape), noise(REACH + 1, shape[2])[::-1].copy()
+    lags = range(-REACH, REACH + 1)
+    across = sum(weights[abs(lag)] * np.roll(field, lag, 1).astype(float) for lag in lags)
+    along = sum(weights[abs(lag), 0] * np.roll(across, lag, 2) for lag in lags)
+    convolve_across(field, weights, field)
+    assert np.allclose(field, across, atol=2e-5)
+    convolve_along(field, weights[:, 0].copy())
+    assert np.allclose(field, along, atol=2e-4)
+
+
+def test_logarithms_and_powers_match_double_precision():
+    values = np.geomspace(1e-30, 1e30, 3001).astype(np.float32)
+    assert np.allclose(floored_log(values, 0), np.log(values.astype(float)), 3e-7, 2e-7)
+    field = noise(5, 7, 11)
+    expected = np.log(np.maximum(field, 0).astype(float) + 0.1)
+    assert floored_log(field, 0.1, out=field) is field
+    assert np.allclose(field, expected, atol=5e-7, rtol=0)
+    exponents = np.resize(np.float32([0, 0.2, 0.7, 1.2]), len(values))
+    assert np.allclose(power(values, exponents), values.astype(float) ** exponents, 1e-5, 0)
+    assert power(np.zeros(2), np.array([0, 0.5])) == pytest.approx([1, 0], abs=1e-18)
 
 
 def test_resampling_interpolates_up_and_averages_down():

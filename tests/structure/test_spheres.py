@@ -40,6 +40,7 @@ def brute_force(field, box, seed_level, mean_level, min_radius):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_finder_equals_brute_force(monkeypatch, periodic, seed):
     monkeypatch.setattr(spheres, "REACHES", (2, 4, 64))
+    monkeypatch.setattr(spheres, "SLAB", 4)
     rng = np.random.default_rng(seed)
     shape = (9, 8, 70) if seed == 0 else tuple(rng.integers(9, 16, 3))
     box = Box(np.multiply(shape, (1, 1, 1) if seed < 2 else (1, 0.8, 1.3)), shape, periodic)

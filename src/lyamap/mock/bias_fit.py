@@ -55,8 +55,8 @@ def fit_bias_step(
             like.properties, inputs=replace(like.properties.inputs, sources=sources)
         )
         errors = np.array([])
-    elif recipe.network:
-        properties = _fit_prediction(training, Neighbourhood(sources, scales), rng)
+    elif recipe.units:
+        properties = _fit_prediction(training, Neighbourhood(sources, scales), recipe.units, rng)
         errors = np.array([])
     else:
         unfiltered = Convolved(sources, Response.flat().filter(), recipe.invariants, scales[0])
@@ -126,7 +126,7 @@ class TrainingTarget:
 
 
 def _fit_prediction(
-    training: TrainingTarget, inputs: Neighbourhood, rng: np.random.Generator
+    training: TrainingTarget, inputs: Neighbourhood, units: int, rng: np.random.Generator
 ) -> Predicted:
     """Train a network on random columns of the training boxes."""
     features, targets = [], []
@@ -138,7 +138,7 @@ def _fit_prediction(
         features.append(block[..., depth].reshape(len(block), -1))
         targets.append(truth[x, y, depth].ravel())
     ignored = redundant_features([source.sigma for source in inputs.sources])
-    network = fit_network(np.hstack(features), np.concatenate(targets), rng, ignored)
+    network = fit_network(np.hstack(features), np.concatenate(targets), units, rng, ignored)
     return Predicted(inputs, network)
 
 

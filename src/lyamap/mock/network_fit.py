@@ -8,7 +8,7 @@ import numpy as np
 from lyamap.core.arrays import FloatArray
 from lyamap.mock.network import Network
 
-HIDDEN = (12, 16)  # most of the time of painting is proportional to the first
+SECOND_UNITS = 16
 STEPS, BATCH, LEARNING_RATE = 5000, 1024, 0.02
 WARM_UP = 100  # steps
 TURN_EVERY = 25  # steps
@@ -41,11 +41,15 @@ class Optimiser:
 
 
 def fit_network(
-    features: FloatArray, target: FloatArray, rng: np.random.Generator, ignored: Sequence[int] = ()
+    features: FloatArray,
+    target: FloatArray,
+    units: int,
+    rng: np.random.Generator,
+    ignored: Sequence[int] = (),
 ) -> Network:
     """Fit a network to `features` of shape (inputs, cells). The `ignored` inputs get no weight.
 
-    The network's outputs are in units of the target's rms.
+    Its first layer has this many `units`, and its outputs are relative to the target's rms.
     """
     selection = np.delete(np.eye(len(features) + 1, dtype=np.float32), ignored, axis=0)
     features = np.delete(features, ignored, axis=0)
@@ -53,7 +57,8 @@ def fit_network(
     examples = np.ones((len(target), len(features) + 1), np.float32)  # the last is for the bias
     examples[:, :-1] = features.T @ whitening[:, :-1].T + whitening[:, -1]
     target = (target - target.mean()) / (target.std() or 1)
-    shapes = [(outputs, inputs + 1) for inputs, outputs in pairwise((len(features), *HIDDEN, 2))]
+    sizes = len(features), units, SECOND_UNITS, 2
+    shapes = [(outputs, inputs + 1) for inputs, outputs in pairwise(sizes)]
     layers = [rng.normal(0, shape[1] ** -0.5, shape).astype(np.float32) for shape in shapes]
     optimisers = [Optimiser(shape) for shape in shapes]
     for step in range(STEPS):

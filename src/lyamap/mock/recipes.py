@@ -13,6 +13,7 @@ STEPS = {"hii": HII, "hi": HI, "temperature": TEMPERATURE, "flux": "flux"}
 GAS = ("painted", "reference", "none")
 SURROUNDINGS = ((DM, 0.0), (DM, 1.0), (DM, 2.0), (DM, 4.0), (VELOCITY, 0.0))
 COARSE_CELL = 1.2  # Mpc/h
+NARROW, WIDE = 12, 32  # units in a network's first layer, on which most of its time is spent
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,16 @@ class Recipe:
     """One bias step before it is fitted.
 
     `inputs` are fields, each with its smoothing in cells. Those in `shifted` go to redshift space
-    first. A `network` reads them all; otherwise the first is convolved. Neighbouring cells' draws
-    may be `correlated`. The step learns from the reference's own inputs if `from_true_inputs`, and
-    otherwise from those that the earlier steps painted.
+    first. A network with this many first `units` reads them all; with none, the first is convolved.
+    Neighbouring cells' draws may be `correlated`. The step learns from the reference's own inputs
+    if `from_true_inputs`, and otherwise from those that the earlier steps painted.
     """
 
     target: str
     inputs: tuple[tuple[str, float], ...]
     shifted: tuple[str, ...] = ()
     invariants: tuple[str, ...] = ()
-    network: bool = False
+    units: int = 0
     correlated: bool = False
     from_true_inputs: bool = False
 
@@ -94,12 +95,14 @@ def neural_bam(space: str, gas: str, temperature: bool, cell: float) -> list[Rec
         "temperature": ((HII, 0.0), (HI, 0.0), (DM, 0.0), (DM, 3.0)),
         "flux": flux,
     }
+    # A model that skips the gas or the move to redshift space has time for a wider last network.
+    flux_units = NARROW if (gas, space) == ("painted", "redshift") else WIDE
     return [
         Recipe(
             FLUX_FIELDS[space] if step == "flux" else STEPS[step],
             inputs[step],
             shifted=tracers if (step, space) == ("flux", "redshift") else (),
-            network=True,
+            units=flux_units if step == "flux" else NARROW,
             correlated=True,
             from_true_inputs=True,
         )
