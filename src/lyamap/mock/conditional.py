@@ -231,7 +231,7 @@ def _draw(
         block, bins = field[cell : min(cell + BLOCK, stop)], index[cell:]
         for n in range(len(block)):
             at = (block[n] + NORMAL_RANGE) * (NORMAL_STEPS / (2 * NORMAL_RANGE))
-            entry[n] = min(max(np.int32(at), 0), NORMAL_STEPS - 1)
+            entry[n] = min(max(int(np.int32(at)), 0), NORMAL_STEPS - 1)
         for n in range(len(block)):
             number = np.uint32(bins[n])
             size = count[number]

@@ -89,7 +89,7 @@ def _gradients(
     error = layers[-1] @ inputs[-1]
     error[0] -= target
     error[1] = ERROR_WEIGHT * (error[1] - abs(error[0]))
-    gradients = [error @ inputs.pop().T]
+    gradients: list[FloatArray] = [error @ inputs.pop().T]
     for layer in layers[:0:-1]:
         error = layer[:, :-1].T @ error * active.pop()
         gradients.append(error @ inputs.pop().T)

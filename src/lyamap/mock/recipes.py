@@ -95,14 +95,13 @@ def neural_bam(space: str, gas: str, temperature: bool, cell: float) -> list[Rec
         "temperature": ((HII, 0.0), (HI, 0.0), (DM, 0.0), (DM, 3.0)),
         "flux": flux,
     }
-    # A model that skips the gas or the move to redshift space has time for a wider last network.
-    flux_units = NARROW if (gas, space) == ("painted", "redshift") else WIDE
+    units = NARROW if gas == "painted" else WIDE  # with no gas to paint there is time to spare
     return [
         Recipe(
             FLUX_FIELDS[space] if step == "flux" else STEPS[step],
             inputs[step],
             shifted=tracers if (step, space) == ("flux", "redshift") else (),
-            units=flux_units if step == "flux" else NARROW,
+            units=units,
             correlated=True,
             from_true_inputs=True,
         )

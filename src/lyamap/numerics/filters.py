@@ -9,7 +9,8 @@ import numpy as np
 from lyamap.core.arrays import ComplexArray, FloatArray
 from lyamap.core.errors import InputError
 from lyamap.numerics import fourier
-from lyamap.numerics.stencils import REACH, convolve_across, convolve_along
+from lyamap.numerics.stencils import REACH as REACH
+from lyamap.numerics.stencils import convolve_across, convolve_along
 
 
 def _series(wavenumbers: FloatArray) -> FloatArray:

@@ -28,7 +28,12 @@ _lanes = _LanesType("Lanes")
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _LanesType) -> None:
-        super().__init__(manager, kind, VECTOR)
+        super().__init__(manager, kind, VECTOR)  # type: ignore[no-untyped-call]
+
+
+def _instruction(definition: Callable[..., Typed]) -> Callable[..., Any]:
+    """Make a function for kernels, which call it without its definition's first argument."""
+    return intrinsic(definition)
 
 
 def _is_flat_single(array: Any) -> bool:
@@ -41,7 +46,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(builder.gep(array.data, [arguments[1]]), VECTOR.as_pointer())
 
 
-@intrinsic
+@_instruction
 def load(_: Any, array: Any, start: Any) -> Typed:
     """The values of a flat array from `start` on. Its bounds are not checked."""
 
@@ -51,7 +56,7 @@ def load(_: Any, array: Any, start: Any) -> Typed:
     return (_lanes(array, types.intp), code) if _is_flat_single(array) else None
 
 
-@intrinsic
+@_instruction
 def store(_: Any, array: Any, start: Any, values: Any) -> Typed:
     """Write values into a flat array from `start` on. Its bounds are not checked."""
 
@@ -61,7 +66,7 @@ def store(_: Any, array: Any, start: Any, values: Any) -> Typed:
     return (types.void(array, types.intp, _lanes), code) if _is_flat_single(array) else None
 
 
-@intrinsic
+@_instruction
 def repeated(_: Any, value: Any) -> Typed:
     """One value in every lane."""
 
@@ -72,7 +77,7 @@ def repeated(_: Any, value: Any) -> Typed:
     return _lanes(types.float32), code
 
 
-@intrinsic
+@_instruction
 def maximum(_: Any, first: Any, second: Any) -> Typed:
     """The larger value in each lane."""
 
@@ -89,9 +94,10 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
     def result_type(_: Any) -> Callable[..., Any]:
         return lambda first, second: _lanes if first == second == _lanes else None
 
-    @lower_builtin(operation, _lanes, _lanes)
     def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return getattr(builder, instruction)(*arguments, flags=["contract"])
+
+    lower_builtin(operation, _lanes, _lanes)(code)
 
 
 _define(operator.add, "fadd")

@@ -69,8 +69,9 @@ def _shift(
             fraction[k] = displacement[row, k] - whole
             place = k + np.float64(whole)
             place -= cells * np.floor(place / cells)
-            lower[k] = margin + min(max(np.int32(place), 0), cells - 1)
-            reach = max(reach, np.int32(np.ceil(tail * min(sigma[row, k], np.float32(WIDEST)))))
+            lower[k] = margin + min(max(int(np.int32(place)), 0), cells - 1)
+            cut = tail * min(sigma[row, k], np.float32(WIDEST))
+            reach = max(reach, int(np.int32(np.ceil(cut))))
         for k in range(cells):
             upper = density[row, k] * fraction[k]
             moved[lower[k]] += density[row, k] - upper

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lyamap.core.arrays import FloatArray
+from lyamap.core.arrays import Array, FloatArray
 from lyamap.core.grid import Grid
 from lyamap.structure.eigen import diagonalise
 from lyamap.structure.tidal import Tensor, TidalField, over_tensors
@@ -53,7 +53,7 @@ def compare_webs(true_rule: WebRule, found_rule: WebRule) -> WebComparison:
     thresholds = [_threshold(rule, field) for rule, field in zip(rules, fields, strict=True)]
     classes = np.empty((2, *box.shape), np.float32)
 
-    def sums(planes: slice, tensors: list[Tensor]) -> tuple[FloatArray, ...]:
+    def sums(planes: slice, tensors: list[Tensor]) -> tuple[Array, ...]:
         counted = slice(None) if known is None else known[planes].ravel()
         values, vectors = zip(*(diagonalise(tensor, True) for tensor in tensors), strict=True)
         for n, rule in enumerate(rules):
