@@ -1,21 +1,22 @@
 """A bias step: draw a field from its distribution given each cell's properties."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from lyamap.core.arrays import FloatArray, IntArray
+from lyamap.core.arrays import FloatArray
 from lyamap.core.errors import InputError, choose
-from lyamap.mock.canvas import VELOCITY, Canvas
-from lyamap.mock.conditional import Conditional, bin_index
-from lyamap.mock.network import FEATURES, Network, fill_features
+from lyamap.mock.canvas import DM, VELOCITY, Canvas
+from lyamap.mock.conditional import Conditional
+from lyamap.mock.features import FEATURES, Fields
+from lyamap.mock.network import Network
 from lyamap.mock.redshift_space import Shift
 from lyamap.mock.training_box import Scale
 from lyamap.mock.transfer import FinalTransfer
 from lyamap.numerics import tensors
 from lyamap.numerics.filters import CompactFilter, gaussian_filter
-from lyamap.numerics.threads import over_range
+from lyamap.numerics.threads import over_planes
 
 INVARIANTS = {
     "hessian_1": tensors.TRACE,
@@ -25,7 +26,9 @@ INVARIANTS = {
     "tidal_3": tensors.DETERMINANT,
     "web_class": tensors.POSITIVE_EIGENVALUES,
 }
-BATCH_CELLS = 8192
+
+PropertyUser = Callable[[slice, Iterable[FloatArray]], None]
+"""A function of some planes, and of their cells' properties."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,10 @@ class Convolved:
         if self.invariants:
             yield from self.invariants_of(convolved)
 
+    def in_pieces(self, canvas: Canvas, use: PropertyUser) -> None:
+        """Hand over the properties of the whole canvas, one at a time."""
+        use(slice(None), self(canvas))
+
     def invariants_of(self, convolved: FloatArray) -> Iterator[FloatArray]:
         """The invariants of the convolved field's Hessian or tidal tensor.
 
@@ -94,7 +101,7 @@ class Neighbourhood:
     sources: tuple[Source, ...]
     scales: tuple[Scale, ...]
 
-    def __call__(self, canvas: Canvas) -> list[FloatArray]:
+    def __call__(self, canvas: Canvas) -> Fields:
         keys = list(zip(self.sources, self.scales, strict=True))
         canvas.derived = {key: field for key, field in canvas.derived.items() if key in keys}
         fields = []
@@ -103,14 +110,10 @@ class Neighbourhood:
             if field is None:
                 field = source(canvas)
                 field = scale(field, out=None if field is canvas.fields[source.name] else field)
-            if source.sigma:  # smoothing costs the most, and consecutive steps share it
+            if source.name == DM and not source.shift:  # consecutive steps share these
                 canvas.derived[source, scale] = field
             fields.append(field)
-        return fields
-
-    def fill(self, fields: list[FloatArray], x: IntArray, y: IntArray, out: FloatArray) -> None:
-        """Write the features of the columns at `x`, `y` into `out`."""
-        fill_features(fields, [source.name == VELOCITY for source in self.sources], x, y, out)
+        return Fields.of(fields, [source.name == VELOCITY for source in self.sources])
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,23 +138,18 @@ class Predicted:
         return [40.0, 1.0]
 
     def __call__(self, canvas: Canvas) -> Iterator[FloatArray]:
-        nx, ny, nz = canvas.shape
+        outputs = np.empty((2, *canvas.shape), np.float32)
+
+        def keep(planes: slice, properties: Iterable[FloatArray]) -> None:
+            outputs[0, planes], outputs[1, planes] = properties
+
+        self.in_pieces(canvas, keep)
+        return iter(outputs)
+
+    def in_pieces(self, canvas: Canvas, use: PropertyUser) -> None:
+        """Hand over the properties of a few planes at a time, while they are in the cache."""
         fields = self.inputs(canvas)
-        # An odd count keeps the workspace's rows from all falling on the same lines of the cache.
-        columns = BATCH_CELLS // nz | 1
-        outputs = np.empty((2, nx * ny * nz), np.float32)
-
-        def predict(start: int, stop: int) -> None:
-            workspace = self.network.workspace(columns * nz)
-            for first in range(start * columns, stop * columns, columns):
-                x, y = np.divmod(np.arange(first, min(first + columns, nx * ny)), ny)
-                self.inputs.fill(fields, x, y, workspace[0])
-                offset, cells = first * nz, len(x) * nz
-                outputs[:, offset : offset + cells] = self.network.run(workspace)[:, :cells]
-
-        over_range(predict, -(-nx * ny // columns))
-        fields.clear()
-        yield from outputs.reshape(2, nx, ny, nz)
+        over_planes(lambda planes: use(planes, self.network.predict(fields, planes)), canvas.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +176,14 @@ class BiasStep:
 
     def paint(self, canvas: Canvas) -> FloatArray:
         """One realisation of the target."""
-        index = bin_index(self.properties(canvas), self.conditional.edges, canvas.shape)
-        drawn = self.conditional.draw(index, canvas.noise(self.target, self.correlation))
-        del index
-        return self.final_transfer(drawn)
+        field = canvas.noise(self.target, self.correlation)
+        bins = self.conditional.bins
+        # The table has far fewer values to put on the transfer's scale than the field has.
+        scaled = self.final_transfer.scale(self.conditional.values)
+
+        def draw(planes: slice, properties: Iterable[FloatArray]) -> None:
+            noise = field[planes]
+            self.conditional.draw(bins.index(properties, noise.shape), noise, scaled)
+
+        self.properties.in_pieces(canvas, draw)
+        return self.final_transfer.of_scaled(field)

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.mock.bias import BiasStep, Convolved, Neighbourhood, Predicted, Source
 from lyamap.mock.conditional import Conditional, bin_counts, bin_index, rank_edges
-from lyamap.mock.network import FEATURES, fit_network
+from lyamap.mock.features import features_of, redundant_features
+from lyamap.mock.network_fit import fit_network
 from lyamap.mock.recipes import Recipe
 from lyamap.mock.redshift_space import fit_shift
 from lyamap.mock.scatter import Binned, fit_correlation
@@ -54,8 +55,8 @@ def fit_bias_step(
             like.properties, inputs=replace(like.properties.inputs, sources=sources)
         )
         errors = np.array([])
-    elif recipe.network:
-        properties = _fit_prediction(training, Neighbourhood(sources, scales), rng)
+    elif recipe.units:
+        properties = _fit_prediction(training, Neighbourhood(sources, scales), recipe.units, rng)
         errors = np.array([])
     else:
         unfiltered = Convolved(sources, Response.flat().filter(), recipe.invariants, scales[0])
@@ -65,8 +66,7 @@ def fit_bias_step(
     mock_indices = indices
     if recipe.from_true_inputs:
         mock_indices = [
-            bin_index(properties(mock.canvas), conditional.edges, mock.canvas.shape)
-            for mock in mocks
+            conditional.bins.index(properties(mock.canvas), mock.canvas.shape) for mock in mocks
         ]
     binned_mocks = Binned(mocks, mock_indices)
     correlation = None
@@ -126,18 +126,20 @@ class TrainingTarget:
 
 
 def _fit_prediction(
-    training: TrainingTarget, inputs: Neighbourhood, rng: np.random.Generator
+    training: TrainingTarget, inputs: Neighbourhood, units: int, rng: np.random.Generator
 ) -> Predicted:
     """Train a network on random columns of the training boxes."""
     features, targets = [], []
     for box, truth in zip(training.boxes, training.scaled, strict=True):
         x, y = box.columns(NETWORK_CELLS // len(training.boxes))
-        block = np.empty((FEATURES * len(inputs.sources), len(x), truth.shape[2]), np.float32)
-        inputs.fill(inputs(box.canvas), x, y, block.reshape(len(block), -1))
+        _, ny, nz = truth.shape
+        block = features_of(inputs(box.canvas), x * ny + y).reshape(-1, len(x), nz)
         depth = box.trusted[2]
         features.append(block[..., depth].reshape(len(block), -1))
         targets.append(truth[x, y, depth].ravel())
-    return Predicted(inputs, fit_network(np.hstack(features), np.concatenate(targets), rng))
+    ignored = redundant_features([source.sigma for source in inputs.sources])
+    network = fit_network(np.hstack(features), np.concatenate(targets), units, rng, ignored)
+    return Predicted(inputs, network)
 
 
 def _fit_kernel(

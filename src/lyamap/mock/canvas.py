@@ -13,7 +13,7 @@ from lyamap.numerics.filters import REACH, CompactFilter
 from lyamap.numerics.random import stream_key, white_noise
 from lyamap.numerics.tiles import Spans
 
-VELOCITY = "dm_velocity_z"
+DM, VELOCITY = "dm_density", "dm_velocity_z"
 
 
 def padded_cells(cells: int, periodic: bool) -> int:
@@ -95,9 +95,7 @@ class Canvas:
 
     def noise(self, label: str, correlation: CompactFilter | None = None) -> FloatArray:
         """Gaussian noise, independent for each label, and white unless it is filtered."""
-        key = stream_key(self.seed, label)
-        return correlation(self._white(key)) if correlation else self._white(key)
-
-    def _white(self, key: int) -> FloatArray:
-        noise = white_noise(key, self.indices)
-        return -noise if self.antithetic else noise
+        noise = white_noise(stream_key(self.seed, label), self.indices)
+        if self.antithetic:
+            np.negative(noise, out=noise)
+        return correlation(noise, out=noise) if correlation else noise

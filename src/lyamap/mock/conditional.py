@@ -10,12 +10,14 @@ from scipy.special import ndtr, ndtri
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.errors import InputError
+from lyamap.numerics.blocks import BLOCK
 from lyamap.numerics.threads import compiled, over_range
 
 KEPT_VALUES = 512  # in each bin
 CELLS_PER_BIN = 12  # counting empty bins, which are most of them when properties are correlated
 MOST_BINS = 256  # of one property
 BUCKET_BITS = 17
+FEW_EDGES = 16
 TAIL_STRETCH = 1.4
 NORMAL_RANGE, NORMAL_STEPS = 5.0, 2**14
 
@@ -36,23 +38,38 @@ def rank_edges(sample: FloatArray, bins: int) -> FloatArray:
     return ordered[(ranks * len(ordered)).astype(int)]
 
 
+class Bins:
+    """The bins between some properties' inner `edges`, with tables by which to find them."""
+
+    def __init__(self, edges: Iterable[FloatArray]) -> None:
+        self._searches = [
+            (_edges_below(inner), np.append(inner, np.float32(np.inf))) for inner in edges
+        ]
+
+    def index(self, properties: Iterable[FloatArray], shape: tuple[int, ...]) -> IntArray:
+        """Each cell's flat bin number.
+
+        The properties are taken one at a time, so a generator need hold only one in memory.
+        """
+        index = np.full(shape, 0, np.int32)  # the pages of np.zeros would each be mapped twice
+        searches = iter(self._searches)  # zip would keep each property alive while the next is made
+        for values in properties:
+            values = np.ascontiguousarray(values, np.float32).ravel()
+            over_range(_add_property, index.size, *next(searches), values, index.ravel())
+            del values
+        return index
+
+
 def bin_index(
     properties: Iterable[FloatArray], edges: Iterable[FloatArray], shape: tuple[int, ...]
 ) -> IntArray:
-    """Each cell's flat bin number.
+    """Each cell's flat bin number, for edges that are used once."""
+    return Bins(edges).index(properties, shape)
 
-    The properties are taken one at a time, so a generator of them need hold only one in memory.
-    """
-    index = np.zeros(shape, np.int32)
-    remaining = iter(edges)  # zip would keep each property alive while the next is made
-    for values in properties:
-        inner = next(remaining)
-        values = np.ascontiguousarray(values, np.float32).ravel()
-        below = np.searchsorted(inner, _bucket_floors()).astype(np.uint32)
-        upper_edges = np.append(inner, np.float32(np.inf))
-        over_range(_add_property, index.size, below, upper_edges, values, index.ravel())
-        del values, below
-    return index
+
+def _edges_below(edges: FloatArray) -> IntArray:
+    """How many edges lie below the values that start with each pattern of leading bits."""
+    return np.searchsorted(edges, _bucket_floors()).astype(np.uint32)
 
 
 @functools.cache
@@ -68,6 +85,9 @@ def _add_property(
     start: int, stop: int, below: IntArray, edges: FloatArray, values: FloatArray, index: IntArray
 ) -> None:
     """A value's leading bits tell how many edges lie `below` its bucket, and few lie within it."""
+    if len(edges) <= FEW_EDGES:
+        _count_edges(edges, values[start:stop], index[start:stop])
+        return
     bits = values.view(np.uint32)
     for cell in range(np.uint64(start), np.uint64(stop)):
         found = np.uint64(below[bits[cell] >> np.uint32(32 - BUCKET_BITS)])
@@ -75,6 +95,18 @@ def _add_property(
         while edges[found] < values[cell]:
             found += np.uint64(1)
         index[cell] = index[cell] * len(edges) + np.int64(found)
+
+
+@compiled
+def _count_edges(edges: FloatArray, values: FloatArray, index: IntArray) -> None:
+    """With few edges it is quicker to compare many values at once with each."""
+    for first in range(0, len(values), BLOCK):
+        block, found = values[first : first + BLOCK], index[first : first + BLOCK]
+        for n in range(len(block)):
+            found[n] *= len(edges)
+        for edge in edges[:-1]:
+            for n in range(len(block)):
+                found[n] += edge < block[n]
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,9 +156,19 @@ class Conditional:
             kept = np.concatenate([kept, coarse])
         return cls(tuple(edges), first, count, kept)
 
-    def draw(self, index: IntArray, normal: FloatArray) -> FloatArray:
-        """Replace each standard normal value by the same quantile of its cell's distribution."""
-        table = (self.first, self.count, self.values)
+    @functools.cached_property
+    def bins(self) -> Bins:
+        """The bins between the `edges`."""
+        return Bins(self.edges)
+
+    def draw(
+        self, index: IntArray, normal: FloatArray, values: FloatArray | None = None
+    ) -> FloatArray:
+        """Replace each standard normal value by the same quantile of its cell's distribution.
+
+        Any `values` stand for the table's own on some other scale.
+        """
+        table = (self.first, self.count, self.values if values is None else values)
         over_range(_draw, index.size, *table, _normal_ranks(), index.ravel(), normal.ravel())
         return normal
 
@@ -183,8 +225,16 @@ def _draw(
     index: IntArray,
     field: FloatArray,
 ) -> None:
-    for cell in range(start, stop):
-        entry = int((field[cell] + NORMAL_RANGE) * (NORMAL_STEPS / (2 * NORMAL_RANGE)))
-        rank = ranks[min(max(entry, 0), NORMAL_STEPS - 1)]
-        size = count[index[cell]]
-        field[cell] = values[first[index[cell]] + min(int(rank * size), size - 1)]
+    """The loops are short and apart, so that the processor can look up many cells at once."""
+    entry = np.empty(BLOCK, np.uint32)
+    for cell in range(start, stop, BLOCK):
+        block, bins = field[cell : min(cell + BLOCK, stop)], index[cell:]
+        for n in range(len(block)):
+            at = (block[n] + NORMAL_RANGE) * (NORMAL_STEPS / (2 * NORMAL_RANGE))
+            entry[n] = min(max(int(np.int32(at)), 0), NORMAL_STEPS - 1)
+        for n in range(len(block)):
+            number = np.uint32(bins[n])
+            size = count[number]
+            entry[n] = first[number] + min(int(ranks[entry[n]] * size), size - 1)
+        for n in range(len(block)):
+            block[n] = values[entry[n]]

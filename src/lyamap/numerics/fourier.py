@@ -5,10 +5,10 @@ kx, ky, kz >= 0.
 """
 
 import numpy as np
-from scipy import fft
+from scipy import fft, fftpack
 
-from lyamap.core.arrays import ComplexArray, FloatArray
-from lyamap.numerics.threads import compiled, over_range, thread_count
+from lyamap.core.arrays import ComplexArray, FloatArray, IntArray
+from lyamap.numerics.threads import by_planes, compiled, over_range, thread_count
 
 
 def forward(field: FloatArray) -> ComplexArray:
@@ -16,16 +16,38 @@ def forward(field: FloatArray) -> ComplexArray:
     return fft.rfftn(field, workers=thread_count())
 
 
-def lowest_planes(field: FloatArray, planes: int | None) -> ComplexArray:
-    """`forward`, for only this many of the lowest kz."""
-    columns = fft.rfft(field, workers=thread_count())[..., :planes]
-    return fft.fftn(columns, axes=(0, 1), workers=thread_count())
-
-
 def inverse(modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
     """The real field with these modes, which are overwritten to save the copy in `irfftn`."""
     columns = fft.ifftn(modes, axes=(0, 1), overwrite_x=True, workers=thread_count())
     return fft.irfft(columns, shape[2], workers=thread_count())
+
+
+def forward_planes(field: FloatArray, out: FloatArray) -> FloatArray:
+    """Fill `out`, which may be the field, with each plane's series of cosines and sines in y and z.
+
+    Along each axis the terms are in the order of `term_modes`. An `out` that is shorter along z
+    takes the first of them.
+    """
+
+    def transform(planes: FloatArray) -> FloatArray:
+        columns = fftpack.rfft(planes, overwrite_x=out is field)[..., : out.shape[2]]
+        return fftpack.rfft(columns, axis=1, overwrite_x=True)
+
+    return by_planes(transform, field, out=out)
+
+
+def inverse_planes(terms: FloatArray) -> FloatArray:
+    """Undo `forward_planes`, in place."""
+
+    def transform(planes: FloatArray) -> FloatArray:
+        return fftpack.irfft(fftpack.irfft(planes, axis=1, overwrite_x=True), overwrite_x=True)
+
+    return by_planes(transform, terms, out=terms)
+
+
+def term_modes(terms: int) -> IntArray:
+    """The mode of each term of a series: the mean, and then each cosine followed by its sine."""
+    return (np.arange(terms) + 1) // 2
 
 
 def multiplicity(cells: int) -> FloatArray:
