@@ -60,6 +60,9 @@ def smoothed_where_known(field: FloatArray, grid: Grid, sigma: float) -> FloatAr
     """Each of a grid's constrained cells gets a Gaussian-weighted mean of those near it."""
     if grid.known is None or sigma == 0:
         return smoothed(field, grid.box, sigma)
-    weights = grid.known.astype(np.float32)
-    total = smoothed(weights * field, grid.box, sigma)
-    return weights * total / np.maximum(smoothed(weights, grid.box, sigma), 1e-6)
+    mean = smoothed(field * grid.known, grid.box, sigma)
+    del field  # the memory of `score` peaks here
+    weight = smoothed(grid.known.astype(np.float32), grid.box, sigma)
+    mean /= np.maximum(weight, 1e-6, out=weight)
+    mean *= grid.known
+    return mean

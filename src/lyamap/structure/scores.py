@@ -15,7 +15,7 @@ from lyamap.numerics.separable import resampling
 from lyamap.numerics.threads import in_threads, pieces, serial_blas
 from lyamap.structure.catalogues import FRACTIONS, find_clusters, find_voids
 from lyamap.structure.edges import positions
-from lyamap.structure.fields import SMOOTHING, is_flux, smoothed
+from lyamap.structure.fields import SMOOTHING, is_flux, smoothed_where_known
 from lyamap.structure.populations import (
     Overlap,
     Profile,
@@ -182,14 +182,7 @@ def _smoothed_delta(part: Grid, whole: Grid, field: str, sigma: float) -> FloatA
     A map's contrast is about the mean flux of the whole truth, wherever the map is constrained.
     """
     rescaling = part.normalisation(field) / whole.normalisation(field)
-    if part.known is None or sigma == 0:
-        delta = smoothed(part.contrast(field) * rescaling, part.box, sigma)
-    else:  # a weighted mean of the constrained cells, made in place because memory peaks here
-        delta = smoothed(part.contrast(field) * part.known, part.box, sigma)
-        weight = smoothed(part.known.astype(np.float32), part.box, sigma)
-        delta /= np.maximum(weight, 1e-6, out=weight)
-        delta *= part.known
-        delta *= rescaling
+    delta = smoothed_where_known(part.contrast(field) * rescaling, part, sigma)
     delta += rescaling - 1
     return delta
 
