@@ -79,9 +79,9 @@ class Cone:
         cosmology = self.universe.cosmology
         batches = [Batch(painter, catalogue)] if catalogue else []
         rates = QuasarRates.of(self.universe, self.density) if catalogue is None else None
-        furthest = HIGHEST_REDSHIFT if catalogue is None else catalogue.redshift.max()
+        furthest = HIGHEST_REDSHIFT if catalogue is None else float(catalogue.redshift.max())
         far = np.clip(cosmology.distance(furthest), *painter.distance[[0, -1]]) + FURTHEST_MOVE
-        indices = self._tiles(pixels, painter.distance[0] - FURTHEST_MOVE, far)
+        indices = self._tiles(pixels, painter.distance[0] - FURTHEST_MOVE, float(far))
         for done, index in enumerate(indices):
             progress.report("Making skewers", TILE_SHARE * done / len(indices))
             matter = functools.cache(functools.partial(self.universe.tile, index))

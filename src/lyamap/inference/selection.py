@@ -67,7 +67,7 @@ class _SurveyMesh:
 
     def __init__(self, box: Box, frame: Frame | None) -> None:
         self.box, self.frame = box, frame
-        self.low = np.zeros(3)
+        self.low: FloatArray = np.zeros(3)
         self.step = np.array(box.cell_size)
         self.shape = box.shape
         if isinstance(frame, ComovingFrame):

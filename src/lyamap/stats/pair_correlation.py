@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial import Legendre
+from numpy.typing import NDArray
 
 from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.stats.pair_kernels import COUNT, PRODUCT, R_PAR, R_PERP, REDSHIFT, WEIGHT
@@ -72,7 +73,7 @@ class PairCorrelation:
             return np.where(sampled > 0, _ratio(sums.all_six[..., term], sampled), otherwise)
 
         along, across = _centres(bins, len(total))
-        pairs = total * mean(COUNT, sums.all_six[..., COUNT].sum() / (sampled.sum() or 1))
+        pairs = total * mean(COUNT, float(sums.all_six[..., COUNT].sum() / (sampled.sum() or 1)))
         means = mean(R_PAR, along), mean(R_PERP, across), mean(REDSHIFT, redshift)
         counts = np.maximum(np.rint(pairs), total > 0).astype(np.int64)
         return cls(bins, regions, products, weights, *means, counts)
@@ -152,7 +153,9 @@ class PairCorrelation:
         sums = np.bincount(index.ravel(), values.ravel(), (self.bins.count + 1) * size)
         return np.asarray(sums, float).reshape(-1, size)[:-1]
 
-    def _profiles(self, names: list[str], matrix: FloatArray, is_known: FloatArray) -> Profiles:
+    def _profiles(
+        self, names: list[str], matrix: FloatArray, is_known: NDArray[np.bool_]
+    ) -> Profiles:
         r = (np.arange(self.bins.count) + 0.5) * self.bins.width
         known = np.where(is_known, 1, np.nan)
         pulls = self._residuals @ matrix.T * known

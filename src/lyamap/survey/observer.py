@@ -80,7 +80,7 @@ class Observer:
     @cached_property
     def _silicon(self) -> list[tuple[FloatArray, FloatArray]]:
         """For each line, its gas's redshift and its mean depth at the targets' wavelengths."""
-        lines = []
+        lines: list[tuple[FloatArray, FloatArray]] = []
         for line in SILICON_VELOCITY_BIAS:
             gas = self.targets.wavelength / LINES[line] - 1
             mean = silicon_depths(self.forest, gas)[line] * (1 - self.forest.mean_flux_at(gas))

@@ -150,20 +150,21 @@ def regions_of(
     """Compact sets of the pixels, each within the budget, and the bytes that the largest needs."""
     if not len(pixels):
         return [], 0
+    fullest = float(counts.max())
     # A whole pixel has more than the footprint's average, and joining two files takes copies.
-    fixed = PROCESS_BYTES + max(tiles.BYTES, 2.5 * BYTES_PER_SKEWER * counts.max())
-    least = fixed + SAMPLE_BYTES * counts.max()
+    fixed = PROCESS_BYTES + max(tiles.BYTES, 2.5 * BYTES_PER_SKEWER * fullest)
+    least = fixed + SAMPLE_BYTES * fullest
     if least > resources.budget:
         raise InputError(
             f"The light cone needs {least / 1e9:.2g} GB, but the budget is "
             f"{resources.budget / 1e9:.2g} GB.\nRaise `memory`, or `nside` if the files are large."
         )
     area = len(pixels) * pixel_area(nside)
-    by_memory = SAMPLE_BYTES * counts.sum() / (resources.budget - fixed)
+    by_memory = SAMPLE_BYTES * float(counts.sum()) / (resources.budget - fixed)
     by_workers = min(resources.slots, area / SMALLEST_REGION)
     parts = math.ceil(max(area / LARGEST_REGION, by_memory, by_workers))
     regions = _split(np.arange(len(pixels)), pixel_centres(pixels, nside), counts, parts)
-    size = fixed + SAMPLE_BYTES * max(counts[region].sum() for region in regions)
+    size = fixed + SAMPLE_BYTES * max(float(counts[region].sum()) for region in regions)
     return [pixels[region] for region in regions], size
 
 

@@ -189,5 +189,6 @@ def export_quickquasars(
         frame = ComovingFrame(*centre, mock.cosmology.omega_m)
         chosen = draw_quasars(dark_matter or mock, frame, radius, quasar_density, seed)
     cards = {"SEED": seed, "TAU0": mean_flux_law[0], "TAUSLOPE": mean_flux_law[1]}
-    transmission = Transmission(mock, field, frame, seed, chosen.redshift.max(), mean_flux_law)
+    furthest = float(chosen.redshift.max())
+    transmission = Transmission(mock, field, frame, seed, furthest, mean_flux_law)
     return write_patch(chosen, transmission, nside, cards, Path(folder), overwrite)

@@ -156,7 +156,7 @@ def lightcone(
     pixels, counts = expected_counts(cone, catalogue)
     is_missing = np.isin(pixels, store.missing(pixels.tolist()))
     pixels, counts = pixels[is_missing], counts[is_missing]
-    require_space(folder / quickquasars.MASTER, DISK_BYTES * counts.sum())
+    require_space(folder / quickquasars.MASTER, DISK_BYTES * float(counts.sum()))
     regions, size = regions_of(pixels, counts, nside, resources)
 
     with scratch_in(folder, folder) as scratch:
