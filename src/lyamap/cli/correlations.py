@@ -77,6 +77,8 @@ def correlate(
             f"bias = {fit.bias:.4f} +- {fit.bias_error:.4f} and "
             f"beta = {fit.beta:.2f} +- {fit.beta_error:.2f} at z = {fit.redshift:.3f}"
         )
+        if abs(fit.bias) < 3 * fit.bias_error:
+            print("That bias is within three errors of 0, so trust neither beta nor its error.")
         if fit.tracer_bias is not None:
             print(
                 f"the tracers' bias = {fit.tracer_bias:.2f} +- {fit.tracer_bias_error:.2f} "
