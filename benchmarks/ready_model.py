@@ -1,6 +1,6 @@
 """Rebuild the package's ready models from box A. It takes about ten minutes."""
 
-from dataclasses import is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,8 @@ SKEWER_LIMITS = (
 def coarsened(grid: lyamap.Grid, cells: int) -> lyamap.Grid:
     """The grid's cell averages on a coarser mesh."""
     blocks = (cells, grid.box.shape[0] // cells) * 3
-    fields = {name: one.reshape(blocks).mean(axis=(1, 3, 5)) for name, one in grid.fields.items()}
-    return replace(grid, box=lyamap.Box(grid.box.size, (cells,) * 3), fields=fields)
+    means = {name: one.reshape(blocks).mean(axis=(1, 3, 5)) for name, one in grid.fields.items()}
+    return replace(grid, box=lyamap.Box(grid.box.size, (cells,) * 3), fields=means)
 
 
 def trained(reference: Reference, cells: int) -> lyamap.Model:
@@ -44,7 +44,7 @@ def rounded(part: Any) -> Any:
     if isinstance(part, tuple):
         return tuple(map(rounded, part))
     if is_dataclass(part):
-        return replace(part, **{name: rounded(value) for name, value in vars(part).items()})
+        return replace(part, **{one.name: rounded(getattr(part, one.name)) for one in fields(part)})
     if isinstance(part, np.ndarray) and part.dtype.kind == "f" and part.size > 4096:
         mantissa, exponent = np.frexp(part)
         return np.ldexp(np.round(mantissa * 2**10), exponent - 10)

@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -164,3 +165,11 @@ def test_a_clusters_workers_set_the_budget_and_keep_freed_memory(cluster, monkey
     assert (
         next(resources.run(names["faults"], [()], 1, "Counting", 0)) < 2000
     )  # 51,200 if each is mapped anew
+
+
+def test_a_port_that_is_not_a_schedulers_is_refused(monkeypatch):
+    monkeypatch.setattr("lyamap.workflows.resources.CONNECT_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        resources = Resources(scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(lyamap.InputError, match="No Dask scheduler answers"):
+            next(resources.run(int, [()], 1, "Counting", 0))

@@ -46,7 +46,7 @@ class Columns:
     @classmethod
     def of(
         cls, matter: Matter, across: FloatArray, cosmology: Cosmology, redshift: float
-    ) -> "Columns":
+    ) -> Columns:
         """The skewers at these transverse positions in Mpc/h."""
         length = matter.lattice.size[2]
         depth = np.linspace(0, length, round(length / STEP), endpoint=False)
@@ -56,7 +56,7 @@ class Columns:
         places = across @ tilt * noise.LATTICE_DISTANCE / cosmology.distance(max(redshift, 1))
         return cls(step.properties(samples, depth[1], periodic=True), places, length)
 
-    def part(self, skewers: slice) -> "Columns":
+    def part(self, skewers: slice) -> Columns:
         """Some of the skewers."""
         return Columns(self.properties[:, skewers], self.places[skewers], self.length)
 

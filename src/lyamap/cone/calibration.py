@@ -242,7 +242,7 @@ class SkewerFit:
             modes = [self._modes(one) for one in flux]
             power = np.mean([self._spectrum(one, one) for one in modes], axis=0)
             power += self._shared_noise(own - coarse)
-            cross = np.mean(list(map(self._spectrum, modes, self.linear)), axis=0)
+            cross = np.mean(list(map(self._spectrum, modes, self.linear, strict=True)), axis=0)
             if done < rounds - 1:
                 row[GAINS] += self._gain_change(power, cross, self._with_properties(modes), slope)
                 row[NOISE] += boxes.noise_change(weights, found - coarse, self.power_1d - coarse)

@@ -77,14 +77,14 @@ class Matter:
     nodes: FloatArray
 
     @classmethod
-    def of_modes(cls, lattice: Box, modes: ComplexArray) -> "Matter":
+    def of_modes(cls, lattice: Box, modes: ComplexArray) -> Matter:
         """The periodic matter with these modes of today's linear overdensity."""
         gain = density_gain(lattice) * inverse_laplacian(lattice)
         potential = fourier.multiply(modes, gain, np.empty_like(modes))
         return cls.of_potential(lattice, fourier.inverse(potential, lattice.shape))
 
     @classmethod
-    def of_potential(cls, lattice: Box, potential: FloatArray) -> "Matter":
+    def of_potential(cls, lattice: Box, potential: FloatArray) -> Matter:
         """The matter whose first displacement is this potential's gradient.
 
         Near the faces of an open lattice it is not to be used.

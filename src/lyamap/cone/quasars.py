@@ -37,7 +37,7 @@ class QuasarRates:
     rate: FloatArray
 
     @classmethod
-    def of(cls, universe: Universe, density: float) -> "QuasarRates":
+    def of(cls, universe: Universe, density: float) -> QuasarRates:
         """The rates for this many quasars in each square degree, from z = 1.8 to 4."""
         cosmology = universe.cosmology
         near, far = cosmology.distance(np.array([LOWEST_REDSHIFT, HIGHEST_REDSHIFT]))

@@ -73,9 +73,7 @@ class Cone:
             yield int(numbers[done]), painter.skewers(quasars[rows], samples, starts[rows])
         progress.report("Making skewers", 1)
 
-    def _traced(
-        self, painter: Painter, pixels: IntArray, catalogue: Quasars | None
-    ) -> list["Batch"]:
+    def _traced(self, painter: Painter, pixels: IntArray, catalogue: Quasars | None) -> list[Batch]:
         cosmology = self.universe.cosmology
         batches = [Batch(painter, catalogue)] if catalogue else []
         rates = QuasarRates.of(self.universe, self.density) if catalogue is None else None

@@ -1,16 +1,16 @@
 """Names for the array types used in annotations."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-FloatArray: TypeAlias = NDArray[np.floating[Any]]
-ComplexArray: TypeAlias = NDArray[np.complexfloating[Any, Any]]
-IntArray: TypeAlias = NDArray[np.integer[Any]]
+type FloatArray = NDArray[np.floating[Any]]
+type ComplexArray = NDArray[np.complexfloating[Any, Any]]
+type IntArray = NDArray[np.integer[Any]]
 
-Array: TypeAlias = Any
+type Array = Any
 """An array of any library that follows the array API standard."""
 
-Namespace: TypeAlias = Any
+type Namespace = Any
 """Such a library: NumPy, CuPy or another."""

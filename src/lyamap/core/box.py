@@ -67,7 +67,7 @@ class Box:
             )
 
     @classmethod
-    def covering(cls, size: tuple[float, ...], cell: float) -> "Box":
+    def covering(cls, size: tuple[float, ...], cell: float) -> Box:
         """The open box of this size whose cells are nearest to `cell` Mpc/h."""
         require_positive("cell", cell)
         shape = tuple(max(1, round(min(side / cell, 1e15))) for side in size)
@@ -118,7 +118,7 @@ class Box:
         """Positions in Mpc/h, as cells from the first centre."""
         return (position - self.origin) / self.cell_size - 0.5
 
-    def part(self, spans: Sequence[slice]) -> "Box":
+    def part(self, spans: Sequence[slice]) -> Box:
         """The open box of these cells."""
         start, stop = np.array([(span.start, span.stop) for span in spans]).T
         origin = self.origin + start * self.cell_size
@@ -134,11 +134,11 @@ class Box:
         stop = stop.clip(start + 1, self.shape)
         return tuple(slice(int(first), int(last)) for first, last in zip(start, stop, strict=True))
 
-    def around(self, other: "Box") -> "Box":
+    def around(self, other: Box) -> Box:
         """The part of this box that covers another."""
         return self.part(self.spans(other.origin, np.add(other.origin, other.size)))
 
-    def coarsened(self, cell: ArrayLike) -> "Box":
+    def coarsened(self, cell: ArrayLike) -> Box:
         """The same volume in cells of about `cell` Mpc/h, along the axes where those are larger."""
         shape = np.rint(np.divide(self.size, cell)).clip(1, self.shape)
         return Box(self.size, tuple(shape), self.periodic, self.origin)

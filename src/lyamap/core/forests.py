@@ -42,7 +42,7 @@ class Forests:
     continuum_modes: int = 0
     variance_factor: float | None = None
 
-    def checked(self) -> "Forests":
+    def checked(self) -> Forests:
         """These forests, once their places are known to be on the sky."""
         if len(self.line):
             checked("ra", self.columns["ra"], RA, np.float64)
@@ -55,7 +55,7 @@ class Forests:
         """The number of forests."""
         return len(self.columns["ra"])
 
-    def select(self, keep: NDArray[np.bool_]) -> "Forests":
+    def select(self, keep: NDArray[np.bool_]) -> Forests:
         """Only the pixels in this mask, and the forests that still have any."""
         if keep.all() and np.bincount(self.line, minlength=self.count).all():
             return self

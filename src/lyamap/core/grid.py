@@ -116,13 +116,13 @@ class Grid(Observed):
     @classmethod
     def made_from(
         cls,
-        parent: "Grid | Sightlines",
+        parent: Grid | Sightlines,
         box: Box,
         fields: Mapping[str, FloatArray],
         attributes: Mapping[str, Any],
         source: str,
         kinds: Mapping[str, str] | None = None,
-    ) -> "Grid":
+    ) -> Grid:
         """A new grid with the redshift, cosmology, sky frame and blinding of its `parent`."""
         return cls(
             box,

@@ -257,7 +257,7 @@ class Sightlines(Observed):
         steps = steps[(self.sightline[after] == self.sightline[before]) & (steps > 0)]
         return float(np.median(steps)) if len(steps) else self.spacing
 
-    def with_scales(self) -> "Sightlines":
+    def with_scales(self) -> Sightlines:
         """This survey with its `scales` fixed, so that any selection of its pixels keeps them."""
         if self.scales:
             return self
@@ -286,7 +286,7 @@ class Sightlines(Observed):
         along = np.linalg.norm(self.position - self.ends[self.line, 0], axis=1)
         return continuum_basis(self.line, along, sigma, self.continuum_modes)
 
-    def select(self, pixels: NDArray[Any]) -> "Sightlines":
+    def select(self, pixels: NDArray[Any]) -> Sightlines:
         """Keep some of the pixels.
 
         Parameters
@@ -313,7 +313,7 @@ class Sightlines(Observed):
         """
         return replace(self, **{name: getattr(self, name)[pixels] for name in PIXEL_ARRAYS})
 
-    def distinct(self) -> "Sightlines":
+    def distinct(self) -> Sightlines:
         """The survey without the pixels that exactly repeat another's position and delta."""
         # Such pixels are not new data. They share this key, which is quicker to sort than rows are.
         key = np.sort(self.position @ np.array([1, np.e, np.pi]) + self.delta)

@@ -101,7 +101,7 @@ class ComovingFrame(Frame):
     NAME = "comoving"
 
     @classmethod
-    def about(cls, vectors: FloatArray, omega_m: float) -> "ComovingFrame":
+    def about(cls, vectors: FloatArray, omega_m: float) -> ComovingFrame:
         """The frame that points at the mean of these directions."""
         ra, dec = angles(vectors.sum(axis=0))
         return cls(float(ra), float(dec), omega_m)
@@ -199,7 +199,7 @@ def frame_of(attributes: Mapping[str, Any]) -> Frame | None:
     try:
         values = np.hstack([attributes[name] for name in FRAME_KEYS[1:]]).astype(float)
         ra, dec, x, y, z, omega_m = values
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         values = np.array(np.nan)
     if not (np.all(np.isfinite(values)) and 0 < omega_m <= 1):
         raise InputError(

@@ -47,7 +47,7 @@ class SurveyIndex:
         self._line_on_page = np.searchsorted(outline.indices, on_page)
 
     @classmethod
-    def of(cls, survey: Sightlines) -> "SurveyIndex":
+    def of(cls, survey: Sightlines) -> SurveyIndex:
         """The index of a survey in memory."""
         return cls({name: getattr(survey, name) for name in PIXEL_ARRAYS}, partial(replace, survey))
 

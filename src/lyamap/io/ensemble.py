@@ -42,9 +42,7 @@ def member_file(kind: str, number: int) -> str:
 
 
 @contextmanager
-def ensemble_folder(
-    path: Path, redshift: float, cosmology: Cosmology
-) -> Iterator["EnsembleFolder"]:
+def ensemble_folder(path: Path, redshift: float, cosmology: Cosmology) -> Iterator[EnsembleFolder]:
     """The folder, locked against other runs."""
     Output(path, [SETTINGS], overwrite=True).require_free([SETTINGS])
     with scratch_in(path, path) as scratch, locked(path):
@@ -171,7 +169,7 @@ class EnsembleFolder:
         return Output(self.path, self._own, overwrite=True)
 
 
-def read_ensemble(path: str | Path) -> "Ensemble | ConeEnsemble":
+def read_ensemble(path: str | Path) -> Ensemble | ConeEnsemble:
     """Read the `ensemble.h5` of a finished run, of boxes or of light cones."""
     with hdf5.opened(Path(path), "ensemble") as file:
         statistic = tuple(file["statistic"][()].astype(str).tolist())

@@ -77,7 +77,7 @@ def number(group: h5py.Group, name: str) -> float:
     value = attribute(group, name)
     try:
         return float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"The attribute {name} is {value!r}. Store one number.") from None
 
 

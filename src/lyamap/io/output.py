@@ -223,5 +223,5 @@ def _read_record(folder: Path) -> dict[str, dict[str, str | None]]:
             kind: {name: files[name] for name in files if Path(name).name == name}
             for kind, files in record.items()
         }
-    except (OSError, ValueError, AttributeError, TypeError):
+    except OSError, ValueError, AttributeError, TypeError:
         return {}

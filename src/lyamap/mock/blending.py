@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from lyamap.mock.network import Network
 from lyamap.mock.transfer import RANKS, FinalTransfer, MonotoneMap
 from lyamap.stats.response import Response
 
-Part = TypeVar("Part")
 QUANTILES = 128  # in each bin of a blended table
 TINY = 1e-30
 SHARES = np.gradient(RANKS)  # of the cells, for which each quantile stands
@@ -33,7 +32,7 @@ class Weights(NamedTuple):
     depth: float
 
 
-def at_redshift(parts: Sequence[Part], redshifts: Sequence[float], redshift: float) -> Part:
+def at_redshift[Part](parts: Sequence[Part], redshifts: Sequence[float], redshift: float) -> Part:
     """Interpolate between parts that are in order of redshift. The ends are held."""
     place = float(np.interp(redshift, redshifts, range(len(parts))))
     if abs(place - round(place)) < 1e-4:

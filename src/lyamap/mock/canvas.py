@@ -40,7 +40,7 @@ class Canvas:
     derived: dict[Hashable, FloatArray] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, grid: Grid, names: Iterable[str], seed: int) -> "Canvas":
+    def of(cls, grid: Grid, names: Iterable[str], seed: int) -> Canvas:
         """A canvas with the named fields of a grid.
 
         An open box is mirrored at its faces, so that opposite faces do not meet.
@@ -63,7 +63,7 @@ class Canvas:
         core: Spans,
         halos: tuple[int, ...],
         seed: int,
-    ) -> "Canvas":
+    ) -> Canvas:
         """The part of a box's canvas that holds the `core` cells and the `halos` about them.
 
         `columns(x, y)` reads the box's fields at those indices.

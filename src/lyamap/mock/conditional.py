@@ -136,7 +136,7 @@ class Conditional:
     @classmethod
     def measure(
         cls, edges: Sequence[FloatArray], index: IntArray, values: FloatArray
-    ) -> "Conditional":
+    ) -> Conditional:
         """The table for cells in order of rising `values`, whose bins are `index`."""
         sizes = [len(inner) + 1 for inner in edges]
         bins = np.arange(math.prod(sizes))

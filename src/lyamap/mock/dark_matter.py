@@ -58,7 +58,7 @@ class DarkMatterCheck:
             )
 
     @classmethod
-    def of(cls, grids: Sequence[Grid], moving: bool) -> "DarkMatterCheck":
+    def of(cls, grids: Sequence[Grid], moving: bool) -> DarkMatterCheck:
         """The kind that these grids hold, with the statistic of their velocities if `moving`."""
         places = np.hstack([_sample(grid, moving, TRAINING_SAMPLE // len(grids)) for grid in grids])
         edges = np.quantile(places[0], RANKS)

@@ -33,7 +33,7 @@ class Fields(NamedTuple):
     relative: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, fields: Sequence[FloatArray], relative: Sequence[bool]) -> "Fields":
+    def of(cls, fields: Sequence[FloatArray], relative: Sequence[bool]) -> Fields:
         """The fields in one type and number, since each other would be compiled anew."""
         views = [np.ascontiguousarray(field, np.float32).view() for field in fields]
         for view in views:

@@ -187,7 +187,7 @@ def _match_power(step: FgpaStep, boxes: Sequence[TrainingBox]) -> FgpaStep:
     def stretched(trial: FloatArray) -> tuple[FgpaStep, Wedges, float]:
         parameters = step.optical_depth * [1, trial[1], 1, 1] + [trial[0] - 1, 0, 0, 0]
         new = replace(step, optical_depth=parameters)
-        fluxes = list(map(new.flux, densities, classes))
+        fluxes = list(map(new.flux, densities, classes, strict=True))
         return new, power_of(boxes, fluxes, SHELLS, 1), _mean(boxes, fluxes)
 
     def residuals(trial: FloatArray) -> FloatArray:

@@ -92,7 +92,7 @@ class Model:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     source: str = "The model"
     dark_matter: DarkMatterCheck | None = None
-    others: tuple["Model", ...] = ()
+    others: tuple[Model, ...] = ()
     calibrations: tuple[Calibration, ...] = ()
 
     def __post_init__(self) -> None:
@@ -132,7 +132,7 @@ class Model:
         redshifts = [one.redshift for one in calibrations] or [one.redshift for one in fitted]
         return redshifts[0], redshifts[-1]
 
-    def at(self, redshift: float, cell_size: Sequence[float] | None = None) -> "Model":
+    def at(self, redshift: float, cell_size: Sequence[float] | None = None) -> Model:
         """The model for one redshift and the nearest of its cell sizes, by default the first.
 
         It is interpolated between the redshifts at which it was fitted, and held beyond them.
@@ -147,16 +147,16 @@ class Model:
         return replace(model, calibrations=(step,), dark_matter=step.dark_matter)
 
     @property
-    def fits(self) -> list["Model"]:
+    def fits(self) -> list[Model]:
         """The uncalibrated model at each redshift and cell size for which it was fitted."""
         return [replace(self, others=(), calibrations=()), *self.others]
 
-    def with_fits(self, fits: Sequence["Model"]) -> "Model":
+    def with_fits(self, fits: Sequence[Model]) -> Model:
         """An uncalibrated model made of these fits, with this one's inputs and records."""
         shared = {name: getattr(self, name) for name in SHARED}
         return replace(fits[0], others=tuple(fits[1:]), **shared)
 
-    def _for_cells(self, cell_size: Sequence[float]) -> tuple[list["Model"], list[Calibration]]:
+    def _for_cells(self, cell_size: Sequence[float]) -> tuple[list[Model], list[Calibration]]:
         """The fits and the calibrations for the nearest cell size, in order of redshift."""
         cell = nearest_cell(self.cell_sizes, cell_size)
         fitted = [one for one in self.fits if one.cell_size == cell]
@@ -211,7 +211,7 @@ class Model:
         require_memory(f"Painting {grid.source}", size, "Use paint_file, which works in tiles.")
         return model.painted(Canvas.of(grid, self.needs, seed), grid.box, grid)
 
-    def suited_to(self, grid: Grid, box: Box, any_dark_matter: bool) -> "Model":
+    def suited_to(self, grid: Grid, box: Box, any_dark_matter: bool) -> Model:
         """The model `at` a box's redshift and cells, if it holds there. `grid` may be a part."""
         require_like(grid, box, self.needs, self.cell_sizes, "the model was trained")
         self.require_redshift(grid.source, grid.redshift, box.cell_size)

@@ -37,7 +37,7 @@ class Network:
         return out.reshape(2, -1, ny, nz)
 
     @cached_property
-    def _packed(self) -> tuple["PackedLayer", ...]:
+    def _packed(self) -> tuple[PackedLayer, ...]:
         return tuple(map(PackedLayer.of, self.layers))
 
 
@@ -52,7 +52,7 @@ class PackedLayer(NamedTuple):
     weights: FloatArray
 
     @classmethod
-    def of(cls, layer: FloatArray) -> "PackedLayer":
+    def of(cls, layer: FloatArray) -> PackedLayer:
         """Pack one of a network's layers."""
         used = np.flatnonzero(layer[:, :-1].any(axis=0))
         padded = np.pad(layer[:, [*used, -1]], [(0, -len(layer) % GROUP), (0, 0)])

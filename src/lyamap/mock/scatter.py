@@ -82,4 +82,4 @@ def fit_correlation(
 def _power_between(
     boxes: Sequence[TrainingBox], first: Iterable[FloatArray], second: Iterable[FloatArray]
 ) -> Wedges:
-    return power_of(boxes, map(np.subtract, first, second))
+    return power_of(boxes, map(np.subtract, first, second, strict=True))

@@ -89,7 +89,7 @@ class Scale:
     floor: float | None = None
 
     @classmethod
-    def of(cls, name: str, field: FloatArray, rank: float = 0.01) -> "Scale":
+    def of(cls, name: str, field: FloatArray, rank: float = 0.01) -> Scale:
         """The scale for such a field. The floor is half its positive values' quantile `rank`."""
         if standard_kind(name) in (FLUX, VELOCITY):
             return cls()

@@ -39,7 +39,7 @@ class MonotoneMap:
             raise InputError("A PDF map is empty. Train the model again.")
 
     @classmethod
-    def between(cls, found: FloatArray, true: FloatArray) -> "MonotoneMap":
+    def between(cls, found: FloatArray, true: FloatArray) -> MonotoneMap:
         """The map that takes one set of quantiles to another."""
         highest = max(float(found[-1]), float(found[0]) + 1e-6)
         table = np.interp(np.linspace(found[0], highest, TABLE_SIZE), found, true)

@@ -26,7 +26,7 @@ class DiskArray:
     stride: int
 
     @classmethod
-    def zeros(cls, path: Path, shape: tuple[int, ...], dtype: type = np.float32) -> "DiskArray":
+    def zeros(cls, path: Path, shape: tuple[int, ...], dtype: type = np.float32) -> DiskArray:
         """A new file."""
         stride = math.prod(shape[1:]) * np.dtype(dtype).itemsize
         with path.open("xb") as file:
@@ -34,13 +34,13 @@ class DiskArray:
         return cls(path, shape, dtype, stride)
 
     @classmethod
-    def holding(cls, path: Path, values: Array) -> "DiskArray":
+    def holding(cls, path: Path, values: Array) -> DiskArray:
         """A new file with these values."""
         array = cls.zeros(path, values.shape, values.dtype.type)
         array.write(values)
         return array
 
-    def as_real(self, shape: tuple[int, ...]) -> "DiskArray":
+    def as_real(self, shape: tuple[int, ...]) -> DiskArray:
         """A real field in the same file, each of whose planes takes the place of its modes."""
         return replace(self, shape=shape, dtype=np.float32)
 

@@ -49,7 +49,7 @@ class CompactFilter:
             )
 
     @classmethod
-    def of(cls, response: Callable[[FloatArray, FloatArray], FloatArray]) -> "CompactFilter":
+    def of(cls, response: Callable[[FloatArray, FloatArray], FloatArray]) -> CompactFilter:
         """The filter with the gain `response(k, mu)`, for k in radians per cell."""
         x, y, z = np.meshgrid(*[np.linspace(0, np.pi, REACH + 1)] * 3, indexing="ij")
         k = np.sqrt(x**2 + y**2 + z**2)
@@ -65,7 +65,7 @@ class CompactFilter:
         columns = y @ np.tensordot(x, self.gain, 1)
         return columns.astype(np.float32) @ z.T.astype(np.float32)
 
-    def with_unit_variance(self) -> "CompactFilter":
+    def with_unit_variance(self) -> CompactFilter:
         """This filter, scaled so that it keeps the variance of white noise."""
         shape = (2 * REACH + 1,) * 3
         count = fourier.multiplicity(shape[0])

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -24,14 +24,11 @@ from lyamap.core.machine import machine_cores
 
 PIECE_CELLS = 2**16
 
-P = ParamSpec("P")
-T = TypeVar("T")
-U = TypeVar("U")
 
 _share: ContextVar[int | None] = ContextVar("share", default=None)
 
 
-def compiled(function: Callable[P, T]) -> Callable[P, T]:
+def compiled[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Compile a function on first use, and keep the machine code on disk if there is a place."""
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     try:
@@ -103,7 +100,7 @@ def serial_blas() -> Iterator[None]:
                 limit.restore()
 
 
-def in_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
+def in_threads[T, U](function: Callable[[T], U], items: Iterable[T]) -> list[U]:
     """`function` of each item, in order."""
     threads = thread_count()
     run = map if threads == 1 else _pool(os.getpid(), threads).map

@@ -39,11 +39,11 @@ class Tiling:
         cls,
         shape: tuple[int, ...],
         halo: int,
-        cost: Callable[["Tiling"], float],
+        cost: Callable[[Tiling], float],
         budget: float,
         job: str,
         axes: int = 2,
-    ) -> "Tiling":
+    ) -> Tiling:
         """About the fewest tiles for which the `cost` of any one, in bytes, fits the budget.
 
         Only the first so many `axes` are cut.

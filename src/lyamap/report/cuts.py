@@ -69,7 +69,7 @@ class BoxCut(Cut):
     """A plane of the box."""
 
     @classmethod
-    def of(cls, plane: Slice) -> "BoxCut":
+    def of(cls, plane: Slice) -> BoxCut:
         """The cut along a plane of cells."""
         return cls(plane.normal, plane.position, np.column_stack([np.zeros(3), plane.box.size]))
 
@@ -109,7 +109,7 @@ class SkyCut(Cut):
         position: float | None,
         at: float | None,
         redshift: tuple[float, float] | None,
-    ) -> "SkyCut":
+    ) -> SkyCut:
         """The cut `at` a sky coordinate, or where the box's central line meets the `plane`.
 
         With neither `at` nor a `position`, it halves the constrained volume.

@@ -86,7 +86,7 @@ class _Mesh:
         self.arrays = snapshot.arrays
         self.shape = tuple(snapshot.box.shape[axis] for axis in settings.order)
         box = settings.box(snapshot.box.size)
-        self.box = replace(box, shape=tuple(map(min, box.shape, self.shape)))
+        self.box = replace(box, shape=tuple(map(min, box.shape, self.shape, strict=True)))
         self.dark_matter = "dm_density" in self.arrays or "matter_density" in self.arrays
         self.gas = settings.gas and "gas_density" in self.arrays
         self.speeds = {name: Speeds(name) for name in self.arrays if "velocity" in name}

@@ -75,7 +75,7 @@ class Spectrum:
     stated: Stated | None = field(default=None, repr=False)
 
     @classmethod
-    def of_table(cls, k: FloatArray, power: FloatArray, stated: Stated, source: str) -> "Spectrum":
+    def of_table(cls, k: FloatArray, power: FloatArray, stated: Stated, source: str) -> Spectrum:
         """A file's spectrum, converted in the default cosmology; `evolve` redoes it in its own."""
         require_positive("Its redshift", stated.redshift or 0, or_zero=True)
         k_factor, power_factor = stated.factors(FIDUCIAL)

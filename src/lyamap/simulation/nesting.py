@@ -46,7 +46,7 @@ class Patch:
     masses: Sequence[FloatArray]
 
     @classmethod
-    def fading(cls, lattice: Box, block: Box, widths: Sequence[float], cells: Spans) -> "Patch":
+    def fading(cls, lattice: Box, block: Box, widths: Sequence[float], cells: Spans) -> Patch:
         """The particles that start in a block, fading over `widths` in Mpc/h towards its faces."""
         points, masses = [], []
         for axis, (width, spacing) in enumerate(zip(widths, lattice.cell_size, strict=True)):
@@ -111,7 +111,7 @@ class CoarseRun:
         redshift: float,
         steps: int,
         folder: Path,
-    ) -> "CoarseRun":
+    ) -> CoarseRun:
         """Run `particle_mesh`."""
         lags: list[DiskArray] = []
         potentials: list[DiskArray] = []

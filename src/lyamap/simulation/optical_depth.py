@@ -27,7 +27,7 @@ class Line(NamedTuple):
     table: FloatArray
 
     @classmethod
-    def of(cls, pixel: float, cosmology: Cosmology, redshift: float) -> "Line":
+    def of(cls, pixel: float, cosmology: Cosmology, redshift: float) -> Line:
         """For pixels of `pixel` comoving Mpc/h."""
         expansion = cosmology.hubble_rate(redshift) * cosmology.hubble * 1e5 / MEGAPARSEC
         per_velocity = cosmology.length_per_velocity(redshift) / pixel

@@ -61,7 +61,7 @@ class Slabs:
     @property
     def thinnest(self) -> int:
         """The most cells in one plane, or in one row of every plane."""
-        nx, ny, nz = map(max, self.lattice.shape, self.linear.shape(self.lattice))
+        nx, ny, nz = map(max, self.lattice.shape, self.linear.shape(self.lattice), strict=True)
         return max(nx, ny) * nz
 
     def first_order(self, coarse: Box) -> tuple[Displacement, ComplexArray]:

@@ -40,7 +40,7 @@ class Tiles:
     coarse: CoarseRun | None
 
     @classmethod
-    def prepared(cls, evolution: Evolution, slabs: Slabs) -> "Tiles":
+    def prepared(cls, evolution: Evolution, slabs: Slabs) -> Tiles:
         """Do the part of the work that needs the whole box."""
         steps = evolution.method.steps
         if steps is None:

@@ -59,7 +59,7 @@ class ConeEnsemble(Members):
     bins: Mapping[str, FloatArray]
 
     @classmethod
-    def of(cls, measured: Sequence[Mapping[str, FloatArray]]) -> "ConeEnsemble":
+    def of(cls, measured: Sequence[Mapping[str, FloatArray]]) -> ConeEnsemble:
         """Join the results of `entries`."""
 
         def each(name: str) -> FloatArray:

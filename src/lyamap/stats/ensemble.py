@@ -94,7 +94,7 @@ class Ensemble(Members):
     mean_flux: FloatArray
 
     @classmethod
-    def of(cls, measured: Sequence[Mapping[str, FloatArray]]) -> "Ensemble":
+    def of(cls, measured: Sequence[Mapping[str, FloatArray]]) -> Ensemble:
         """Join the results of `measure`, leaving out the bins that have no modes."""
         k = measured[0]["k"]
         filled = np.isfinite(k)

@@ -35,7 +35,7 @@ class ForestPixels:
         return len(self.places)
 
     @classmethod
-    def of(cls, places: NDArray[Any], line: IntArray, **columns: Any) -> "ForestPixels":
+    def of(cls, places: NDArray[Any], line: IntArray, **columns: Any) -> ForestPixels:
         """From pixels in order of their forest, the `line`. Forests with none are left out."""
         counts = np.bincount(line, minlength=len(places))
         pixels = np.zeros(len(line), PIXEL)
@@ -44,7 +44,7 @@ class ForestPixels:
         return cls(places[counts > 0], _starts(counts[counts > 0]), pixels)
 
     @classmethod
-    def joined(cls, parts: Sequence["ForestPixels"]) -> "ForestPixels":
+    def joined(cls, parts: Sequence[ForestPixels]) -> ForestPixels:
         """The forests of several parts, in order."""
         places = np.concatenate([part.places for part in parts])
         counts = np.concatenate([np.diff(part.starts) for part in parts])
@@ -55,24 +55,24 @@ class ForestPixels:
         """Each pixel's forest."""
         return np.arange(len(self)).repeat(np.diff(self.starts))
 
-    def take(self, chosen: IntArray) -> "ForestPixels":
+    def take(self, chosen: IntArray) -> ForestPixels:
         """Only the `chosen` forests."""
         counts = self.starts[chosen + 1] - self.starts[chosen]
         starts = _starts(counts)
         index = np.arange(starts[-1]) + (self.starts[chosen] - starts[:-1]).repeat(counts)
         return ForestPixels(self.places[chosen], starts, self.pixels.take(index))
 
-    def within(self, centre: FloatArray, chord: float) -> "ForestPixels":
+    def within(self, centre: FloatArray, chord: float) -> ForestPixels:
         """The forests whose directions are within a `chord` of a `centre`."""
         apart = np.linalg.norm(self.places["direction"] - centre, axis=1)
         return self.take(np.flatnonzero(apart <= chord))
 
-    def points(self, chosen: IntArray) -> "ForestPixels":
+    def points(self, chosen: IntArray) -> ForestPixels:
         """The `chosen` pixels, each as a forest of its own."""
         line = np.searchsorted(self.starts, chosen, "right") - 1
         return ForestPixels(self.places[line], np.arange(len(chosen) + 1), self.pixels[chosen])
 
-    def rebinned(self, width: float, cosmology: Cosmology) -> "ForestPixels":
+    def rebinned(self, width: float, cosmology: Cosmology) -> ForestPixels:
         """Weighted means at the centres of the `wavelength_bin`s of this width in Angstrom."""
         pixels, line = self.pixels, self.line
         step = wavelength_bin(LYMAN_ALPHA * (1 + pixels["redshift"].astype(float)), width)
@@ -84,7 +84,7 @@ class ForestPixels:
         place = {"redshift": redshift, "distance": cosmology.distance(redshift)}
         return ForestPixels.of(self.places, line[firsts], delta=delta, weight=weight, **place)
 
-    def with_delta(self, delta: FloatArray) -> "ForestPixels":
+    def with_delta(self, delta: FloatArray) -> ForestPixels:
         """The same pixels with other deltas."""
         pixels = self.pixels.copy()
         pixels["delta"] = delta

@@ -60,7 +60,7 @@ class PairCorrelation:
         return f"<PairCorrelation in {shape} bins, from {len(self.regions)} sub-samples>"
 
     @classmethod
-    def of(cls, sums: PairSums, bins: Bins, redshift: float) -> "PairCorrelation":
+    def of(cls, sums: PairSums, bins: Bins, redshift: float) -> PairCorrelation:
         """From the sums. A bin with no sampled pairs is given its centre, and this `redshift`."""
         regions = np.array(sorted(sums.by_region))
         products, weights = (

@@ -164,7 +164,7 @@ class PairSums:
     all_six: FloatArray
 
     @classmethod
-    def total(cls, parts: Iterable["PairSums"]) -> "PairSums":
+    def total(cls, parts: Iterable[PairSums]) -> PairSums:
         """The sum of several, in order."""
         by_region: dict[int, FloatArray] = {}
         all_six = np.zeros(())

@@ -78,7 +78,7 @@ class PowerSpectrum:
         other: FloatArray | None = None,
         unit: float = 1.0,
         window: Window | None = None,
-    ) -> "PowerSpectrum":
+    ) -> PowerSpectrum:
         """The auto or cross power of arrays, over `unit`, in the volume that a `window` picks."""
         fields: tuple[FloatArray, ...] = (values,) if other is None else (values, other)
         if window:

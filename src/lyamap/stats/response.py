@@ -59,7 +59,7 @@ class Response:
     coefficients: FloatArray
 
     @classmethod
-    def flat(cls) -> "Response":
+    def flat(cls) -> Response:
         """A gain of 1 everywhere."""
         return cls(np.zeros(len(KNOTS) * ORDERS))
 
@@ -70,7 +70,7 @@ class Response:
         stiffness: float,
         weights: FloatArray | IntArray,
         span: float = 0,
-    ) -> "Response":
+    ) -> Response:
         """The response that would have given the true power, where this one gave the mock's.
 
         `weights` count each bin's modes, and `stiffness` is the count that it takes to bend the

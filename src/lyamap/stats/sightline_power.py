@@ -38,7 +38,7 @@ class SightlinePower:
     segments: IntArray
 
     @classmethod
-    def of(cls, sums: FloatArray, about_own_mean: bool, redshift: float | None) -> "SightlinePower":
+    def of(cls, sums: FloatArray, about_own_mean: bool, redshift: float | None) -> SightlinePower:
         """From the total of `power_sums`, for a survey that may all be at one `redshift`.
 
         Deltas are taken `about_own_mean` flux in each bin, if they were made with a guess at it.

@@ -21,7 +21,7 @@ class Window:
     weights: FloatArray
 
     @classmethod
-    def of(cls, grid: Grid) -> "Window | None":
+    def of(cls, grid: Grid) -> Window | None:
         """A grid's window. A whole periodic box needs none."""
         from scipy.special import ndtr
 

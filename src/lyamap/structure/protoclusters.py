@@ -39,7 +39,7 @@ class Regions:
     error: FloatArray
 
     @classmethod
-    def of(cls, grid: Grid, peak: float, contour: float) -> "Regions":
+    def of(cls, grid: Grid, peak: float, contour: float) -> Regions:
         """The watershed of a map over its error."""
         require_survey(grid, "protoclusters")
         if not 0 < contour <= peak < math.inf:
@@ -82,7 +82,7 @@ class Regions:
 
 
 @serial_blas()
-def find_protoclusters(grid: Grid, *, peak: float = PEAK, contour: float = CONTOUR) -> "Table":
+def find_protoclusters(grid: Grid, *, peak: float = PEAK, contour: float = CONTOUR) -> Table:
     """Find protoclusters in a map, with their masses.
 
     The map is smoothed by 4 Mpc/h and divided by its error. The watershed then shares out the cells

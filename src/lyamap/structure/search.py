@@ -51,7 +51,7 @@ class Search:
     @classmethod
     def of(
         cls, grid: Grid, field: str, kind: str, sigma: float, min_radius: float, paper_edges: bool
-    ) -> "Search":
+    ) -> Search:
         """The search for "voids" or "clusters", after smoothing by `sigma` Mpc/h."""
         require_smoothing(sigma, grid.box)
         sign = 1 if is_flux(grid, field) == (kind == "voids") else -1

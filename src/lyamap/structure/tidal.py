@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,6 @@ from lyamap.structure.eigen import COMPONENTS
 
 CUT = 5.5  # k sigma beyond which smoothing leaves less than 3e-7 of a mode
 
-T = TypeVar("T")
 Modes = NDArray[Any]  # complex in a periodic box, and real in an open one
 Tensor = list[FloatArray]  # in the order of `COMPONENTS`
 
@@ -37,7 +36,7 @@ class Series:
     k: FloatArray
 
     @classmethod
-    def of(cls, box: Box, axis: int, sigma: float) -> "Series":
+    def of(cls, box: Box, axis: int, sigma: float) -> Series:
         """The waves that outlast smoothing by `sigma` Mpc/h."""
         cells = box.shape[axis]
         if box.periodic:
@@ -106,7 +105,7 @@ class TidalField:
         return components
 
 
-def over_tensors(
+def over_tensors[T](
     function: Callable[[slice, list[Tensor]], T], fields: Sequence[TidalField], slabs: int = 1
 ) -> list[T]:
     """A function of each few planes, and of the fields' tensors there, in order along x.

@@ -40,7 +40,7 @@ class Scatter:
     leak: float
 
     @classmethod
-    def of(cls, forests: Forests) -> "Scatter | None":
+    def of(cls, forests: Forests) -> Scatter | None:
         """The scatter of forests whose pixels all have data, if there are enough of them."""
         stride = len(forests.line) // MOST_PIXELS + 1
         some = np.flatnonzero(forests.line % stride == 0)

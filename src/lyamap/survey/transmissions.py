@@ -79,19 +79,19 @@ class Skewers:
     wavelength: FloatArray
 
     @classmethod
-    def clear(cls, quasars: Quasars) -> "Skewers":
+    def clear(cls, quasars: Quasars) -> Skewers:
         """Skewers in which nothing absorbs."""
         alpha, beta, metals = np.ones((3, len(quasars), len(WAVELENGTH)), np.float32)
         return cls(quasars, alpha, beta, metals, Absorbers.joined([]), WAVELENGTH)
 
-    def __getitem__(self, rows: Any) -> "Skewers":
+    def __getitem__(self, rows: Any) -> Skewers:
         quasars = self.quasars[rows]
         absorbers = self.absorbers[np.isin(self.absorbers.quasar_id, quasars.id)]
         absorbers = absorbers[np.lexsort([absorbers.redshift, absorbers.quasar_id])]
         fluxes = self.alpha[rows], self.beta[rows], self.metals[rows]
         return Skewers(quasars, *fluxes, absorbers, self.wavelength)
 
-    def followed_by(self, other: "Skewers") -> "Skewers":
+    def followed_by(self, other: Skewers) -> Skewers:
         """These skewers, and then others."""
         names = ("alpha", "beta", "metals")
         alpha, beta, metals = (np.vstack([getattr(self, n), getattr(other, n)]) for n in names)

@@ -36,7 +36,7 @@ class Absorbers:
     depth: FloatArray
     log_column: FloatArray
 
-    def select(self, keep: Mask) -> "Absorbers":
+    def select(self, keep: Mask) -> Absorbers:
         """Only those in this mask."""
         return Absorbers(self.line[keep], self.depth[keep], self.log_column[keep])
 

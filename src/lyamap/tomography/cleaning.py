@@ -43,7 +43,7 @@ class Cleaning:
         clean: bool | None,
         masks: Columns | None,
         absorbers: Columns | None,
-    ) -> "Cleaning":
+    ) -> Cleaning:
         """The cleaning for `reconstruct`'s arguments. The published methods take data as given."""
         is_default = method is None or str(method).strip().lower() == "matched"
         return cls(is_default if clean is None else clean, masks, absorbers)
@@ -94,7 +94,7 @@ class Cleaning:
         )
         return mended.select(reason == 0) if reason.any() else mended, findings
 
-    def _cleaned(self, survey: Sightlines, trend: Trend | None) -> "_Work":
+    def _cleaned(self, survey: Sightlines, trend: Trend | None) -> _Work:
         spectrum = ForestSpectrum(survey.redshift, survey.mean_flux)
         work = _Work(OrderedPixels.of(survey, spectrum))
         with suppress(_Emptied):

@@ -44,7 +44,7 @@ class _Slabs:
     shared: FloatArray
 
     @classmethod
-    def of(cls, pixels: OrderedPixels, continuum_sigma: FloatArray) -> "_Slabs":
+    def of(cls, pixels: OrderedPixels, continuum_sigma: FloatArray) -> _Slabs:
         from scipy.sparse import csr_array
 
         width = max(SLAB, float(np.ptp(pixels.depth)) / MOST_SLABS)

@@ -48,7 +48,7 @@ class Findings:
         own: Mask,
         absorbers: FloatArray | None = None,
         learned: Mapping[str, float] | None = None,
-    ) -> "Findings":
+    ) -> Findings:
         """The findings on the sightlines marked as `own`, from each pixel's place in `REASONS`."""
         is_own = own[survey.line]
         reason = reason * is_own
@@ -66,7 +66,7 @@ class Findings:
         return cls(int(is_own.sum()), left_out, ranges, rows, bad, learned or {})
 
     @classmethod
-    def combined(cls, parts: Sequence["Findings"]) -> "Findings":
+    def combined(cls, parts: Sequence[Findings]) -> Findings:
         """The findings of a whole survey. What was learned is averaged over the pixels."""
         left_out = sum((Counter(part.left_out) for part in parts), Counter[str]())
         ranges = {

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from lyamap.core.sightlines import Sightlines
 from lyamap.tomography.absorbers import Absorbers
 from lyamap.tomography.ordered import Mask, OrderedPixels
 
-Columns: TypeAlias = Mapping[str, Any]
+type Columns = Mapping[str, Any]
 """An astropy table, or arrays by name."""
 
 COORDINATES = ("wavelength", "rest_wavelength", "redshift", "depth")

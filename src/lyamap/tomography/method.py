@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self
 
 from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
     weights: Array | None = None
 
 
-Estimator: TypeAlias = Callable[[FloatArray], Estimate]
+type Estimator = Callable[[FloatArray], Estimate]
 """From one delta for each pixel to the map."""
 
 

@@ -46,7 +46,7 @@ class _Scatter:
     leak: FloatArray
 
     @classmethod
-    def of(cls, pixels: OrderedPixels) -> "_Scatter":
+    def of(cls, pixels: OrderedPixels) -> _Scatter:
         if len(pixels.delta) < len(FILTER):
             return cls(np.zeros(0, int), *np.zeros((3, 0)))
         span = pixels.depth[3:] - pixels.depth[:-3]

@@ -82,7 +82,7 @@ class Orca(Method):
 
     def minimise(
         self, sightlines: Sightlines, box: Box, xp: Namespace = np
-    ) -> tuple[Array, "OrcaLoss", int]:
+    ) -> tuple[Array, OrcaLoss, int]:
         """The flux on the last stage's mesh, that stage's loss, and all the stages' iterations."""
         settings = self.settled(sightlines)
         sigma = settings.smoothing_sigma

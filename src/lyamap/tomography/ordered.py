@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from lyamap.core.sightlines import Sightlines
 from lyamap.forest.fits import power_growth
 from lyamap.tomography.prior import ForestSpectrum
 
-Mask: TypeAlias = NDArray[np.bool_]
+type Mask = NDArray[np.bool_]
 PER_PIXEL = ("index", "line", "depth", "delta", "sigma", "growth")
 WAVENUMBERS = 256
 MOST_CHANNELS = 100_000
@@ -49,7 +48,7 @@ class OrderedPixels:
     growth: FloatArray
 
     @classmethod
-    def of(cls, survey: Sightlines, spectrum: ForestSpectrum) -> "OrderedPixels":
+    def of(cls, survey: Sightlines, spectrum: ForestSpectrum) -> OrderedPixels:
         """All of a survey's pixels."""
         order = survey.order
         growth: FloatArray = np.ones(len(order))
@@ -60,13 +59,13 @@ class OrderedPixels:
         depth = survey.depth()[order]
         return cls(survey, spectrum, order, survey.line[order], depth, delta, sigma, growth)
 
-    def without(self, bad: Mask) -> "OrderedPixels":
+    def without(self, bad: Mask) -> OrderedPixels:
         """The pixels that are not marked."""
         if not bad.any():
             return self
         return replace(self, **{name: getattr(self, name)[~bad] for name in PER_PIXEL})
 
-    def divided_by(self, factor: FloatArray) -> "OrderedPixels":
+    def divided_by(self, factor: FloatArray) -> OrderedPixels:
         """The pixels with their flux and its noise divided by a factor."""
         return replace(self, delta=(1 + self.delta) / factor - 1, sigma=self.sigma / factor)
 

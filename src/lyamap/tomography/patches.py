@@ -35,7 +35,7 @@ class Patch:
     blend: float
 
     @classmethod
-    def all(cls, survey: ComovingFrame, rings: int, blend: float) -> Iterator["Patch"]:
+    def all(cls, survey: ComovingFrame, rings: int, blend: float) -> Iterator[Patch]:
         """The patches that cover the whole sky, with so many `rings` from the equator to a pole."""
         height = 90 / rings
         for latitude in np.linspace(-90, 90, 2 * rings + 1).tolist():

@@ -70,7 +70,7 @@ class MapPlan:
         seed: int | None = None,
         device: str = "cpu",
         **settings: Any,
-    ) -> "MapPlan":
+    ) -> MapPlan:
         """The plan for `reconstruct`'s arguments, and sightlines that have had their `cleaning`."""
         name = choose("reconstruction method", "matched" if method is None else method, METHODS)
         chosen = _configured(name, settings)

@@ -60,7 +60,7 @@ class ForestSpectrum:
     def _epoch(self) -> tuple[float, float]:
         return min(self.redshift, 10.0), min(self.mean_flux, HIGHEST_MEAN_FLUX)
 
-    def measured_on(self, grid: Grid) -> "ForestSpectrum":
+    def measured_on(self, grid: Grid) -> ForestSpectrum:
         """This spectrum, bent to match that of a grid's flux.
 
         Beyond the grid's scales, the ratio to the built-in form stays as it is at their ends.

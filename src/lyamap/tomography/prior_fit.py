@@ -38,7 +38,7 @@ class Steps:
     place: FloatArray
 
     @classmethod
-    def of(cls, sightlines: Sightlines) -> "Steps":
+    def of(cls, sightlines: Sightlines) -> Steps:
         """The steps of a survey, or of as many of its sightlines as are needed."""
         length = float(np.clip(2 * sightlines.spacing, SHORTEST, LONGEST))
         length = max(length, 3 * sightlines.pixel_length)

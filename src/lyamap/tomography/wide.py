@@ -49,7 +49,7 @@ class WidePlan:
     @classmethod
     def of(
         cls, index: SurveyIndex, method: str | None, cleaning: Cleaning, **settings: Any
-    ) -> "WidePlan":
+    ) -> WidePlan:
         """The plan for `reconstruct`'s arguments. Defaults come from a full part of the field."""
         outline = index.outline
         if settings.get("realisations"):
@@ -136,7 +136,7 @@ class WidePlan:
         volume = sum(math.prod(size) for size, _ in self._extents)
         return min(volume / math.prod(self.plan.box.cell_size), self.plan.box.cells)
 
-    def within(self, budget: float, held: float) -> "WidePlan":
+    def within(self, budget: float, held: float) -> WidePlan:
         """The plan with the widest patches that fit a budget, beside `held` other bytes."""
         wide = self
         while (needed := held + wide.bytes_for_patch) > budget:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -35,11 +35,9 @@ MOST_REDSHIFTS = 50
 BYTES_PER_CELL = 130
 WORRYING = (0.01, 0.1, 0.25, 0.1)  # errors in the mean flux, bias, beta and power
 
-AnyModel = TypeVar("AnyModel", Model, SkewerModel)
-
 
 @serial_blas()
-def calibrate(
+def calibrate[AnyModel: (Model, SkewerModel)](
     model: AnyModel,
     forest: Forest | None = None,
     *,

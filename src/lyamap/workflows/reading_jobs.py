@@ -3,16 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from lyamap.core import progress
 from lyamap.numerics.threads import limited_to, serial_blas, thread_count
 from lyamap.workflows.resources import PROCESS_BYTES, Resources
 
-T = TypeVar("T")
 
-
-def results_of(
+def results_of[T](
     jobs: Sequence[Callable[[], T]], size: float, budget: float, resources: Resources, task: str
 ) -> Iterator[T]:
     """Each job's result, in order. As many jobs of `size` bytes run at once as fit `budget`."""
@@ -27,7 +24,7 @@ def results_of(
         yield result
 
 
-def _on_threads(jobs: Sequence[Callable[[], T]], together: int) -> Iterator[T]:
+def _on_threads[T](jobs: Sequence[Callable[[], T]], together: int) -> Iterator[T]:
     """The next jobs run while the caller uses a result, so that no core waits for it."""
     share = thread_count() // together
 
@@ -46,5 +43,5 @@ def _on_threads(jobs: Sequence[Callable[[], T]], together: int) -> Iterator[T]:
 
 
 @serial_blas()
-def _run(job: Callable[[], T]) -> T:
+def _run[T](job: Callable[[], T]) -> T:
     return job()

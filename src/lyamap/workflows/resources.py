@@ -5,10 +5,12 @@ import os
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from threading import Thread
+from typing import Any
 from urllib.parse import urlsplit
 
 from lyamap.core import progress
@@ -17,7 +19,6 @@ from lyamap.core.machine import keep_freed_memory, machine_memory
 from lyamap.core.optional import optional
 from lyamap.numerics.threads import limited_to, thread_count
 
-T = TypeVar("T")
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 10
 PROCESS_BYTES = 0.3e9  # what Python and the libraries take
@@ -90,7 +91,7 @@ class Resources:
                 f"{remedy}"
             )
 
-    def run(
+    def run[T](
         self,
         function: Callable[..., T],
         jobs: Iterable[tuple[Any, ...]],
@@ -127,11 +128,23 @@ class Resources:
 @contextmanager
 def _connected(address: Any) -> Iterator[Any]:
     distributed = optional("distributed", "dask", "A cluster")
+    attempt: Future[Any] = Future()
+
+    def connect() -> None:
+        try:
+            client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            attempt.set_result(client)
+        except Exception as error:
+            attempt.set_exception(error)
+
+    # Dask waits for ever at a port that answers but is not a scheduler's, such as the dashboard's.
+    Thread(target=connect, daemon=True).start()
     try:
-        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = attempt.result(2 * CONNECT_SECONDS)
     except (OSError, ValueError, TypeError) as error:
+        reason = str(error) or "what listens there does not greet as one"
         raise InputError(
-            f"No Dask scheduler answers at {address} ({error}).\nCheck `scheduler`."
+            f"No Dask scheduler answers at {address} ({reason}).\nCheck `scheduler`."
         ) from error
     with client:
         try:
@@ -158,13 +171,15 @@ def local_cluster(workers: int) -> Any:
     )
 
 
-def _here(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], quiet: bool) -> Iterator[T]:
+def _here[T](
+    function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], quiet: bool
+) -> Iterator[T]:
     for job in jobs:
         call = progress.silenced()(function) if quiet else function
         yield call(*job)
 
 
-def _on_cluster(
+def _on_cluster[T](
     client: Any, function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]
 ) -> Iterator[T]:
     waiting: deque[Any] = deque()
