@@ -67,7 +67,7 @@ DarkMatter = Annotated[
 
 def forest_of(
     tables: list[Path] | None, bias: float | None, beta: float | None, mean_flux: float | None
-) -> Forest | None:
+) -> "Forest | None":
     """The forest that these options describe, if any of them was given."""
     if tables:
         from lyamap.io.forest_description import read_forest
@@ -78,7 +78,7 @@ def forest_of(
     return None if (bias, beta, mean_flux) == (None,) * 3 else Forest(bias, beta, mean_flux)
 
 
-def survey_of(preset: str | None, like: Path | None) -> str | Sightlines | None:
+def survey_of(preset: str | None, like: Path | None) -> "str | Sightlines | None":
     """A preset's name, or the survey that is to be copied."""
     if not like:
         return preset

@@ -15,7 +15,7 @@ class _Bars:
     """Shows one task at a time, and clears it when done, so results print on a clean screen."""
 
     def __init__(self) -> None:
-        self.bar: Progress | None = None
+        self.bar: "Progress | None" = None
 
     def __call__(self, task: str, fraction: float) -> None:
         from rich.console import Console

@@ -110,7 +110,7 @@ def prepare(
 
 def _raw_layout(
     snapshot: Path, layout: dict[str, Any], cosmology: dict[str, float]
-) -> RawLayout | None:
+) -> "RawLayout | None":
     from lyamap.io.raw import RawLayout
 
     if not (layout or cosmology):
@@ -137,7 +137,7 @@ def _raw_layout(
     return replace(raw, cosmology=replace(raw.cosmology, **cosmology))
 
 
-def _summary(grid: Grid) -> str:
+def _summary(grid: "Grid") -> str:
     from lyamap.core.box import dimensions
 
     notes = grid.attributes

@@ -66,10 +66,10 @@ class Galaxies:
     2.5
     """
 
-    catalogue: Table
+    catalogue: "Table"
     bias: float | None = None
     velocity_error: float = VELOCITY_ERROR
-    randoms: Table | None = None
+    randoms: "Table | None" = None
     name: str = "The catalogue"
 
     def __post_init__(self) -> None:
@@ -156,7 +156,7 @@ def _randoms(sample: Galaxies, grid: Grid, galaxies: int) -> FloatArray | None:
     return randoms
 
 
-def _in_box(table: Table, grid: Grid) -> tuple[FloatArray, Mask]:
+def _in_box(table: "Table", grid: Grid) -> tuple[FloatArray, Mask]:
     position = box_positions(table, grid)
     inside = np.all((position >= 0) & (position <= grid.box.size), axis=1)
     return position[inside], inside

@@ -25,7 +25,7 @@ GAUSSIAN_WIDTH = 0.49
 
 
 @serial_blas()
-def matter_masses(grid: Grid, where: Table | Grid, *, radius: float | None = None) -> Table:
+def matter_masses(grid: Grid, where: "Table | Grid", *, radius: float | None = None) -> "Table":
     """The mass of all the matter in spheres or in protoclusters, with its error.
 
     Parameters
@@ -86,7 +86,7 @@ def matter_masses(grid: Grid, where: Table | Grid, *, radius: float | None = Non
 
 
 def _in_spheres(
-    grid: Grid, spheres: Table, radius: float | None, fields: list[FloatArray]
+    grid: Grid, spheres: "Table", radius: float | None, fields: list[FloatArray]
 ) -> tuple[dict[str, FloatArray], FloatArray]:
     """The spheres' columns, and each field's sums over them as (fields, spheres)."""
     box = grid.box
@@ -117,7 +117,7 @@ def _in_spheres(
     return columns | place_columns(grid, position, radii), sums
 
 
-def _radii(spheres: Table, radius: float | None) -> FloatArray:
+def _radii(spheres: "Table", radius: float | None) -> FloatArray:
     if radius is not None:
         require_within("`radius`", radius, RADIUS.lowest, RADIUS.highest, "Mpc/h")
         return np.full(len(spheres), float(radius))

@@ -38,7 +38,7 @@ BYTES_PER_INPUT_CELL, BYTES_PER_SAMPLE_CELL = 80, 8
 @serial_blas()
 def infer_matter(
     sightlines: Sightlines,
-    galaxies: Galaxies | Table | Sequence[Galaxies | Table] = (),
+    galaxies: "Galaxies | Table | Sequence[Galaxies | Table]" = (),
     *,
     cell: float | None = None,
     errors: bool = False,

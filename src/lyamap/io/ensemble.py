@@ -169,7 +169,7 @@ class EnsembleFolder:
         return Output(self.path, self._own, overwrite=True)
 
 
-def read_ensemble(path: str | Path) -> Ensemble | ConeEnsemble:
+def read_ensemble(path: str | Path) -> "Ensemble | ConeEnsemble":
     """Read the `ensemble.h5` of a finished run, of boxes or of light cones."""
     with hdf5.opened(Path(path), "ensemble") as file:
         statistic = tuple(file["statistic"][()].astype(str).tolist())

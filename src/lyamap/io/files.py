@@ -33,7 +33,7 @@ def kind(path: str | Path) -> str:
 
 def read(
     path: str | Path,
-) -> Grid | Sightlines | Model | SkewerModel | Ensemble | ConeEnsemble | Table:
+) -> "Grid | Sightlines | Model | SkewerModel | Ensemble | ConeEnsemble | Table":
     """Read any of lyamap's files.
 
     Parameters
@@ -71,7 +71,7 @@ def read(
 
 
 def write(
-    item: Grid | Sightlines | Model | SkewerModel | Table,
+    item: "Grid | Sightlines | Model | SkewerModel | Table",
     path: str | Path,
     *,
     overwrite: bool = False,

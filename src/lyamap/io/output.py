@@ -43,7 +43,9 @@ class Output:
                     f"{path} cannot be made, because {parent} is not a writable folder. "
                     "Write elsewhere."
                 )
-            if not (path.exists() or path.is_symlink()):
+            try:
+                path.lstat()  # unlike `exists`, this tells of a name that is too long
+            except FileNotFoundError:
                 continue
             if path.is_dir():
                 raise InputError(f"{path} is a folder. Give the name of a file to write.")

@@ -210,7 +210,7 @@ def _noise(
 
 
 def write_correlation(
-    path: Path, found: PairCorrelation, nside: int | None, omega_m: float, blinding: str | None
+    path: Path, found: "PairCorrelation", nside: int | None, omega_m: float, blinding: str | None
 ) -> None:
     """Write a file like picca_cf's or picca_xcf's. Without an `nside`, regions are a box's."""
     rows, columns = found.xi.shape

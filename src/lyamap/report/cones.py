@@ -56,7 +56,7 @@ def describe_cone(folder: Path) -> str:
     return "\n".join(lines).strip()
 
 
-def cone_figure(folder: Path) -> Figure:
+def cone_figure(folder: Path) -> "Figure":
     """The footprint, a wedge along a line of constant declination, and three skewers."""
     from matplotlib.figure import Figure
 
@@ -81,7 +81,7 @@ def cone_figure(folder: Path) -> Figure:
     return figure
 
 
-def _central_strip(files: dict[int, Path], quasars: Quasars) -> Skewers:
+def _central_strip(files: dict[int, Path], quasars: "Quasars") -> "Skewers":
     """The skewers nearest to one declination, in the files nearest to the footprint's middle."""
     from lyamap.cone.footprint import pixel_of
     from lyamap.io.quickquasars import nside_of, read_skewers
@@ -107,7 +107,7 @@ def _about(ra: FloatArray, centre: float) -> FloatArray:
     return centre + (ra - centre + 180) % 360 - 180
 
 
-def _show_footprint(axes: Axes, quasars: Quasars, strip: Quasars) -> None:
+def _show_footprint(axes: "Axes", quasars: "Quasars", strip: "Quasars") -> None:
     some = quasars[:: len(quasars) // MOST_POINTS + 1]
     centre = float(strip.ra[0])
     size = float(np.clip(2e4 / len(some), 0.1, 8))
@@ -118,7 +118,7 @@ def _show_footprint(axes: Axes, quasars: Quasars, strip: Quasars) -> None:
     axes.set(title=f"{len(quasars)} quasars", xlabel="RA [deg]", ylabel="Dec [deg]")
 
 
-def _show_wedge(axes: Axes, skewers: Skewers, cosmology: Cosmology) -> None:
+def _show_wedge(axes: "Axes", skewers: "Skewers", cosmology: Cosmology) -> None:
     quasars = skewers.quasars
     count = len(skewers.wavelength) // WEDGE_PIXELS
     kept = count * WEDGE_PIXELS
@@ -139,7 +139,7 @@ def _show_wedge(axes: Axes, skewers: Skewers, cosmology: Cosmology) -> None:
     axes.figure.colorbar(points, ax=axes, label="flux")
 
 
-def _show_skewer(axes: Axes, skewer: Skewers) -> None:
+def _show_skewer(axes: "Axes", skewer: "Skewers") -> None:
     redshift = skewer.quasars.redshift[0]
     seen = skewer.wavelength < 1275 * (1 + redshift)
     lines = {"Lyman-alpha": skewer.alpha, "Lyman-beta": skewer.beta, "silicon": skewer.metals}

@@ -27,7 +27,7 @@ MOST_POINTS = 50_000
 
 
 def plot(
-    item: Grid | Sightlines | Model | str | Path,
+    item: "Grid | Sightlines | Model | str | Path",
     field: str | None = None,
     *,
     axis: str | None = None,
@@ -36,7 +36,7 @@ def plot(
     redshift: tuple[float, float] | None = None,
     limits: tuple[float, float] | None = None,
     smoothing_sigma: float = 0.0,
-    catalogue: Table | list[Table] | None = None,
+    catalogue: "Table | list[Table] | None" = None,
     sightlines: bool = False,
     thickness: float | None = None,
 ) -> Figure:
@@ -156,7 +156,7 @@ def _survey(sightlines: Sightlines, plane: Slice) -> Figure:
     return figure
 
 
-def _model(model: Model) -> Figure:
+def _model(model: "Model") -> Figure:
     from lyamap.mock.bias import BiasStep, Convolved
     from lyamap.mock.fgpa import FgpaStep, transmission
 

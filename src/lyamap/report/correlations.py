@@ -92,7 +92,7 @@ def _write_tables(function: PairCorrelation, folder: Path, name: str) -> None:
         write_covariance(folder / f"{name}_{kind}_covariance.csv", labels, curves.covariance, note)
 
 
-def _figure(found: Correlations) -> Figure:
+def _figure(found: Correlations) -> "Figure":
     from lyamap.report.panels import figure_of
 
     figure, panels = figure_of(1 + len(found.functions), size=(5.2, 4.2))
@@ -106,7 +106,7 @@ def _figure(found: Correlations) -> Figure:
 
 
 def _show_wedges(
-    axes: Axes, function: PairCorrelation, redshift: float, found: Correlations
+    axes: "Axes", function: PairCorrelation, redshift: float, found: Correlations
 ) -> None:
     """The wedges, with lines for the real forest and the fitted tracer, or else for quasars."""
     z = np.array(redshift)
@@ -131,7 +131,7 @@ def _show_wedges(
     axes.legend(fontsize=8, loc="lower left")
 
 
-def _show_power(axes: Axes, power: SightlinePower) -> None:
+def _show_power(axes: "Axes", power: SightlinePower) -> None:
     from matplotlib import colormaps
 
     redshifts = np.unique(power.redshift)
@@ -148,7 +148,7 @@ def _show_power(axes: Axes, power: SightlinePower) -> None:
         axes.legend(fontsize=8, loc="center right", reverse=True)
 
 
-def _compare(axes: Axes, x: FloatArray, *curves: Any, label: str) -> None:
+def _compare(axes: "Axes", x: FloatArray, *curves: Any, label: str) -> None:
     """Measured values as points in a band of their errors, and the expected ones as a line."""
     values, sigma, expected = curves
     colour = axes.plot(x, values, ".", label=label)[0].get_color()

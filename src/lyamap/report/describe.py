@@ -76,7 +76,7 @@ def describe(path: str | Path) -> str:
     return "\n".join([*lines, "", markdown(header, rows)])
 
 
-def describe_model(model: Model) -> str:
+def describe_model(model: "Model") -> str:
     """What a model needs and paints, and the errors that training left."""
     from lyamap.mock.bias import BiasStep
     from lyamap.mock.redshift_space import ShiftStep
@@ -121,7 +121,7 @@ def describe_model(model: Model) -> str:
     return "\n".join(lines)
 
 
-def describe_calibration(model: Model) -> str:
+def describe_calibration(model: "Model") -> str:
     """The errors that a model's calibration left."""
     from lyamap.mock.calibration import ERRORS
 

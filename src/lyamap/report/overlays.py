@@ -34,7 +34,7 @@ MOST_LINES, MOST_OBJECTS = 2000, 50_000
 class View:
     """How a grid's field is shown; `plot` describes the settings."""
 
-    catalogues: Sequence[Table] = ()
+    catalogues: "Sequence[Table]" = ()
     limits: tuple[float, float] | None = None
     smoothing_sigma: float = 0.0
     sightlines: bool = False
@@ -80,7 +80,7 @@ class View:
         return entries
 
 
-def _placed(grid: Grid, cut: Cut, table: Table) -> tuple[FloatArray, FloatArray, FloatArray]:
+def _placed(grid: Grid, cut: Cut, table: "Table") -> tuple[FloatArray, FloatArray, FloatArray]:
     """Each object's coordinates, their scales, and its distance from the cut in Mpc/h."""
     position = box_positions(table, grid)
     has_place = np.isfinite(position).all(axis=1)
@@ -91,11 +91,11 @@ def _placed(grid: Grid, cut: Cut, table: Table) -> tuple[FloatArray, FloatArray,
     return coordinates, scales, abs(coordinates[:, cut.normal] - cut.value) * scales[:, cut.normal]
 
 
-def _name(table: Table) -> str:
+def _name(table: "Table") -> str:
     return str(table.meta.get("kind", "objects")).replace("$", r"\$")
 
 
-def _spheres(panels: Sequence[Axes], grid: Grid, cut: Cut, table: Table, colour: str) -> Artist:
+def _spheres(panels: Sequence[Axes], grid: Grid, cut: Cut, table: "Table", colour: str) -> Artist:
     """The circles in which the surface cuts a catalogue's spheres."""
     coordinates, scales, distance = _placed(grid, cut, table)
     squared = np.asarray(table["radius"], float) ** 2 - distance**2
@@ -111,7 +111,7 @@ def _spheres(panels: Sequence[Axes], grid: Grid, cut: Cut, table: Table, colour:
 
 
 def _points(
-    panels: Sequence[Axes], grid: Grid, cut: Cut, table: Table, colour: str, reach: float
+    panels: Sequence[Axes], grid: Grid, cut: Cut, table: "Table", colour: str, reach: float
 ) -> Artist:
     """The objects within `reach` Mpc/h of the surface."""
     coordinates, _, distance = _placed(grid, cut, table)

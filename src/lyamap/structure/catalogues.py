@@ -41,7 +41,7 @@ def find_voids(
     smoothing_sigma: float = 0.0,
     min_radius: float | None = None,
     paper_edges: bool = False,
-) -> Table:
+) -> "Table":
     """Find spherical voids that do not overlap, in a flux or a density.
 
     A sphere grows from each seed cell until its mean fails a threshold, and the largest spheres are
@@ -112,7 +112,7 @@ def find_clusters(
     smoothing_sigma: float | None = None,
     min_radius: float | None = None,
     paper_edges: bool = False,
-) -> Table:
+) -> "Table":
     """Find spherical clusters that do not overlap, in a flux or a density.
 
     This is `find_voids` with the sign turned, on a smoothed field. A map's clusters would fill 2.7%
@@ -173,7 +173,7 @@ def place_columns(grid: Grid, position: FloatArray, radius: FloatArray) -> dict[
     return columns
 
 
-def as_table(grid: Grid, columns: dict[str, Any], settings: dict[str, Any]) -> Table:
+def as_table(grid: Grid, columns: dict[str, Any], settings: dict[str, Any]) -> "Table":
     """A catalogue with its settings, its grid's frame, and any blinding."""
     from astropy.table import Table
 
@@ -185,7 +185,7 @@ def as_table(grid: Grid, columns: dict[str, Any], settings: dict[str, Any]) -> T
 
 def _catalogue(
     search: Search, field: str, thresholds: tuple[float, float] | None, fraction: float | None
-) -> Table:
+) -> "Table":
     require_positive("min_radius", search.min_radius, or_zero=True)
     if thresholds is not None and fraction is not None:
         raise InputError("Both thresholds and a volume fraction are given. Give one or the other.")

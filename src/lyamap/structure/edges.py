@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 CENTRES = 2**15  # sampled, to measure the volume in which a sphere fits
 
 
-def positions(catalogue: Table) -> FloatArray:
+def positions(catalogue: "Table") -> FloatArray:
     """A catalogue's centres as (objects, 3), in Mpc/h."""
     return np.column_stack([np.asarray(catalogue[axis], float) for axis in "xyz"])
 

@@ -18,7 +18,7 @@ HIGHEST_REDSHIFT = 10.0
 ENDINGS = ("", "_sigma", "_smoothed", "_smoothed_sigma")  # of a field's name and its companions'
 
 
-def box_positions(catalogue: Table, grid: Grid) -> FloatArray:
+def box_positions(catalogue: "Table", grid: Grid) -> FloatArray:
     """Objects' positions in a grid's box as (objects, 3) in Mpc/h, or NaN where they have none.
 
     Sky positions come first, since x, y and z may belong to another box.
@@ -48,7 +48,7 @@ def in_map(grid: Grid, position: FloatArray) -> NDArray[np.bool_]:
     return inside
 
 
-def values_at(grid: Grid, catalogue: Table, field: str | None = None) -> Table:
+def values_at(grid: Grid, catalogue: "Table", field: str | None = None) -> "Table":
     """A map's value and error at each of a catalogue's objects, by trilinear interpolation.
 
     Parameters

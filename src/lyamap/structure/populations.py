@@ -56,7 +56,7 @@ class Overlap:
 
 
 def radius_function(
-    catalogue: Table, box: Box | Grid, edges: ArrayLike | None = None
+    catalogue: "Table", box: Box | Grid, edges: ArrayLike | None = None
 ) -> RadiusFunction:
     """The number density of a catalogue's objects against their radius.
 
@@ -106,7 +106,7 @@ def radius_function(
 
 
 def stacked_profile(
-    catalogue: Table, grid: Grid, field: str | None = None, *, min_radius: float = 0.0
+    catalogue: "Table", grid: Grid, field: str | None = None, *, min_radius: float = 0.0
 ) -> Profile:
     """The mean profile of a field about a catalogue's objects, out to three radii.
 
@@ -160,7 +160,7 @@ def stacked_profile(
 
 
 def compare_catalogues(
-    found: Table, true: Table, box: Box | Grid, edges: ArrayLike | None = None
+    found: "Table", true: "Table", box: Box | Grid, edges: ArrayLike | None = None
 ) -> Overlap:
     """The completeness and purity of one catalogue against another, by overlapping volume.
 

@@ -82,7 +82,7 @@ class Regions:
 
 
 @serial_blas()
-def find_protoclusters(grid: Grid, *, peak: float = PEAK, contour: float = CONTOUR) -> Table:
+def find_protoclusters(grid: Grid, *, peak: float = PEAK, contour: float = CONTOUR) -> "Table":
     """Find protoclusters in a map, with their masses.
 
     The map is smoothed by 4 Mpc/h and divided by its error. The watershed then shares out the cells

@@ -41,7 +41,7 @@ class Population:
     Each pair holds the truth's first. Each catalogue's profile is that of its own field.
     """
 
-    catalogues: tuple[Table, Table] = field(repr=False)
+    catalogues: "tuple[Table, Table]" = field(repr=False)
     overlap: Overlap
     radius_functions: tuple[RadiusFunction, RadiusFunction] = field(repr=False)
     profiles: tuple[Profile, Profile] = field(repr=False)
@@ -81,7 +81,7 @@ def score(
     field: str | None = None,
     truth_field: str | None = None,
     smoothing_sigma: float = SMOOTHING,
-    catalogues: tuple[Table, Table] | None = None,
+    catalogues: "tuple[Table, Table] | None" = None,
 ) -> Score:
     """Compare a map with the true flux or matter in the same box, by the ORCA paper's measures.
 
@@ -244,7 +244,7 @@ def _mean_flux(grid: Grid, field: str, otherwise: float = 1.0) -> float:
 
 
 def _population(
-    true: Table, found: Table, truth: Grid, grid: Grid, min_radius: float
+    true: "Table", found: "Table", truth: Grid, grid: Grid, min_radius: float
 ) -> Population:
     box = truth.box
     for name, catalogue in (("true", true), ("found", found)):

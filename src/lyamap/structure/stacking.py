@@ -55,12 +55,12 @@ class Stack:
     bin_width: float
     blinding: str | None
     bins: StackBins = field(repr=False)
-    objects: Table = field(repr=False)
+    objects: "Table" = field(repr=False)
 
 
 def stack(
     grid: Grid,
-    catalogue: Table,
+    catalogue: "Table",
     field: str | None = None,
     *,
     bin_width: float | None = None,

@@ -28,7 +28,7 @@ def observe_galaxies(
     galaxy_bias: float = 3.0,
     velocity_error: float = 150.0,
     seed: int | None = None,
-) -> Table:
+) -> "Table":
     """Draw a redshift survey of galaxies from a grid's dark matter.
 
     The galaxies are Poisson draws from the power of the density that has the given bias.

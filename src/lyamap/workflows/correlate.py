@@ -35,7 +35,7 @@ NO_ID = np.iinfo(np.int64).min
 def correlate(
     survey: Survey,
     *,
-    tracers: str | Path | Table | None = None,
+    tracers: "str | Path | Table | None" = None,
     bin_size: float = 4.0,
     r_max: float = 200.0,
     redshift: tuple[float, float] | None = None,
@@ -148,7 +148,7 @@ def correlate(
     return replace(found, settings={"survey": source.name, **found.settings, **chosen})
 
 
-def tracer_points(tracers: Tracers, source: Source, evolution: float) -> ForestPixels:
+def tracer_points(tracers: "Tracers", source: Source, evolution: float) -> ForestPixels:
     """Tracers as weighted points whose deltas are 1."""
     first, second, third = tracers.coordinates
     ids = NO_ID if tracers.id is None else tracers.id
@@ -163,7 +163,7 @@ def tracer_points(tracers: Tracers, source: Source, evolution: float) -> ForestP
     return ForestPixels.of(places, np.arange(len(places)), weight=weight, **values)
 
 
-def _catalogue(source: Source, tracers: Any) -> Tracers | None:
+def _catalogue(source: Source, tracers: Any) -> "Tracers | None":
     """The tracers that can be read before the survey is."""
     if isinstance(tracers, str) and tracers in OWN_TRACERS:
         if tracers == "absorbers" and tracers not in source.catalogues:
@@ -176,7 +176,7 @@ def _catalogue(source: Source, tracers: Any) -> Tracers | None:
     return read_tracers(Path(tracers) if isinstance(tracers, str) else tracers, not source.box)
 
 
-def _own_quasars(gathered: Gathered) -> Tracers:
+def _own_quasars(gathered: Gathered) -> "Tracers":
     from lyamap.io.tracers import Tracers
 
     columns = [np.concatenate(one) for one in zip(*gathered.sources, strict=True)]

@@ -20,7 +20,7 @@ FORMATS = ("fits", "dachshund", "vtk", "quickquasars")
 
 
 def export(
-    item: Grid | Sightlines | Table, to: str, path: str | Path, *, overwrite: bool = False
+    item: "Grid | Sightlines | Table", to: str, path: str | Path, *, overwrite: bool = False
 ) -> None:
     """Write a grid, sightlines or a catalogue for another program. Lengths stay in Mpc/h.
 
@@ -57,7 +57,7 @@ def export(
         write(item, scratch)
 
 
-def _fits(item: Grid | Sightlines | Table, path: Path) -> None:
+def _fits(item: "Grid | Sightlines | Table", path: Path) -> None:
     from lyamap.io import catalogue, fits
 
     if isinstance(item, Grid):
@@ -68,7 +68,7 @@ def _fits(item: Grid | Sightlines | Table, path: Path) -> None:
         catalogue.write_table(item, path, "fits")
 
 
-def _dachshund(item: Grid | Sightlines | Table, path: Path) -> None:
+def _dachshund(item: "Grid | Sightlines | Table", path: Path) -> None:
     if isinstance(item, Grid):
         item[main_field(item.fields)].astype("<f8").tofile(path)
     elif isinstance(item, Sightlines):
@@ -77,7 +77,7 @@ def _dachshund(item: Grid | Sightlines | Table, path: Path) -> None:
         raise InputError("dachshund has no catalogue format. Export it `to` fits or vtk.")
 
 
-def _vtk(item: Grid | Sightlines | Table, path: Path) -> None:
+def _vtk(item: "Grid | Sightlines | Table", path: Path) -> None:
     from lyamap.io import vtk
 
     blinding = item.blinding if isinstance(item, Grid | Sightlines) else blinding_of(item.meta)

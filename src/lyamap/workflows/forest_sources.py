@@ -126,7 +126,7 @@ def _transmission_part(path: Path, preparation: Preparation) -> Part:
     return skewers_part(read_skewers(path, beta=False), preparation)
 
 
-def skewers_part(skewers: Skewers, preparation: Preparation) -> Part:
+def skewers_part(skewers: "Skewers", preparation: Preparation) -> Part:
     """Noiseless skewers: hydrogen alone for the pairs, and with its metals for the 1D power."""
     cuts = replace(preparation.cuts, redshift=preparation.cuts.redshift or OBSERVABLE)
 
@@ -145,7 +145,7 @@ def skewers_part(skewers: Skewers, preparation: Preparation) -> Part:
 
 
 def _averaged(
-    skewers: Skewers, flux: FloatArray, width: float, region: tuple[float, float]
+    skewers: "Skewers", flux: FloatArray, width: float, region: tuple[float, float]
 ) -> Forests:
     """The deltas in whole bins of `width` Angstrom, in the `region` of each quasar's frame."""
     edges = np.flatnonzero(np.diff(wavelength_bin(skewers.wavelength, width))) + 1
