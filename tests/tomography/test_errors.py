@@ -27,7 +27,7 @@ def test_the_factor_is_that_of_the_covariance():
     points = np.random.default_rng(0).random((3, 12)) * [[6], [6], [0.2]]
     factor = np.zeros((12, 12))
     factorise(np.exp(-table_distances(2.0)), 2.0, points, 12, factor)
-    apart = spatial.distance_matrix(points[:2].T, points[:2].T)
+    apart = spatial.distance.cdist(points[:2].T, points[:2].T)
     assert np.allclose(factor.T @ factor, np.exp(-apart) + np.diag(points[2]), atol=1e-4)
 
 
