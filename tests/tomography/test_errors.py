@@ -92,3 +92,12 @@ def test_sightlines_of_one_pixel_at_one_depth_are_mapped_with_errors(name):
     )
     sigma = flux_map["delta_flux_smoothed_sigma"]
     assert np.all(np.isfinite(sigma) & (sigma > 0))
+
+
+@pytest.mark.parametrize("name", ["matched", "wiener"])
+@pytest.mark.parametrize("delta", [0.3, 1e-25])
+def test_data_that_the_continuum_fit_explains_give_an_empty_map(name, delta):
+    survey = ragged_survey(continuum_modes=2)
+    survey = replace(survey, delta=np.full(len(survey.delta), delta))
+    flux_map = lyamap.reconstruct(survey, name, cell=2, clean=False)
+    assert abs(flux_map["delta_flux"]).max() < 1e-4 * delta

@@ -81,13 +81,16 @@ def solve_with_noise(
         return x + noise.whiten(covariance(noise.weight * x))
 
     def precondition(residual: Array) -> Array:
-        return noise.project(noise.xp.asarray(rough_inverse(to_host(residual))))
+        kept = noise.project(residual)
+        guess = noise.project(noise.xp.asarray(rough_inverse(to_host(kept))))
+        return guess + (residual - kept)  # rounding leaves a little in the removed modes
 
     target = noise.whiten(noise.xp.asarray(data, dtype=noise.weight.dtype))
+    scale = float(noise.xp.max(noise.xp.abs(target))) or 1.0  # or tiny data's squares underflow
     whitened, iterations = conjugate_gradient(
-        product, precondition, target, noise.xp, task, tolerance, max_iterations
+        product, precondition, target / scale, noise.xp, task, tolerance, max_iterations
     )
-    return noise.weight * whitened, iterations
+    return noise.weight * whitened * scale, iterations
 
 
 def conjugate_gradient(
