@@ -14,6 +14,8 @@ from lyamap.numerics.devices import to_host
 from lyamap.numerics.threads import by_planes
 from lyamap.tomography.pixels import LineOperator
 
+ROUNDING = 1e-5  # of the data; if the continuum's modes leave less, they leave nothing
+
 
 class Noise:
     """White noise of width `sigma`, and infinite noise in any modes that the continuum fit removed.
@@ -76,19 +78,22 @@ def solve_with_noise(
     The system is whitened first. A `rough_inverse` of that system, which runs on the CPU, shortens
     the work.
     """
+    xp = noise.xp
 
     def product(x: Array) -> Array:
         return x + noise.whiten(covariance(noise.weight * x))
 
     def precondition(residual: Array) -> Array:
-        kept = noise.project(residual)
-        guess = noise.project(noise.xp.asarray(rough_inverse(to_host(kept))))
-        return guess + (residual - kept)  # rounding leaves a little in the removed modes
+        return noise.project(xp.asarray(rough_inverse(to_host(residual))))
 
-    target = noise.whiten(noise.xp.asarray(data, dtype=noise.weight.dtype))
-    scale = float(noise.xp.max(noise.xp.abs(target))) or 1.0  # or tiny data's squares underflow
+    weighted = noise.weight * xp.asarray(data, dtype=noise.weight.dtype)
+    # The solver cannot shrink what rounding leaves in the removed modes, so they go twice.
+    target = noise.project(noise.project(weighted))
+    scale = float(xp.max(xp.abs(target)))  # dividing by it keeps tiny data's squares above zero
+    if scale <= ROUNDING * float(xp.max(xp.abs(weighted))):
+        return xp.zeros_like(target), 0
     whitened, iterations = conjugate_gradient(
-        product, precondition, target / scale, noise.xp, task, tolerance, max_iterations
+        product, precondition, target / scale, xp, task, tolerance, max_iterations
     )
     return noise.weight * whitened * scale, iterations
 
@@ -105,8 +110,6 @@ def conjugate_gradient(
     """The x for which a positive definite `product(x)` is `target`, and the iterations taken."""
     solution = xp.zeros_like(target)
     start = dot(target, target, xp)
-    if start == 0:
-        return solution, 0
     residual = target
     direction = precondition(residual)
     overlap = dot(residual, direction, xp)
