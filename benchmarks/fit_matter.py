@@ -135,7 +135,7 @@ def losses(
     true = smoothings(batch[..., -2].contiguous())
     true[0] = batch[..., -1]
     missed = found - true
-    worth = 0.3 + batch[..., 3].flatten(1).mean(1) ** 2 if stage.favours_dense else 1
+    worth = 0.3 + batch[..., 4].flatten(1).mean(1) ** 2 if stage.favours_dense else 1
     squares = (missed.square().flatten(2).mean(2) * worth).mean(1) @ torch.tensor(LOSS_WEIGHTS)
     log_error = raw[1:] + torch.tensor(network.TYPICAL_LOG_ERRORS).reshape(-1, 1, 1, 1, 1)
     log_error = log_error + network.ERROR_POWER * found.detach().log()

@@ -65,7 +65,7 @@ def forest(flux: lyamap.Grid, corner: tuple[int, ...], rng: np.random.Generator)
         survey = replace(survey, delta=delta, mean_flux=mean_flux)
     if rng.random() < 0.2 and survey.count > 30:
         survey = survey.select(covered(survey.position, rng))
-    flux_map = inputs.flux_map_for(survey, clean=False, tolerance=0.004)
+    flux_map = inputs.coarsened(inputs.flux_map_for(survey, clean=False, tolerance=0.004), survey)
     fields = inputs.forest_inputs(flux_map, survey)
     spread = resampling(flux_map.box, MESH)
     return np.stack([spread(values) for values in fields], axis=-1)

@@ -13,6 +13,7 @@ from lyamap.core.grid import Grid
 from lyamap.core.sightlines import Sightlines
 from lyamap.core.sky import Frame
 from lyamap.forest.fits import observed_mean_flux, power_growth
+from lyamap.numerics.separable import resampling
 from lyamap.structure.fields import smoothed
 from lyamap.tomography.expectation import pixel_variance
 from lyamap.tomography.prior import ForestSpectrum
@@ -22,7 +23,7 @@ CELL = 1.5625  # Mpc/h, of the network's mesh
 PIVOT = 2.5
 REDSHIFTS = (2.0, 3.6)  # of the training mocks
 CLOSEST = 2.4  # Mpc/h; closer sightlines share nothing more that the network's cells could hold
-FOREST_INPUTS, GALAXY_INPUTS = 6, 5
+FOREST_INPUTS, GALAXY_INPUTS = 7, 5
 # These only bring the inputs to about 1.
 FLUX_RMS = 0.08
 FOREST_POWER = 0.5  # (Mpc/h)^3
@@ -49,14 +50,34 @@ def input_cell(sightlines: Sightlines) -> float:
     return max(CELL, sightlines.spacing / 5)
 
 
+def finest_cell(sightlines: Sightlines) -> float:
+    """The side in Mpc/h of the flux map's cells, and by default of the matter's."""
+    return max(CELL / 2, sightlines.spacing / 5)
+
+
 def flux_map_for(sightlines: Sightlines, **settings: Any) -> Grid:
-    """The default map of the flux, on the inputs' mesh."""
+    """The default map of the flux, which dense surveys get on a finer mesh than the inputs'."""
     scales = (max(sightlines.spacing, CLOSEST), sightlines.pixel_length)
-    return reconstruct(replace(sightlines, scales=scales), cell=input_cell(sightlines), **settings)
+    return reconstruct(replace(sightlines, scales=scales), cell=finest_cell(sightlines), **settings)
+
+
+def coarsened(flux_map: Grid, sightlines: Sightlines) -> Grid:
+    """A flux map on the inputs' mesh. `delta_flux_sigma` is now its scatter within each cell.
+
+    Dense gas absorbs in small, saturated knots, which a cell's mean flux does not show.
+    """
+    box = Box.covering(flux_map.box.size, input_cell(sightlines))
+    average = resampling(flux_map.box, box)
+    fields = {name: average(values) for name, values in flux_map.fields.items()}
+    if "constrained" in fields:
+        fields["constrained"] = fields["constrained"].round()
+    variance = average(flux_map["delta_flux"] ** 2) - fields["delta_flux"] ** 2
+    fields["delta_flux_sigma"] = np.sqrt(variance.clip(0))
+    return replace(flux_map, box=replace(box, periodic=flux_map.box.periodic), fields=fields)
 
 
 def forest_inputs(flux_map: Grid, sightlines: Sightlines) -> list[FloatArray]:
-    """The map and its weights, in units of the signal that the survey was found to hold."""
+    """A `coarsened` map and its weights, in units of the signal that the survey holds."""
     box = flux_map.box
     amplitude = flux_map.attributes["settings"]["amplitude"]
     power = amplitude * _power(sightlines.redshift, sightlines.mean_flux)
@@ -65,7 +86,8 @@ def forest_inputs(flux_map: Grid, sightlines: Sightlines) -> list[FloatArray]:
     if flux_map.frame:
         redshift = flux_map.frame.cell_redshifts(box).clip(1, 10)
     growth = power_growth(redshift, flux_map.redshift)
-    absorption = -flux_map["delta_flux"] / np.sqrt(power * growth) / FLUX_RMS
+    signal = np.sqrt(power * growth) * FLUX_RMS
+    absorption = -flux_map["delta_flux"] / signal
 
     noise_scale = flux_map.attributes["data_report"].get("noise_scale", 1.0)
     rescaled = replace(sightlines.with_scales(), sigma=sightlines.sigma * noise_scale)
@@ -77,6 +99,7 @@ def forest_inputs(flux_map: Grid, sightlines: Sightlines) -> list[FloatArray]:
     inputs = [
         absorption,
         2 * smoothed(absorption.astype(np.float32), box, SMOOTHING),
+        2 * flux_map["delta_flux_sigma"] / signal,
         2 * np.sqrt(near / (1 + near)),
         2 * np.sqrt(far / (1 + far)),
         np.full(box.shape, 2 * np.clip(math.log(amplitude), -0.8, 0.8)),

@@ -27,7 +27,6 @@ from lyamap.tomography.masks import Columns
 if TYPE_CHECKING:
     from astropy.table import Table
 
-FINEST_DEFAULT = inputs.CELL / 2  # Mpc/h: the cells of the training mocks
 REDSHIFT_MARGIN = 0.25  # beyond those of training, past which users are warned
 # Long waves also move and squeeze smaller structure. This power of their own effect allows for
 # that, as measured on periodic mocks and on box A.
@@ -95,8 +94,8 @@ def infer_matter(
     >>> lyamap.infer_matter(lyamap.observe(flux, spacing=5, seed=2), cell=2.5)
     <Grid of 10 x 10 x 10 cells over 25 x 25 x 25 Mpc/h at z = 2: matter_density>
     """
-    cell = max(FINEST_DEFAULT, sightlines.spacing / 5) if cell is None else cell
-    box = Box.covering(sightlines.box_size, cell)
+    finest = inputs.finest_cell(sightlines)
+    box = Box.covering(sightlines.box_size, finest if cell is None else cell)
     _require_smoothing(error_smoothing_sigma)
     if periodic and sightlines.frame:
         raise InputError(f"{sightlines.source} is on the sky. Leave out `periodic`.")
@@ -109,10 +108,12 @@ def infer_matter(
     _warn_of_redshift(sightlines)
 
     cleaning = {"clean": clean, "masks": masks, "absorbers": absorbers}
-    flux_map = inputs.flux_map_for(sightlines, **cleaning)
+    fine_map = inputs.flux_map_for(sightlines, **cleaning)
+    flux_map = inputs.coarsened(fine_map, sightlines)
     if faces_join(flux_map) if periodic is None else periodic:
-        flux_map = wrapped(flux_map, sightlines, **cleaning)
+        flux_map = inputs.coarsened(wrapped(fine_map, sightlines, **cleaning), sightlines)
         box = replace(box, periodic=True)
+    del fine_map
     evidence, samples = _evidence(flux_map, sightlines, placed)
     settings = {"method": "network", "flux_map": flux_map.attributes["settings"]}
     attributes: dict[str, Any] = {"settings": settings, "galaxies": {"samples": samples}}

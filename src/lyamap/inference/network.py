@@ -18,7 +18,7 @@ from lyamap.numerics.separable import gaussian_smoothing
 WIDTHS = (0.22, 0.44, 1.0, 2.0, 4.0, 8.0)  # Mpc/h: the Gaussian smoothings that have an error
 TYPICAL_LOG_ERRORS = (-0.4, -0.5, -0.9, -1.4, -2.1, -3.0)
 ERROR_POWER = 1.25  # errors go roughly as this power of the density, and the network adds the rest
-SURVEY = [2, 3, 4, 5, 8, 9, 10]  # the inputs that describe the survey, and not what it saw
+SURVEY = [3, 4, 5, 6, 9, 10, 11]  # the inputs that describe the survey, and not what it saw
 # Axes to reverse, and the axis to swap with x. The truth has these symmetries; the network nearly.
 MIRRORS = (((), 0), ((0, 1, 2), 1), ((0, 2), 0), ((1,), 1))
 
