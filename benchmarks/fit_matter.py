@@ -1,12 +1,13 @@
 """Train the network of `lyamap matter` on the mocks that `matter_mocks.py` made. Needs PyTorch.
 
 The density is fitted by least squares, which makes it a posterior mean. Each error is fitted as
-the 68.3% quantile of the residual's size.
+the 68.3% quantile of the residual's size. It takes minutes on a GPU, and hours without one.
 """
 
 import argparse
 import math
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from lyamap.core.box import Box
 from lyamap.inference import network
 from lyamap.inference.inputs import CELL, FOREST_INPUTS, GALAXY_INPUTS
 from lyamap.numerics.separable import gaussian_smoothing
+from lyamap.numerics.threads import in_threads, serial_blas
 
 FINE, MIDDLE = 16, 32  # channels
 CONVOLUTIONS = {
@@ -31,12 +33,13 @@ CONVOLUTIONS = {
     "fine_up": (FINE, FINE),
     "fine_out": (FINE, FINE),
 }
-SIDE, BATCH = 32, 4
+SIDE, BATCH = 32, 16
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LOSS_WEIGHTS = (0.0, 0.01, 0.1, 1.0, 1.5, 0.5)  # of the squared residual at each of the WIDTHS
 ERROR_WEIGHT = 0.1
 LARGEST_GRADIENT = 10.0
 QUANTILE = 0.683
-CALIBRATION_STEPS = 3000
+CALIBRATION_STEPS, CALIBRATION_PARTS = 3000, 320
 
 
 class Stage(NamedTuple):
@@ -48,7 +51,7 @@ class Stage(NamedTuple):
     favours_dense: bool  # dense surveys have small residuals, and would otherwise count for little
 
 
-STAGES = (Stage(2600, 3e-3, 0.5, False), Stage(1200, 1.2e-3, 0.7, True))
+STAGES = (Stage(8000, 3e-3, 0.5, False), Stage(4000, 1.2e-3, 0.6, True))
 
 
 def channels_first(values: torch.Tensor) -> torch.Tensor:
@@ -86,7 +89,7 @@ def initial_weights() -> dict[str, torch.Tensor]:
     weights = {name: torch.randn(shape) / math.sqrt(shape[0]) for name, shape in shapes.items()}
     weights["head"] *= 0.1
     biases = {f"{name}_bias": torch.zeros(shapes[name][1]) for name in shapes if name != "narrow"}
-    return weights | biases
+    return {name: values.to(DEVICE) for name, values in (weights | biases).items()}
 
 
 def smoothing_matrix(width: float) -> torch.Tensor:
@@ -96,20 +99,20 @@ def smoothing_matrix(width: float) -> torch.Tensor:
     return torch.from_numpy(smooth(np.eye(SIDE, dtype=np.float32)[..., None])[..., 0])
 
 
-MATRICES = [smoothing_matrix(width) for width in network.WIDTHS[2:]]
+MATRICES = torch.stack([smoothing_matrix(width) for width in network.WIDTHS[2:]]).to(DEVICE)
 
 
 def smoothings(values: torch.Tensor) -> torch.Tensor:
     """A batch of fields at each of the WIDTHS, along a first axis. Two are within a cell."""
     smoothed = [
         (matrix @ (matrix @ (values @ matrix.T)).flatten(2)).reshape(values.shape)
-        for matrix in MATRICES
+        for matrix in MATRICES.to(values.device)
     ]
     return torch.stack([values, values, *smoothed])
 
 
 def example(
-    parts: list[dict[str, np.ndarray]], stage: Stage, rng: np.random.Generator
+    parts: list[dict[str, torch.Tensor]], stage: Stage, rng: np.random.Generator
 ) -> torch.Tensor:
     """One part's inputs and then its two truths, turned and mirrored at random."""
     part = parts[rng.integers(len(parts))]
@@ -117,9 +120,9 @@ def example(
         part[name][rng.integers(len(part[name]))] for name in ("forest", "galaxies")
     )
     if rng.random() > stage.with_galaxies:
-        galaxies = np.zeros_like(galaxies)
+        galaxies = torch.zeros_like(galaxies)
     truths = [part[name][..., None] for name in ("density", "fine")]
-    values = torch.cat([torch.from_numpy(one) for one in (forest, galaxies, *truths)], -1)
+    values = torch.cat([forest, galaxies, *truths], -1)
     values = values.flip([axis for axis in range(3) if rng.random() < 0.5])
     return (values.transpose(0, 1) if rng.random() < 0.5 else values).float().contiguous()
 
@@ -128,7 +131,7 @@ def losses(
     weights: dict[str, torch.Tensor], batch: torch.Tensor, stage: Stage
 ) -> tuple[torch.Tensor, ...]:
     """The density's loss, and the errors'."""
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(DEVICE, torch.bfloat16):
         raw = network.forward(weights, batch[..., :-2], TORCH)
     raw = raw.float().movedim(-1, 0).contiguous()
     found = smoothings(network.density_of(raw[0]))
@@ -136,8 +139,8 @@ def losses(
     true[0] = batch[..., -1]
     missed = found - true
     worth = 0.3 + batch[..., 4].flatten(1).mean(1) ** 2 if stage.favours_dense else 1
-    squares = (missed.square().flatten(2).mean(2) * worth).mean(1) @ torch.tensor(LOSS_WEIGHTS)
-    log_error = raw[1:] + torch.tensor(network.TYPICAL_LOG_ERRORS).reshape(-1, 1, 1, 1, 1)
+    squares = (missed.square().flatten(2).mean(2) * worth).mean(1) @ raw.new_tensor(LOSS_WEIGHTS)
+    log_error = raw[1:] + raw.new_tensor(network.TYPICAL_LOG_ERRORS).reshape(-1, 1, 1, 1, 1)
     log_error = log_error + network.ERROR_POWER * found.detach().log()
     excess = (missed.detach().abs() + 1e-6).log() - log_error
     return squares, pinball(excess)
@@ -156,23 +159,21 @@ def read_parts(folder: Path) -> list[dict[str, np.ndarray]]:
     return parts
 
 
-def cells_of(
-    weights: dict[str, np.ndarray], parts: list[dict[str, np.ndarray]], rng: np.random.Generator
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Some cells of each survey: their summaries, and the logs of their residuals' sizes."""
+def cells_of(weights: dict[str, np.ndarray], part: dict[str, np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Some cells of a part's surveys: their summaries, and the logs of their residuals' sizes."""
     weights = {name: values.astype(np.float32) for name, values in weights.items()}
+    rng = np.random.default_rng(0)
     summaries, residuals = [], []
-    for part in parts:
-        for number, forest in enumerate(part["forest"]):
-            inputs = np.concatenate([forest, part["galaxies"][0] * number], -1).astype(np.float32)
-            density, summary = network.summarised(weights, inputs, 1)
-            missed = smoothings(torch.from_numpy(density - part["density"])[None])[:, 0].numpy()
-            missed[0] = ndimage.shift(density, 0.25, mode="reflect") - part["fine"]
-            chosen = rng.integers(density.size, size=1500)
-            summaries.append(summary.reshape(density.size, -1)[chosen])
-            residuals.append(missed.reshape(-1, density.size).T[chosen])
+    for number, forest in enumerate(part["forest"]):
+        inputs = np.concatenate([forest, part["galaxies"][0] * number], -1).astype(np.float32)
+        density, summary = network.summarised(weights, inputs, 1)
+        missed = smoothings(torch.from_numpy(density - part["density"])[None])[:, 0].numpy()
+        missed[0] = ndimage.shift(density, 0.25, mode="reflect") - part["fine"]
+        chosen = rng.integers(density.size, size=1500)
+        summaries.append(summary.reshape(density.size, -1)[chosen])
+        residuals.append(missed.reshape(-1, density.size).T[chosen])
     sizes = np.log(abs(np.concatenate(residuals)) + 1e-6) - network.TYPICAL_LOG_ERRORS
-    return torch.from_numpy(np.concatenate(summaries)), torch.from_numpy(sizes).float()
+    return np.concatenate(summaries), sizes
 
 
 def calibration(
@@ -180,7 +181,12 @@ def calibration(
 ) -> dict[str, np.ndarray]:
     """The weights of `network.calibrated`, for a trained U-Net."""
     torch.manual_seed(0)
-    summary, sizes = cells_of(weights, parts, np.random.default_rng(0))
+    torch.set_num_threads(1)
+    with serial_blas():
+        cells = in_threads(partial(cells_of, weights), parts[:CALIBRATION_PARTS])
+    summary, sizes = (
+        torch.from_numpy(np.concatenate(one)).float() for one in zip(*cells, strict=True)
+    )
     fitted = {
         "errors_in": torch.randn(summary.shape[1], FINE) / math.sqrt(summary.shape[1]),
         "errors_in_bias": torch.zeros(FINE),
@@ -198,11 +204,13 @@ def calibration(
 
 
 def stored(weights: dict[str, torch.Tensor]) -> dict[str, np.ndarray]:
-    return {name: values.detach().numpy().astype(np.float16) for name, values in weights.items()}
+    return {
+        name: values.detach().cpu().numpy().astype(np.float16) for name, values in weights.items()
+    }
 
 
 def train(
-    weights: dict[str, torch.Tensor], parts: list[dict[str, np.ndarray]], stage: Stage
+    weights: dict[str, torch.Tensor], parts: list[dict[str, torch.Tensor]], stage: Stage
 ) -> None:
     steps, rate = stage.steps, stage.rate
     rng = np.random.default_rng(steps)
@@ -225,19 +233,23 @@ def train(
             optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 20, 1 - step / steps)
             optimiser.step()
             optimiser.zero_grad()
-        recent.append([squares.item(), errors.item(), size.item()])
-        if (step + 1) % 200 == 0 or step + 1 == steps:
-            print(
-                step + 1, np.mean(recent[-200:], axis=0), f"{time.process_time():.0f} s", flush=True
-            )
+        recent.append(torch.stack([squares, errors, size]).detach())
+        if (step + 1) % 1000 == 0 or step + 1 == steps:
+            means = torch.stack(recent).mean(0).tolist()
+            print(step + 1, np.round(means, 4), time.strftime("%X"), flush=True)
+            recent.clear()
 
 
 def main(folder: Path, output: Path) -> None:
     torch.manual_seed(0)
     parts = read_parts(folder)
     weights = initial_weights()
+    torch.backends.cudnn.benchmark = True
+    tensors = [
+        {name: torch.as_tensor(part[name], device=DEVICE) for name in part} for part in parts
+    ]
     for stage in STAGES:
-        train(weights, parts, stage)
+        train(weights, tensors, stage)
     arrays = stored(weights)
     np.savez_compressed(output, **arrays, **calibration(arrays, parts))
 

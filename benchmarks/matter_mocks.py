@@ -6,6 +6,7 @@ the boxes hold the real forest. The rest hold the uncalibrated model's, which is
 
 import argparse
 import itertools
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import numpy as np
 import lyamap
 from lyamap.inference import inputs
 from lyamap.numerics.separable import gaussian_smoothing, resampling
+from lyamap.numerics.threads import limited_to
 from lyamap.survey.galaxies import observe_galaxies
 
 SIDE, CELLS = 100.0, 128
@@ -125,13 +127,17 @@ def mocks(seed: int) -> dict[str, np.ndarray]:
     return {name: np.asarray(values, np.float16) for name, values in arrays.items()}
 
 
+def save(path: Path) -> None:
+    with limited_to(1):
+        np.savez(path, **mocks(int(path.stem)))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--boxes", type=int, default=26)
+    parser.add_argument("--boxes", type=int, default=128)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    for seed in range(1000, 1000 + options.boxes):
-        if not (path := options.folder / f"{seed}.npz").exists():
-            np.savez(path, **mocks(seed))
-            print(path, flush=True)
+    paths = [options.folder / f"{seed}.npz" for seed in range(1000, 1000 + options.boxes)]
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(save, [path for path in paths if not path.exists()]))
