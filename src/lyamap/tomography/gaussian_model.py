@@ -11,14 +11,16 @@ from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.devices import to_host
+from lyamap.numerics.random import white_noise
 from lyamap.numerics.separable import Band, Separable
 from lyamap.numerics.threads import thread_count
 from lyamap.tomography.pixels import pixel_operator, spline
-from lyamap.tomography.prior import ForestSpectrum, mesh_step
+from lyamap.tomography.prior import ForestSpectrum, finest_ring, mesh_step
 from lyamap.tomography.sightline_layer import SightlineLayer
 from lyamap.tomography.solvers import Noise
 
 ORDER = 4
+SPLINE_REACH = 0.96  # of the Nyquist wavenumber; a cut there keeps as much variance as splines do
 COARSENING = 3  # the coarse mesh's step over the fine one's
 SPLIT = 0.55  # the wavenumber at which the meshes hand over, in coarse Nyquist wavenumbers
 FINE_PADDING = 20  # nodes between the box and its periodic image
@@ -55,6 +57,7 @@ class ForestModel:
             Layer(sightlines, box, coarse_power, coarse_step, coarse_padding, xp),
         ]
         self.own = SightlineLayer(sightlines, partial(spectrum.unshared_power, self.step), xp)
+        self.line_power = spectrum.along_sightlines(self.step, sightlines.resolution_sigma)
         self.sigma = sightlines.sigma
         self.noise = Noise(sightlines, self.sigma, xp)
 
@@ -81,10 +84,15 @@ class ForestModel:
         noise = self.sigma * rng.standard_normal(len(self.sigma), np.float32)
         return fine + coarse, to_host(fine_seen + coarse_seen + self.own.simulate(rng)) + noise
 
+    def width(self, sigma: float) -> float:
+        """The sigma of the Gaussian that acts like a cell and then a smoothing by `sigma` Mpc/h."""
+        return math.sqrt(sigma**2 + math.prod(self.box.cell_size) ** (2 / 3) / 12)
+
     def unresolved_variance(self, sigma: float) -> float:
         """The variance that the meshes leave out of a cell, after smoothing by `sigma` Mpc/h."""
-        width = math.sqrt(sigma**2 + math.prod(self.box.cell_size) ** (2 / 3) / 12)
-        return self.spectrum.variance_beyond((6 * np.pi**2) ** (1 / 3) / self.step, width)
+        # The forest's finest structure lies across the line of sight, where the ring is the limit.
+        highest = SPLINE_REACH * finest_ring(self.step)
+        return self.spectrum.variance_beyond(highest, self.width(sigma))
 
 
 class Layer:
@@ -133,27 +141,32 @@ class Layer:
 
     def covariance(self, values: Array) -> Array:
         """The covariance between pixels, times one value per pixel."""
-        modes = self._modes(self.pixels.scatter(values)) * self._pixel_power
+        modes = self._modes(self.pixels.scatter(values))
+        modes *= self._pixel_power
         return self.pixels.gather(self._from_modes(modes))
 
     def on_map(self, values: Array) -> Array:
         """The covariance between the map's cells and the pixels, times one value per pixel."""
-        modes = self._modes(self.pixels.scatter(values)) * (self._pixel_gain * self._cell_gain)
+        modes = self._modes(self.pixels.scatter(values))
+        modes *= self._pixel_gain * self._cell_gain
         mesh = self._from_modes(modes)
         del modes
         return self.to_map(mesh)
 
     def simulate(self, rng: np.random.Generator) -> tuple[Array, Array]:
         """One random field, in the map's cells and at the pixels."""
-        modes = self._modes(self.xp.asarray(rng.standard_normal(self.padded, np.float32)))
+        noise = white_noise(int(rng.integers(2**63)), [np.arange(nodes) for nodes in self.padded])
+        modes = self._modes(self.xp.asarray(noise))
         in_cells = self.to_map(self._from_modes(modes * self._cell_gain))
         at_pixels = self.pixels.gather(self._from_modes(modes * self._pixel_gain))
         return in_cells, at_pixels
 
     def _transform(self, name: str, values: Array, axis: int) -> Array:
+        """One FFT, which may overwrite the values."""
         length = self.padded[axis]
         if self.xp is np:
-            return getattr(scipy.fft, name)(values, n=length, axis=axis, workers=thread_count())
+            transform = getattr(scipy.fft, name)
+            return transform(values, length, axis, overwrite_x=True, workers=thread_count())
         return getattr(self.xp.fft, name)(values, n=length, axis=axis)
 
     def _modes(self, mesh: Array) -> Array:

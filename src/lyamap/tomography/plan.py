@@ -1,7 +1,7 @@
 """A plan decides everything about a map once, so that any tile or patch can then be made."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -29,11 +29,11 @@ from lyamap.tomography.ordered import Mask
 from lyamap.tomography.prior import mesh_step
 from lyamap.tomography.shuffles import shuffled_peaks
 from lyamap.tomography.tuning import tuned
-from lyamap.tomography.uncertainty import error_maps, simulated_errors
+from lyamap.tomography.uncertainty import default_draws, error_maps, simulated_errors
 from lyamap.tomography.wiener import Wiener
 
 METHODS: dict[str, type[Method]] = {"matched": Matched, "wiener": Wiener, "orca": Orca}
-ERROR_DRAWS = 32
+SHUFFLES = 16
 MOST_DRAWS = 10_000
 FLOOR_SHARE = 0.2  # of the variance that sightlines do not share
 
@@ -65,7 +65,7 @@ class MapPlan:
         tune: bool = False,
         errors: bool = False,
         error_smoothing_sigma: float | None = None,
-        error_draws: int = ERROR_DRAWS,
+        error_draws: int | None = None,
         realisations: int = 0,
         seed: int | None = None,
         device: str = "cpu",
@@ -79,7 +79,8 @@ class MapPlan:
         if sigma is None:
             sigma = max(2.0, 0.8 * sightlines.spacing)
         require_positive("error_smoothing_sigma", sigma)
-        _require_draws("error_draws", error_draws, 1)
+        if error_draws is not None:
+            _require_draws("error_draws", error_draws, 1)
         _require_draws("realisations", realisations, 0)
         device = choose("device", device, DEVICES)
         box = Box.covering(sightlines.box_size, sightlines.spacing / 5 if cell is None else cell)
@@ -101,13 +102,14 @@ class MapPlan:
         attributes: dict[str, Any] = {"mean_flux": sightlines.mean_flux, "settings": used}
         attributes["sightline_ends"] = sightlines.ends.astype(np.float32)
         attributes["expectation"] = expectation(chosen, stationary, box)
+        draws = 0
         if errors:
-            used["error_draws"] = error_draws
+            draws = error_draws or default_draws(box, sigma, chosen.IS_POSTERIOR_MEAN)
+            used["error_draws"] = draws
             attributes["error_smoothing_sigma"] = sigma
-            attributes["shuffles"] = (error_draws + 1) // 2
+            attributes["shuffles"] = (error_draws + 1) // 2 if error_draws else SHUFFLES
         if tune or errors or realisations:
             attributes["seed"] = seed
-        draws = error_draws if errors else 0
         holes = has_holes(sightlines)
         return cls(chosen, box, floor, draws, sigma, realisations, holes, seed, device, attributes)
 
@@ -167,24 +169,21 @@ class MapPlan:
             maps["constrained"] = constrained(sightlines, box)
         maps["sightline_weight"] = sightline_weight(stationary, box)
         if self.error_draws:
-            estimate = self._estimator(self._rough, stationary, box)
-            attributes["shuffled_peaks"] = shuffled_peaks(
-                stationary,
-                box,
-                lambda shuffled: self.method.bounded(gain * estimate(shuffled)[0], ceiling),
-                maps,
-                self.error_smoothing_sigma,
-                self.attributes["shuffles"],
-                np.random.default_rng(stream_key(self.seed, f"2 {box.origin}")),
-            )
+            attributes["shuffled_peaks"] = self._shuffled_peaks(stationary, box, maps)
         kinds = dict.fromkeys(self.realisation_names, "flux_contrast")
         return Grid.made_from(sightlines, box, maps, attributes, "The map", kinds)
 
-    @property
-    def _rough(self) -> Method:
-        """Random draws are noisy anyway, so their solves can stop sooner."""
-        tolerance = self.method.tolerance
-        return replace(self.method, tolerance=min(10 * tolerance, max(tolerance, 0.01)))
+    def _shuffled_peaks(
+        self, sightlines: Sightlines, box: Box, maps: Mapping[str, FloatArray]
+    ) -> FloatArray:
+        def mapper(mesh: Box) -> Callable[[FloatArray], FloatArray]:
+            gain, ceiling = evolution(sightlines, mesh)
+            estimate = self._estimator(self.method.rough(), sightlines, mesh)
+            return lambda delta: self.method.bounded(gain * estimate(delta).map, ceiling)
+
+        rng = np.random.default_rng(stream_key(self.seed, f"2 {box.origin}"))
+        sigma, shuffles = self.error_smoothing_sigma, self.attributes["shuffles"]
+        return shuffled_peaks(sightlines, box, mapper, maps, sigma, shuffles, rng)
 
     def _estimator(self, method: Method, sightlines: Sightlines, box: Box) -> Estimator:
         estimate = method.estimator(sightlines, box, array_library(self.device))
@@ -202,19 +201,17 @@ class MapPlan:
     ) -> tuple[dict[str, FloatArray], FloatArray | None]:
         """The realisations and the error maps, and how the errors fall with smoothing."""
         model = ForestModel(sightlines, box, self.method.spectrum(sightlines))
-        estimate = self._estimator(self._rough, sightlines, box)
+        estimate = self._estimator(self.method.rough(), sightlines, box)
         realisation_rng = np.random.default_rng(stream_key(self.seed, f"0 {box.origin}"))
         error_rng = np.random.default_rng(stream_key(self.seed, f"1 {box.origin}"))
         draws = simulated_errors(model, estimate, self.realisations, realisation_rng, "Drawing")
         maps: dict[str, FloatArray] = {
-            name: delta + error
-            for (error, _), name in zip(draws, self.realisation_names, strict=True)
+            name: delta + error for error, name in zip(draws, self.realisation_names, strict=True)
         }
         if not self.error_draws:
             return maps, None
-        optimal = self.method.IS_POSTERIOR_MEAN
         cells, smooth, falloff = error_maps(
-            model, estimate, self.error_smoothing_sigma, self.error_draws, optimal, error_rng
+            sightlines, model, estimate, self.error_smoothing_sigma, self.error_draws, error_rng
         )
         uncertainty = sightlines.attributes.get("mean_flux_sigma")
         if uncertainty and not sightlines.continuum_modes:  # a continuum fit takes out any constant
