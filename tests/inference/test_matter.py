@@ -49,7 +49,7 @@ def infer(survey, flux_map, monkeypatch):
 
 
 def test_the_matter_beats_the_flux_map_and_galaxies_improve_it(infer, flux_map, box_b):
-    absorption = -ndimage.zoom(flux_map["delta_flux"], 2, order=1, grid_mode=True, mode="nearest")
+    absorption = -flux_map["delta_flux"]
     alone = infer(errors=True)
     both = infer(observe_galaxies(box_b, galaxy_bias=3.4, seed=1), errors=True)
     scores = [pearson(one["matter_density"], box_b) for one in (alone, both)]
@@ -68,7 +68,7 @@ def test_the_matter_beats_the_flux_map_and_galaxies_improve_it(infer, flux_map, 
 
 
 def test_a_periodic_mock_is_recognised_and_gains_at_its_faces(infer, flux_map, box_b):
-    half = {"delta_flux": flux_map["delta_flux"][:24, :24, :24]}
+    half = {"delta_flux": flux_map["delta_flux"][:48:2, :48:2, :48:2]}
     assert not faces_join(replace(flux_map, box=lyamap.Box(37.5, (24,) * 3), fields=half))
     joined = infer(periodic=None)
     assert joined.box.periodic and joined["matter_density"].mean() == pytest.approx(1)
@@ -121,7 +121,7 @@ def test_the_convolution_is_scipys():
 def blob_inputs(box, frame, offset):
     """A survey's inputs, with one absorber that is long in the last axis of the `offset`."""
     blob = 4 * np.exp(-0.5 * np.sum((offset / (3, 3, 6)) ** 2, axis=-1))
-    fields = [blob, 1.3 * blob, *(np.full(box.shape, value) for value in (0.9, 0.9, *[0] * 7))]
+    fields = [blob, 1.3 * blob, *(np.full(box.shape, value) for value in (0.5, 0.9, 0.9, *[0] * 7))]
     return tiles.Inputs(box, frame, np.float32(fields), np.ones(box.shape, bool))
 
 

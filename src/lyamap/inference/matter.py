@@ -31,7 +31,7 @@ REDSHIFT_MARGIN = 0.25  # beyond those of training, past which users are warned
 # Long waves also move and squeeze smaller structure. This power of their own effect allows for
 # that, as measured on periodic mocks and on box A.
 LONG_WAVES = 1.5
-BYTES_PER_INPUT_CELL, BYTES_PER_SAMPLE_CELL = 80, 8
+BYTES_PER_INPUT_CELL, BYTES_PER_SAMPLE_CELL, BYTES_PER_FLUX_CELL = 88, 8, 16
 
 
 @serial_blas()
@@ -102,6 +102,7 @@ def infer_matter(
     placed = _placed(galaxies, sightlines)
     mesh = Box.covering(box.size, inputs.input_cell(sightlines))
     needed: float = mesh.cells * (BYTES_PER_INPUT_CELL + BYTES_PER_SAMPLE_CELL * len(placed))
+    needed += Box.covering(box.size, finest).cells * BYTES_PER_FLUX_CELL
     needed += box.cells * (28 if errors else 12) + tile_bytes(box, sightlines.frame)
     job = f"The matter of {sightlines.source} in {dimensions(box.shape)} cells"
     require_memory(job, needed, "Use a larger `cell`, or a part of the survey.")
