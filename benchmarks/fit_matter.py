@@ -1,7 +1,7 @@
 """Train the network of `lyamap matter` on the mocks that `matter_mocks.py` made. Needs PyTorch.
 
 The density is fitted by least squares, which makes it a posterior mean. Each error is fitted as
-the 68.3% quantile of the residual's size. It takes minutes on a GPU, and hours without one.
+the 68.3% quantile of the residual's size. It takes about an hour on one core.
 """
 
 import argparse
@@ -33,13 +33,13 @@ CONVOLUTIONS = {
     "fine_up": (FINE, FINE),
     "fine_out": (FINE, FINE),
 }
-SIDE, BATCH = 32, 16
+SIDE, BATCH = 32, 4
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LOSS_WEIGHTS = (0.0, 0.01, 0.1, 1.0, 1.5, 0.5)  # of the squared residual at each of the WIDTHS
 ERROR_WEIGHT = 0.1
 LARGEST_GRADIENT = 10.0
 QUANTILE = 0.683
-CALIBRATION_STEPS, CALIBRATION_PARTS = 3000, 320
+CALIBRATION_STEPS, CALIBRATION_PARTS = 3000, 200
 
 
 class Stage(NamedTuple):
@@ -51,7 +51,7 @@ class Stage(NamedTuple):
     favours_dense: bool  # dense surveys have small residuals, and would otherwise count for little
 
 
-STAGES = (Stage(8000, 3e-3, 0.5, False), Stage(4000, 1.2e-3, 0.6, True))
+STAGES = (Stage(3800, 3e-3, 0.5, False), Stage(5000, 1.5e-3, 0.65, True))
 
 
 def channels_first(values: torch.Tensor) -> torch.Tensor:
@@ -131,7 +131,7 @@ def losses(
     weights: dict[str, torch.Tensor], batch: torch.Tensor, stage: Stage
 ) -> tuple[torch.Tensor, ...]:
     """The density's loss, and the errors'."""
-    with torch.autocast(DEVICE, torch.bfloat16):
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
         raw = network.forward(weights, batch[..., :-2], TORCH)
     raw = raw.float().movedim(-1, 0).contiguous()
     found = smoothings(network.density_of(raw[0]))
@@ -234,21 +234,24 @@ def train(
             optimiser.step()
             optimiser.zero_grad()
         recent.append(torch.stack([squares, errors, size]).detach())
-        if (step + 1) % 1000 == 0 or step + 1 == steps:
+        if (step + 1) % 250 == 0 or step + 1 == steps:
             means = torch.stack(recent).mean(0).tolist()
             print(step + 1, np.round(means, 4), time.strftime("%X"), flush=True)
             recent.clear()
 
 
-def main(folder: Path, output: Path) -> None:
+def main(folder: Path, output: Path, start: Path | None) -> None:
     torch.manual_seed(0)
     parts = read_parts(folder)
     weights = initial_weights()
+    if start:
+        earlier = np.load(start)
+        weights = {name: torch.tensor(earlier[name], device=DEVICE).float() for name in weights}
     torch.backends.cudnn.benchmark = True
     tensors = [
         {name: torch.as_tensor(part[name], device=DEVICE) for name in part} for part in parts
     ]
-    for stage in STAGES:
+    for stage in STAGES[-1:] if start else STAGES:
         train(weights, tensors, stage)
     arrays = stored(weights)
     np.savez_compressed(output, **arrays, **calibration(arrays, parts))
@@ -258,5 +261,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of the mocks")
     parser.add_argument("output", type=Path, help="such as src/lyamap/data/matter.npz")
+    parser.add_argument("--start", type=Path, help="weights to give only the last stage")
     options = parser.parse_args()
-    main(options.folder, options.output)
+    main(options.folder, options.output, options.start)
