@@ -27,12 +27,11 @@ from lyamap.tomography.masks import Columns
 if TYPE_CHECKING:
     from astropy.table import Table
 
-FINEST_DEFAULT = inputs.CELL / 2  # Mpc/h: the cells of the training mocks
 REDSHIFT_MARGIN = 0.25  # beyond those of training, past which users are warned
 # Long waves also move and squeeze smaller structure. This power of their own effect allows for
 # that, as measured on periodic mocks and on box A.
 LONG_WAVES = 1.5
-BYTES_PER_INPUT_CELL, BYTES_PER_SAMPLE_CELL = 80, 8
+BYTES_PER_INPUT_CELL, BYTES_PER_SAMPLE_CELL, BYTES_PER_FLUX_CELL = 88, 8, 16
 
 
 @serial_blas()
@@ -95,24 +94,27 @@ def infer_matter(
     >>> lyamap.infer_matter(lyamap.observe(flux, spacing=5, seed=2), cell=2.5)
     <Grid of 10 x 10 x 10 cells over 25 x 25 x 25 Mpc/h at z = 2: matter_density>
     """
-    cell = max(FINEST_DEFAULT, sightlines.spacing / 5) if cell is None else cell
-    box = Box.covering(sightlines.box_size, cell)
+    finest = inputs.finest_cell(sightlines)
+    box = Box.covering(sightlines.box_size, finest if cell is None else cell)
     _require_smoothing(error_smoothing_sigma)
     if periodic and sightlines.frame:
         raise InputError(f"{sightlines.source} is on the sky. Leave out `periodic`.")
     placed = _placed(galaxies, sightlines)
     mesh = Box.covering(box.size, inputs.input_cell(sightlines))
     needed: float = mesh.cells * (BYTES_PER_INPUT_CELL + BYTES_PER_SAMPLE_CELL * len(placed))
+    needed += Box.covering(box.size, finest).cells * BYTES_PER_FLUX_CELL
     needed += box.cells * (28 if errors else 12) + tile_bytes(box, sightlines.frame)
     job = f"The matter of {sightlines.source} in {dimensions(box.shape)} cells"
     require_memory(job, needed, "Use a larger `cell`, or a part of the survey.")
     _warn_of_redshift(sightlines)
 
     cleaning = {"clean": clean, "masks": masks, "absorbers": absorbers}
-    flux_map = inputs.flux_map_for(sightlines, **cleaning)
+    fine_map = inputs.flux_map_for(sightlines, **cleaning)
+    flux_map = inputs.coarsened(fine_map, sightlines)
     if faces_join(flux_map) if periodic is None else periodic:
-        flux_map = wrapped(flux_map, sightlines, **cleaning)
+        flux_map = inputs.coarsened(wrapped(fine_map, sightlines, **cleaning), sightlines)
         box = replace(box, periodic=True)
+    del fine_map
     evidence, samples = _evidence(flux_map, sightlines, placed)
     settings = {"method": "network", "flux_map": flux_map.attributes["settings"]}
     attributes: dict[str, Any] = {"settings": settings, "galaxies": {"samples": samples}}
