@@ -51,7 +51,7 @@ class Stage(NamedTuple):
     favours_dense: bool  # dense surveys have small residuals, and would otherwise count for little
 
 
-STAGES = (Stage(3800, 3e-3, 0.5, False), Stage(5000, 1.5e-3, 0.65, True))
+STAGES = (Stage(3800, 3e-3, 0.5, False), Stage(3500, 1.5e-3, 0.65, True))
 
 
 def channels_first(values: torch.Tensor) -> torch.Tensor:

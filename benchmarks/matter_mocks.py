@@ -135,7 +135,7 @@ def save(path: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--boxes", type=int, default=40)
+    parser.add_argument("--boxes", type=int, default=56)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     paths = [options.folder / f"{seed}.npz" for seed in range(1000, 1000 + options.boxes)]
