@@ -11,6 +11,7 @@ from lyamap.numerics.separable import gaussian_smoothing
 from lyamap.tomography.coverage import sightline_distance
 from lyamap.tomography.cross_power import cross_power, factorise, table_distances
 from lyamap.tomography.error_calibration import calibrated
+from lyamap.tomography.gaps import Gaps
 from lyamap.tomography.gaussian_model import ForestModel
 from lyamap.tomography.matched import Matched
 from lyamap.tomography.uncertainty import error_maps
@@ -74,8 +75,9 @@ def test_distances_are_exact_for_pixels_at_the_centres_of_cells():
 
 
 @pytest.mark.parametrize(("name", "most"), [("matched", 25), ("wiener", 130)])
-def test_a_very_good_survey_needs_few_iterations(box_b, name, most):
+def test_a_very_good_survey_needs_few_iterations_despite_gaps(box_b, name, most):
     survey = lyamap.observe(box_b, lyamap.Survey(3, 100, 100), seed=1)
+    survey = survey.select(np.random.default_rng(0).random(len(survey.delta)) > 0.005)
     flux_map = lyamap.reconstruct(survey, name, cell=5, clean=False)
     assert flux_map.attributes["settings"]["iterations"] < most
 
@@ -101,3 +103,19 @@ def test_data_that_the_continuum_fit_explains_give_an_empty_map(name, delta):
     survey = replace(survey, delta=np.full(len(survey.delta), delta))
     flux_map = lyamap.reconstruct(survey, name, cell=2, clean=False)
     assert abs(flux_map["delta_flux"]).max() < 1e-4 * delta
+
+
+def test_gaps_hold_the_best_prediction_and_folding_is_the_transpose():
+    rng = np.random.default_rng(0)
+    is_full = np.array([0, 0, 1, 1, 0, 0, 0, 1, 0, 1, 1, 0], bool)
+    gaps = Gaps(is_full[None].astype(float), 3.0)
+    values, other = rng.normal(size=(2, 1, 12))
+    values *= is_full
+    covariance = np.exp(-abs(np.subtract.outer(range(12), range(12))) / 3)[:, is_full]
+    filled, folded = values.copy(), other.copy()
+    gaps.fill(filled)
+    gaps.fold(folded)
+    assert np.allclose(
+        filled, covariance @ np.linalg.solve(covariance[is_full], values[0, is_full])
+    )
+    assert np.sum(filled * other) == pytest.approx(np.sum(values * folded))

@@ -16,6 +16,7 @@ from lyamap.core.arrays import FloatArray, IntArray
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.threads import compiled, in_threads, over_range
 from lyamap.tomography.cross_power import LinePower, factorise, table_distances
+from lyamap.tomography.gaps import Gaps
 
 SLAB = 24.0  # spacings
 DEEPEST_SLAB = 200.0  # Mpc/h; few forests would span a deeper one
@@ -28,7 +29,7 @@ class Bands(NamedTuple):
     """Runs of cosine modes between `edges`, with the variances that each run's modes have.
 
     `tables` of the shared variance are at `table_distances(scale)`. `per_node` is the signal's
-    whole variance at one node.
+    whole variance at one node, and its `correlation_length` is in nodes.
     """
 
     edges: IntArray
@@ -36,6 +37,7 @@ class Bands(NamedTuple):
     scale: float
     own: FloatArray
     per_node: float
+    correlation_length: float
 
 
 class Slab(NamedTuple):
@@ -72,6 +74,8 @@ class Preconditioner:
         least_noise = 1 / np.quantile(total[total > 0], 0.99)
         bands = _bands(power, length, step, 2 * sightlines.spacing, least_noise)
         self._edges = bands.edges
+        # A step to zero at a gap would look like structure far finer than any that a forest has.
+        self._gaps = Gaps(total / (total + 1 / bands.per_node), bands.correlation_length)
         self._slabs = [
             _slab(sightlines.transverse, total, offset, span, window, bands, weight.dtype)
             for span, window in _windows(nodes, length)
@@ -82,6 +86,7 @@ class Preconditioner:
         flat = np.bincount(self._node, self._weight * residual, self._inverse.size)
         sums = flat.astype(self._inverse.dtype).reshape(self._inverse.shape)
         mean = sums * self._inverse
+        self._gaps.fill(mean)
 
         def solve(slab: Slab) -> FloatArray:
             modes = scipy.fft.dct(slab.gain * mean[slab.lines, slab.span], norm="ortho")
@@ -92,6 +97,7 @@ class Preconditioner:
         change = -sums
         for slab, solved in zip(self._slabs, in_threads(solve, self._slabs), strict=True):
             change[slab.lines, slab.span] += solved
+        self._gaps.fold(change)
         return residual + self._weight * (change * self._inverse).ravel()[self._node]
 
 
@@ -126,7 +132,8 @@ def _bands(power: LinePower, length: int, step: float, scale: float, least_noise
     edges = np.append(np.unique(band, return_index=True)[1], length)
     middle = (k[edges[:-1]] + k[edges[1:] - 1]) / 2
     tables = power.shared(middle, table_distances(scale)) / step
-    return Bands(edges, tables, scale, power.own(middle) / step, signal.mean())
+    own = power.own(middle) / step
+    return Bands(edges, tables, scale, own, signal.mean(), signal[0] / signal.mean() / 2)
 
 
 def _slab(
@@ -145,9 +152,9 @@ def _slab(
     # The best sightlines come first, and otherwise the order is random, which spreads them out.
     order = np.argsort(np.log(noise) + np.random.default_rng(0).random(len(lines)))
     lines, total, noise = lines[order], total[order], noise[order]
-    # A node that is noisier than its sightline counts for less, and an empty one for nothing.
+    # A node that is noisier than its sightline counts for less.
     relative = (noise[:, None] + bands.per_node) * total / (1 + bands.per_node * total)
-    gain = window * np.sqrt(relative)
+    gain = window * np.sqrt(np.where(total > 0, relative, 1))
     variance = noise + bands.own[:, None]
     variance[0] += len(window) * offset[lines]
     neighbours = _earlier_neighbours(across[lines])
