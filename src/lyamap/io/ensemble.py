@@ -122,6 +122,8 @@ class EnsembleFolder:
     def member(self, number: int) -> dict[str, FloatArray] | None:
         """A finished member's statistics, if they can be read and were made from its own seed."""
         statistics, mock = (member_file(kind, number) for kind in ("statistics", "mock"))
+        if not (self.path / statistics).exists():
+            return None
         seed = member_seed(self.seed, number)
         names = [statistics, mock] if self._settings["keep_boxes"] else [statistics]
         if statistics in self._stale or any(_seed_of(self.path / name) != seed for name in names):
