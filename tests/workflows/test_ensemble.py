@@ -148,6 +148,7 @@ def test_losing_a_worker_does_not_change_the_result(cluster, tmp_path, expected)
 
 
 def test_a_clusters_workers_set_the_budget_and_keep_freed_memory(cluster, monkeypatch):
+    cluster.wait_for_workers(2)  # another test kills one
     share = machine_memory() / 2
     monkeypatch.setattr(
         "lyamap.workflows.resources.machine_memory", lambda: 1e6
