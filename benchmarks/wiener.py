@@ -24,9 +24,9 @@ def clamato_survey() -> lyamap.Sightlines:
 
 
 def dachshund(
-    program: Path, folder: Path, survey: lyamap.Sightlines, settings: dict, shape: tuple, limit: int
+    program: Path, folder: Path, survey: lyamap.Sightlines, settings: dict, shape: tuple
 ) -> float:
-    """The seconds that dachshund takes for a map of this shape, in at most `limit` iterations."""
+    """The seconds that dachshund takes for a map of this shape."""
     np.column_stack([survey.position, survey.sigma, survey.delta]).tofile(folder / "pixel_data.bin")
     config = dict(
         zip(
@@ -38,7 +38,7 @@ def dachshund(
     config |= {
         "num_pixels": len(survey.delta),
         "pcg_tol": DACHSHUND_TOLERANCE,
-        "pcg_max_iter": limit + 1,
+        "pcg_max_iter": 1000,
     }
     config |= {"corr_var_s": settings["variance"], "corr_l_perp": settings["sigma_perp"]}
     config |= {"corr_l_para": settings["sigma_par"]}
@@ -50,9 +50,7 @@ def dachshund(
     return time.perf_counter() - start
 
 
-def compare(
-    label: str, survey: lyamap.Sightlines, program: Path | None, folder: Path, extrapolate: bool
-) -> None:
+def compare(label: str, survey: lyamap.Sightlines, program: Path | None, folder: Path) -> None:
     """Time one survey."""
     lyamap.write(survey, folder / "survey.h5", overwrite=True)
     call = seconds(lambda: lyamap.reconstruct(survey, "wiener", cell=0.5))
@@ -63,23 +61,9 @@ def compare(
     report(f"Wiener, {label}, {len(survey.delta)} pixels", call, command, shape)
     if program is None:
         return
-    if extrapolate:
-        # Its cost is a sum over all pairs, so that of one iteration and of one plane of the map
-        # scale exactly.
-        loose = lyamap.reconstruct(survey, "wiener", cell=0.5, tolerance=DACHSHUND_TOLERANCE)
-        iterations = loose.attributes["settings"]["iterations"]
-        start = dachshund(program, folder, survey, settings, (1, 1, 1), 0)
-        iteration = dachshund(program, folder, survey, settings, (1, 1, 1), 1) - start
-        planes = dachshund(program, folder, survey, settings, (8, *shape[1:]), 0) - start
-        theirs = start + iterations * iteration + planes * shape[0] / 8
-        note = (
-            f"extrapolated: {iterations} iterations of {iteration:.1f} s, "
-            f"and {planes:.1f} s for 8 planes of the map"
-        )
-    else:
-        theirs = dachshund(program, folder, survey, settings, shape, 1000)
-        other = np.fromfile(folder / "map.bin").reshape(shape)
-        note = f"maps differ by {np.std(ours['delta_flux'] - other) / other.std():.2%} rms"
+    theirs = dachshund(program, folder, survey, settings, shape)
+    other = np.fromfile(folder / "map.bin").reshape(shape)
+    note = f"maps differ by {np.std(ours['delta_flux'] - other) / other.std():.2%} rms"
     print(
         f"  dachshund {theirs:.0f} s = {theirs / command[0]:.0f} x our command ({note})", flush=True
     )
@@ -94,15 +78,9 @@ def main() -> None:
     program, paper = parser.parse_args().dachshund, paper_survey()
     tilted = paper.position * [0.98, 0.98, 1] + paper.position[:, 2:] * [0.02, 0.02, 0]
     with tempfile.TemporaryDirectory() as folder:
-        compare("CLAMATO's size", clamato_survey(), program, Path(folder), extrapolate=False)
-        compare("the paper's size", paper, program, Path(folder), extrapolate=True)
-        compare(
-            "the paper's size, oblique",
-            replace(paper, position=tilted),
-            None,
-            Path(folder),
-            extrapolate=True,
-        )
+        compare("CLAMATO's size", clamato_survey(), program, Path(folder))
+        compare("the paper's size", paper, None, Path(folder))  # dachshund would take hours
+        compare("the paper's size, oblique", replace(paper, position=tilted), None, Path(folder))
 
 
 if __name__ == "__main__":

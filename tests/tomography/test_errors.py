@@ -15,6 +15,7 @@ from lyamap.tomography.gaps import Gaps
 from lyamap.tomography.gaussian_model import ForestModel
 from lyamap.tomography.matched import Matched
 from lyamap.tomography.uncertainty import error_maps
+from lyamap.tomography.wiener import Wiener
 
 
 def test_cross_power_of_a_gaussian_is_a_gaussian():
@@ -119,3 +120,18 @@ def test_gaps_hold_the_best_prediction_and_folding_is_the_transpose():
         filled, covariance @ np.linalg.solve(covariance[is_full], values[0, is_full])
     )
     assert np.sum(filled * other) == pytest.approx(np.sum(values * folded))
+
+
+def test_pixels_that_are_not_in_rows_need_no_more_iterations_than_plain_gradients(monkeypatch):
+    survey = ragged_survey(lines=40, scales=(2.0, 0.5))
+    lumped = replace(survey, sightline=np.zeros_like(survey.sightline))
+    apart = replace(survey, sightline=np.arange(len(survey.delta)))
+
+    def iterations(one):
+        return (
+            Wiener().estimator(one, Box(one.box_size, (2, 2, 2), False), np)(one.delta).iterations
+        )
+
+    found = [iterations(one) for one in (survey, lumped, apart)]
+    monkeypatch.setattr("lyamap.tomography.wiener.rough_inverse_for", lambda *_: lambda x: x)
+    assert found[0] < iterations(survey) and max(found) <= iterations(survey) + 1

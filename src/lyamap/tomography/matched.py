@@ -13,7 +13,7 @@ from lyamap.core.sightlines import Sightlines
 from lyamap.forest.description import Forest
 from lyamap.tomography.gaussian_model import ForestModel
 from lyamap.tomography.method import Estimate, Estimator, Method
-from lyamap.tomography.preconditioner import Preconditioner
+from lyamap.tomography.preconditioner import rough_inverse_for
 from lyamap.tomography.prior import ForestSpectrum
 from lyamap.tomography.prior_fit import fitted_spectrum
 from lyamap.tomography.sightline_layer import by_line
@@ -80,7 +80,9 @@ class Matched(Method):
     def estimator(self, sightlines: Sightlines, box: Box, xp: Namespace) -> Estimator:
         model = ForestModel(sightlines, box, self.spectrum(sightlines), xp)
         offset = by_line(sightlines, "continuum_sigma") ** 2
-        rough_inverse = Preconditioner(sightlines, 1 / sightlines.sigma, model.line_power, offset)
+        rough_inverse = rough_inverse_for(
+            sightlines, 1 / sightlines.sigma, model.line_power, offset
+        )
 
         def estimate(delta: FloatArray) -> Estimate:
             task = "The matched filter"

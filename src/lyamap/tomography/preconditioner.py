@@ -7,6 +7,7 @@ factor of the inverse. These guesses change the number of iterations, and never 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ SLAB = 24.0  # spacings
 DEEPEST_SLAB = 200.0  # Mpc/h; few forests would span a deeper one
 NEIGHBOURS = 16
 BAND = 0.6  # modes share a factor until the log of their wavenumber or power has moved this far
+STRAIGHT = 0.9  # the least cosine between a row of pixels and the line of sight
 NODES_PER_PIXEL = 8  # at most, however uneven the sightlines' lengths
 
 
@@ -48,6 +50,20 @@ class Slab(NamedTuple):
     gain: FloatArray
     neighbours: IntArray
     rows: FloatArray
+
+
+def rough_inverse_for(
+    sightlines: Sightlines, weight: FloatArray, power: LinePower, offset: FloatArray
+) -> Callable[[FloatArray], FloatArray]:
+    """The `Preconditioner`, or none if the pixels are not in rows along the line of sight."""
+    order = sightlines.order
+    on_one_line = np.diff(sightlines.line[order]) == 0
+    if 2 * on_one_line.sum() > len(order):
+        along = abs(np.diff(sightlines.depth()[order]))[on_one_line]
+        apart = np.linalg.norm(np.diff(sightlines.position[order], axis=0), axis=1)[on_one_line]
+        if np.mean(along > STRAIGHT * apart) > 0.9:
+            return Preconditioner(sightlines, weight, power, offset)
+    return lambda residual: residual
 
 
 class Preconditioner:
@@ -105,8 +121,8 @@ def _nodes(sightlines: Sightlines) -> tuple[IntArray, float]:
     """Each pixel's node in depth, and their step in Mpc/h, which leaves few of them empty."""
     depth = sightlines.depth()
     gaps = np.diff(depth[sightlines.order])
-    gaps = gaps[gaps > 0]
-    step = float(np.quantile(gaps, 0.95)) if len(gaps) else sightlines.pixel_length
+    gaps = abs(gaps[np.diff(sightlines.line[sightlines.order]) == 0])
+    step = float(np.quantile(gaps, 0.95))
     step = max(step, float(np.ptp(depth)) * sightlines.count / (NODES_PER_PIXEL * len(depth)))
     return np.rint((depth - depth.min()) / step).astype(np.int64), step
 

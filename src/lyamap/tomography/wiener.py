@@ -20,7 +20,7 @@ from lyamap.numerics.separable import Band, Separable
 from lyamap.tomography.cross_power import LinePower
 from lyamap.tomography.method import Estimate, Estimator, Method
 from lyamap.tomography.pixels import pixel_operator
-from lyamap.tomography.preconditioner import Preconditioner
+from lyamap.tomography.preconditioner import rough_inverse_for
 from lyamap.tomography.solvers import Noise, solve_with_noise
 
 SPLINE_ORDER = 6
@@ -68,7 +68,7 @@ class Wiener(Method):
         sigma = sightlines.sigma.astype(float) / math.sqrt(variance)
         noise = Noise(sightlines, sigma, xp)
         power = _line_power(*self._lengths(sightlines)[1:])
-        rough_inverse = Preconditioner(sightlines, 1 / sigma, power, np.zeros(sightlines.count))
+        rough_inverse = rough_inverse_for(sightlines, 1 / sigma, power, np.zeros(sightlines.count))
 
         def estimate(delta: FloatArray) -> Estimate:
             task = "The Wiener filter"

@@ -19,6 +19,7 @@ from lyamap.io.dachshund import Config, read_config, read_pixels
 from lyamap.io.output import require_writable, staged_file
 from lyamap.io.reading import reading
 from lyamap.numerics.threads import serial_blas
+from lyamap.survey.geometry import trace_sightlines
 from lyamap.tomography.wiener import Wiener
 
 LOWEST_MEAN_FLUX = 0.3  # the pixels do not say their redshift
@@ -116,7 +117,7 @@ def _map(rows: FloatArray, box: Box, config: Config) -> FloatArray:
     position = rows[:, :3] - low
     size = tuple(position.max(axis=0) + 1)
     sigma, delta = rows[:, 3], rows[:, 4]
-    line = np.zeros(len(rows), int)
+    line = trace_sightlines(position)
     # With every setting given, the filter does not use the redshift, mean flux or cosmology.
     survey = Sightlines(position, delta, sigma, line, size, 0, 0.5, 0, Cosmology(1, 1))
     tolerance = min(config.pcg_tol or 1, Wiener.tolerance)
