@@ -67,7 +67,7 @@ class ForestModel:
         step = mesh_step(sightlines)
         fine_nodes = math.prod(side / step + FINE_PADDING for side in size)
         coarse_nodes = math.prod((side + COARSE_PADDING) / step for side in size) / COARSENING**3
-        return 40.0 * (fine_nodes + coarse_nodes) + 400 * pixels
+        return 40.0 * (fine_nodes + coarse_nodes) + 500 * pixels
 
     def covariance(self, values: Array) -> Array:
         """The data's covariance without the white noise, times one value per pixel."""

@@ -132,7 +132,7 @@ class GaussianCovariance:
 
 
 def _bytes_for(nodes: Iterable[float], pixels: int) -> float:
-    return 40 * math.prod(map(float, nodes)) + 700.0 * pixels
+    return 40 * math.prod(map(float, nodes)) + 800.0 * pixels
 
 
 def _band(at: FloatArray, nodes: int, splines: int) -> Band:
