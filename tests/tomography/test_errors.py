@@ -135,3 +135,13 @@ def test_pixels_that_are_not_in_rows_need_no_more_iterations_than_plain_gradient
     found = [iterations(one) for one in (survey, lumped, apart)]
     monkeypatch.setattr("lyamap.tomography.wiener.rough_inverse_for", lambda *_: lambda x: x)
     assert found[0] < iterations(survey) and max(found) <= iterations(survey) + 1
+
+
+def test_shuffled_surveys_peak_as_high_as_when_solved_exactly(box_b):
+    survey = lyamap.observe(box_b, seed=1)
+    settings = {"cell": 2, "errors": True, "error_draws": 2, "seed": 1}
+    usual, exact = (
+        lyamap.reconstruct(survey, tolerance=tolerance, **settings).attributes["shuffled_peaks"]
+        for tolerance in (1e-3, 1e-5)
+    )
+    assert np.ptp(usual[:, 3]) == pytest.approx(np.ptp(exact[:, 3]), rel=0.015)

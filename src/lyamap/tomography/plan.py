@@ -178,7 +178,8 @@ class MapPlan:
     ) -> FloatArray:
         def mapper(mesh: Box) -> Callable[[FloatArray], FloatArray]:
             gain, ceiling = evolution(sightlines, mesh)
-            estimate = self._estimator(self.method.rough(), sightlines, mesh)
+            # A rough solve would lower the peaks, and make false alarms seem rarer than they are.
+            estimate = self._estimator(self.method, sightlines, mesh)
             return lambda delta: self.method.bounded(gain * estimate(delta).map, ceiling)
 
         rng = np.random.default_rng(stream_key(self.seed, f"2 {box.origin}"))
