@@ -7,10 +7,13 @@ import numpy as np
 
 from lyamap.core.arrays import FloatArray
 from lyamap.numerics.blocks import BLOCK, ROW, at, workspace
-from lyamap.numerics.lanes import LANES, load, store
+from lyamap.numerics.lanes import LANES, load, repeated, store
 from lyamap.numerics.threads import compiled, over_range
 
 REACH = 16  # cells
+# Sums start from this. Of two products that are added, the compiler may fuse either one with the
+# sum, and a freshly compiled kernel would then round differently from a cached one.
+ZERO = np.float32(0)
 
 
 def convolve_across(field: FloatArray, weights: FloatArray, out: FloatArray) -> None:
@@ -64,10 +67,11 @@ def _strip(rows: FloatArray, stencil: FloatArray, cells: int, n: int) -> None:
 
     So narrow a strip stays in the nearest cache. Rows go in pairs, which share most of their loads.
     """
+    zero = repeated(ZERO)
     for row in range(0, cells, 2):
         centre = (row + REACH) * ROW + n
         below, above = load(rows, centre), load(rows, centre + ROW)
-        first, second = load(stencil, n) * below, load(stencil, n) * above
+        first, second = zero + load(stencil, n) * below, zero + load(stencil, n) * above
         for lag in range(1, REACH + 1):
             weight = load(stencil, lag * ROW + n)
             lower, higher = load(rows, centre - lag * ROW), load(rows, centre + (lag + 1) * ROW)
@@ -96,7 +100,7 @@ def _along(start: int, stop: int, columns: FloatArray, stencil: FloatArray) -> N
             line[REACH - 1 - n] = line[REACH - 1 - n + cells]
             line[REACH + cells + n] = line[REACH + n]
         for n in range(cells):
-            total = stencil[0] * line[REACH + n]
+            total = ZERO + stencil[0] * line[REACH + n]
             for lag in range(1, REACH + 1):
                 pair = line[np.uint64(REACH + n - lag)] + line[np.uint64(REACH + n + lag)]
                 total += stencil[lag] * pair
