@@ -22,6 +22,23 @@ def inverse(modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
     return fft.irfft(columns, shape[2], workers=thread_count())
 
 
+def folded(cells: int) -> IntArray:
+    """The place on the octant of each of an axis's modes."""
+    index = np.arange(cells)
+    return np.minimum(index, cells - index)
+
+
+def forward_across(planes: FloatArray) -> ComplexArray:
+    """`forward` along y and z alone."""
+    return fft.rfft2(planes, workers=thread_count())
+
+
+def inverse_across(modes: ComplexArray, shape: tuple[int, ...]) -> FloatArray:
+    """`inverse` along y and z alone, for planes of a field of this shape."""
+    columns = fft.ifft(modes, axis=1, overwrite_x=True, workers=thread_count())
+    return fft.irfft(columns, shape[2], workers=thread_count())
+
+
 def forward_planes(field: FloatArray, out: FloatArray) -> FloatArray:
     """Fill `out`, which may be the field, with each plane's series of cosines and sines in y and z.
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from lyamap.core.arrays import ComplexArray, FloatArray
 from lyamap.core.box import Box
-from lyamap.numerics.planes import folded, forward_across
+from lyamap.numerics.fourier import folded, forward_across
 from lyamap.simulation.lagrangian import (
     EVERY,
     Power,

@@ -17,7 +17,7 @@ from lyamap.core import progress
 from lyamap.core.arrays import ComplexArray, FloatArray
 from lyamap.core.box import Box
 from lyamap.numerics.disk import DiskArray
-from lyamap.numerics.planes import folded, forward_across, inverse_across
+from lyamap.numerics.fourier import folded, forward_across, inverse_across
 from lyamap.numerics.threads import thread_count
 from lyamap.numerics.tiles import Spans, lengths
 from lyamap.simulation.lagrangian import (

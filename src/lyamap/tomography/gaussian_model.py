@@ -11,6 +11,7 @@ from lyamap.core.arrays import Array, FloatArray, Namespace
 from lyamap.core.box import Box
 from lyamap.core.sightlines import Sightlines
 from lyamap.numerics.devices import to_host
+from lyamap.numerics.fourier import folded
 from lyamap.numerics.random import white_noise
 from lyamap.numerics.separable import Band, Separable
 from lyamap.numerics.threads import thread_count
@@ -133,7 +134,7 @@ class Layer:
             np.sinc(f * cell / step) for f, cell in zip(frequency, box.cell_size, strict=True)
         )
         # Along x and y, each negative wavenumber takes the gain of the positive one.
-        unfold = np.ix_(*(np.minimum(np.arange(n), n - np.arange(n)) for n in self.padded[:2]))
+        unfold = np.ix_(*map(folded, self.padded[:2]))
         # These gains turn white noise on the nodes into the field at the pixels and in the cells.
         self._pixel_gain = xp.asarray((amplitude * resolution).astype(np.float32)[unfold])
         self._cell_gain = xp.asarray((amplitude * cell_window).astype(np.float32)[unfold])
